@@ -1,0 +1,40 @@
+"""Train LSTMs on CRSP stock data fast, without look-ahead, and see where the time goes.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stocklstm.data.module import StockDataModule
+    from stocklstm.errors import UserError
+    from stocklstm.model import StockLSTM
+    from stocklstm.research.predict import predict
+    from stocklstm.timing.timer import StepTimer
+    from stocklstm.training.fit import fit
+    from stocklstm.training.run import Run
+
+__version__ = "0.1.0"
+__all__ = ["Run", "StepTimer", "StockDataModule", "StockLSTM", "UserError", "fit", "predict"]
+
+# Importing torch takes seconds, and `stocklstm --help` must not wait for it.
+_HOMES = {
+    "Run": "training.run",
+    "StepTimer": "timing.timer",
+    "StockDataModule": "data.module",
+    "StockLSTM": "model",
+    "UserError": "errors",
+    "fit": "training.fit",
+    "predict": "research.predict",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'stocklstm' has no attribute {name!r}")
+    return getattr(import_module(f"stocklstm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,109 @@
+"""Convert the user's files to the table: read, sort, clean, write."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from stocklstm.data.classes import NO_LABEL, ClassValue, find_classes
+from stocklstm.data.options import ReadingOptions
+from stocklstm.data.pieces import Pieces
+from stocklstm.data.prices.features import BUILT_IN
+from stocklstm.data.prices.rows import price_rows
+from stocklstm.data.reading.chunks import read_chunks
+from stocklstm.data.reading.header import Header, read_header
+from stocklstm.data.reading.sources import Source
+from stocklstm.data.schema import FEATURE_FILE, Schema, find_schema, is_known_name
+from stocklstm.data.staging import Staging
+from stocklstm.data.synthetic.market import TICKER_PATTERN
+from stocklstm.data.table import FACTS, TABLE_VERSION
+from stocklstm.data.table_writer import Rows, TableWriter
+from stocklstm.errors import UserError
+from stocklstm.storage import stamp, write_json
+
+
+def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
+    headers = [read_header(source, options, partial(is_known_name, options=options)) for source in sources]
+    schema = find_schema(headers[0], options, len(headers) > 1, trained_on)
+    staging = Staging(schema, options, folder)
+    staging.read(headers)
+
+    text = staging.text_columns()
+    features = [feature for feature in schema.features if feature not in text]
+    if not features:
+        raise UserError(f"{name}: no numeric column is left to be a feature. Check --data.features and --data.exclude.")
+    counts = Counter({"rows read": staging.rows}) + staging.counts
+    pieces = Pieces(staging, headers, options.date_format)
+    classes: list[ClassValue]
+    if schema.kind == FEATURE_FILE:
+        classes, class_of_code = find_classes(staging.labels, options.classes)
+        if len(classes) < 2:
+            cause = (
+                f"the label column {schema.label!r} holds {f'only the class {classes[0]}' if classes else 'no label'}"
+            )
+            raise UserError(f"{name}: {cause}. Name a column with two or more classes with --data.label.")
+        rows = _feature_rows(pieces, schema, text, class_of_code, counts)
+    else:
+        classes = [*range(len(options.thresholds) + 1 if options.thresholds else options.quantiles)]
+        rows = price_rows(pieces, schema, options, folder, counts)
+
+    facts = TableWriter(pieces.ids, pieces.calendar, schema.label, classes).write(rows, folder, staging.rows, counts)
+    for scratch in folder.glob("*.tmp"):
+        scratch.unlink()
+    facts["warnings"] += _unsupported_features(schema, options)
+    facts |= {
+        "source": name,
+        "kind": schema.kind,
+        "synthetic": _is_synthetic(headers[0]),
+        "features": features,
+        "label": schema.label,
+        "classes": classes,
+        "horizon": schema.horizon,
+        "left_out": _only_in_later_files(headers) | dict.fromkeys(text, "text") | schema.left_out,
+        "counts": dict(+counts),
+    }
+    write_json(folder / FACTS, stamp("table", TABLE_VERSION) | facts)
+
+
+def _feature_rows(
+    pieces: Pieces, schema: Schema, text: list[str], class_of_code: np.ndarray, counts: Counter[str]
+) -> Iterator[Rows]:
+    extras = {name: name for name in schema.other_labels}
+    extras |= {role: schema.roles[role] for role in ("forward_return", "market_cap") if role in schema.roles}
+    for piece in pieces.read(counts):
+        yield Rows(
+            piece.stock,
+            piece.day,
+            {name: piece.values[name] for name in schema.features if name not in text},
+            class_of_code[piece.label] if schema.label else np.full(len(piece.day), NO_LABEL, np.int8),
+            {stored: piece.values[name] for stored, name in extras.items() if name not in text},
+        )
+
+
+def _unsupported_features(schema: Schema, options: ReadingOptions) -> list[str]:
+    if schema.kind == FEATURE_FILE or options.features is not None:
+        return []
+    lacking = [name for name in BUILT_IN if name not in schema.features and name not in (options.exclude or ())]
+    roles = dict.fromkeys(role for name in lacking for role in BUILT_IN[name].needs if role not in schema.roles)
+    message = (
+        f"{len(lacking)} built-in features need columns that the file lacks ({', '.join(roles)}): {', '.join(lacking)}."
+    )
+    return [message] if lacking else []
+
+
+def _only_in_later_files(headers: list[Header]) -> dict[str, str]:
+    first = {name.casefold() for name in headers[0].names}
+    return {
+        name: "not in the first file" for header in headers for name in header.names if name.casefold() not in first
+    }
+
+
+def _is_synthetic(header: Header) -> bool:
+    """`stocklstm sample` marks its files by their tickers."""
+    tickers = [name for name in header.names if name.casefold() == "ticker"][:1]
+    chunk = next(read_chunks(header, tickers, block_bytes=1 << 15), None) if tickers else None
+    cells = chunk.columns[tickers[0]][:10].to_pylist() if chunk else []
+    return any(re.fullmatch(TICKER_PATTERN, str(cell).strip(), re.IGNORECASE) for cell in cells)

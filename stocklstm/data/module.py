@@ -1,0 +1,171 @@
+"""StockDataModule: the door to everything from a file to a batch."""
+
+import os
+from dataclasses import fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning.pytorch import LightningDataModule
+
+from stocklstm import console
+from stocklstm.data import placement, splits
+from stocklstm.data.batches import Loader, Windows
+from stocklstm.data.cache import store_frame
+from stocklstm.data.options import DataOptions
+from stocklstm.data.panel import load_panel
+from stocklstm.data.plan import Epoch, TrainingPlan, exact_windows
+from stocklstm.data.samples import Fitted, Samples
+from stocklstm.errors import UserError, suggestion
+
+_CPU = torch.device("cpu")
+
+
+class StockDataModule(LightningDataModule):
+    """Converts a file to Parquet once, then serves its windows from one panel in memory.
+
+    Takes the `data.` keys of a config as arguments. `path` is a file, a folder, a glob or a DataFrame.
+    It sets the trainer's `accumulate_grad_batches` to the micro-batches that one `batch_size` needs.
+    """
+
+    def __init__(self, path: str | os.PathLike | pd.DataFrame | None = None, **options: Any) -> None:
+        super().__init__()
+        known = [field.name for field in fields(DataOptions)]
+        for name in options.keys() - known:
+            raise UserError(f"StockDataModule has no option {name!r}.{suggestion(name, known)}")
+        self.options = DataOptions(**options)
+        if isinstance(path, pd.DataFrame):
+            path = store_frame(path, self.options.cache)
+        self.options = replace(self.options, path=None if path is None else os.fspath(path))
+        self._fitted: Fitted | None = None
+        self._trained_path: str | None = None
+        self._seed: int | None = None
+        self._saved_micro_batch_size: int | None = None
+        self._accumulation = 1
+        self._windows: dict[tuple[torch.device, torch.dtype], Windows] = {}
+
+    @cached_property
+    def samples(self) -> Samples:
+        """Converts on first use. A lock lets one process do it while the others wait."""
+        return Samples(self.options, self._fitted, same_file=self._trained_path == self.options.path)
+
+    @property
+    def num_features(self) -> int:
+        return len(self.samples.features)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.samples.table.classes)
+
+    @property
+    def batch_size(self) -> int:
+        """The option, lowered where `min_steps_per_epoch` asks for more steps."""
+        return max(1, min(self.options.batch_size, self.samples.counts["train"] // self.options.min_steps_per_epoch))
+
+    @property
+    def labels_per_sequence(self) -> int:
+        return min(self.options.labels_per_sequence, self.batch_size)
+
+    @property
+    def micro_batch_size(self) -> int:
+        given = self.options.micro_batch_size or self._saved_micro_batch_size
+        return given or self._sequences_per_pass(self.labels_per_sequence)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"options": self.options.as_dict(), "seed": self._seed, "device": self._device.type}
+        return self.samples.fitted.as_dict() | state | {"micro_batch_size": self.micro_batch_size}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.take_scaler(state_dict)
+        self._seed = state_dict["seed"]
+        # On a card the size follows its memory, and no run there repeats bit for bit anyway.
+        if state_dict["device"] == self._device.type == "cpu":
+            self._saved_micro_batch_size = state_dict["micro_batch_size"]
+
+    def take_scaler(self, state_dict: dict[str, Any]) -> None:
+        """Use a checkpoint's scaler, features and classes."""
+        fitted = Fitted.from_dict(state_dict)
+        if fitted != self._fitted:
+            self._fitted, self._trained_path = fitted, state_dict["options"]["path"]
+            self._windows.clear()
+            self.__dict__.pop("samples", None)
+
+    def train_dataloader(self) -> Loader:
+        self.samples.require_for_training()
+        rank, ranks = self._rank
+        trainer, ends = self.trainer, self.samples.roles == splits.TRAIN
+        plan = TrainingPlan(ends, self.labels_per_sequence, self.batch_size, self.micro_batch_size, ranks)
+        if self._seed is None:
+            self._seed = trainer.strategy.broadcast(torch.initial_seed()) if trainer else torch.initial_seed()
+        if trainer:
+            if trainer.accumulate_grad_batches not in (1, self._accumulation):
+                raise UserError(
+                    "trainer.accumulate_grad_batches is set for you. Raise --data.batch_size instead; any size fits."
+                )
+            trainer.accumulate_grad_batches = self._accumulation = plan.micro_batches
+        if self.batch_size < self.options.batch_size and self.options.min_steps_per_epoch > 1:
+            reason = (
+                f"so that an epoch has at least {self.options.min_steps_per_epoch} steps (data.min_steps_per_epoch)"
+            )
+            console.say(
+                console.labelled("Batch", f"lowered from {self.options.batch_size:,} to {self.batch_size:,} {reason}")
+            )
+        seed, passes = self._seed, iter(range(1 << 62))
+
+        def position() -> tuple[Epoch, int]:
+            # The trainer's own counters, so that a resumed run continues in the same order at the same place.
+            epoch = trainer.current_epoch if trainer else next(passes)
+            done = trainer.fit_loop.epoch_loop.batch_progress.current.ready if trainer else 0
+            return plan.epoch(np.random.default_rng([seed, epoch]) if self.options.shuffle else None, rank), done
+
+        return Loader(self.windows(), plan.steps * plan.micro_batches, position)
+
+    def val_dataloader(self) -> Loader | list[Loader]:
+        return self.loader(self.samples.ends("val")) if self.options.split == "date" else []
+
+    def test_dataloader(self) -> Loader:
+        return self.loader(self.samples.ends("test"))
+
+    def predict_dataloader(self) -> Loader:
+        return self.loader(self.samples.all_ends())
+
+    def loader(self, ends: np.ndarray) -> Loader:
+        """The exact windows that end on these rows."""
+        automatic = self._sequences_per_pass(1)
+        size = min(automatic, self.options.micro_batch_size or automatic) if self._device != _CPU else automatic
+        epoch = exact_windows(ends, size, *self._rank)
+        return Loader(self.windows(), len(epoch.starts), lambda: (epoch, 0))
+
+    def windows(self, device: torch.device | None = None, dtype: torch.dtype | None = None) -> Windows:
+        device, dtype = device or self._device, dtype or self._dtype
+        if (device, dtype) not in self._windows:
+            panel = load_panel(self.samples.table, self.samples.fitted.scaler, dtype)
+            labels = torch.from_numpy(self.samples.labels)
+            # A row's label and its place in the epoch's order go to the card with it.
+            if device.type == "cuda" and placement.panel_fits(
+                panel.nbytes + 9 * len(panel), *torch.cuda.mem_get_info(device)
+            ):
+                panel, labels = panel.to(device), labels.to(device)
+            self._windows[device, dtype] = Windows(panel, labels, self.options.look_back, device)
+        return self._windows[device, dtype]
+
+    def _sequences_per_pass(self, labels_per_sequence: int) -> int:
+        device, model = self._device, self.trainer and self.trainer.lightning_module
+        card_bytes = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+        state_width = getattr(model, "state_width", placement.DEFAULT_STATE_WIDTH)
+        steps = self.options.look_back - 1 + labels_per_sequence
+        return placement.micro_batch_size(steps, state_width, self._dtype, card_bytes)
+
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else _CPU
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return placement.input_dtype(self.trainer.precision, self._device.type) if self.trainer else torch.float32
+
+    @property
+    def _rank(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

@@ -1,0 +1,87 @@
+"""Tell the user what was read, repaired and left out."""
+
+from typing import Any
+
+import numpy as np
+
+from stocklstm import console
+from stocklstm.data import splits
+from stocklstm.data.samples import Samples
+
+_RARE_CLASS = 0.001
+
+
+def data_facts(samples: Samples) -> dict[str, Any]:
+    """The `data` object of summary.json."""
+    table, options = samples.table, samples.options
+    return {
+        "source": table.source,
+        "kind": table.kind,
+        "synthetic": table.synthetic,
+        "rows": table.rows,
+        "stocks": len(table.ids),
+        "stocks_too_short": sum(rows < options.look_back + options.label_lag for rows in table.stock_rows),
+        "first_date": table.dates and table.dates[0],
+        "last_date": table.dates and table.dates[-1],
+        "features": samples.features,
+        "left_out": table.left_out,
+        "label": table.label,
+        "horizon": table.horizon,
+        "classes": table.classes,
+        "class_shares": _class_shares(samples),
+        "labels": samples.counts,
+        "split": samples.dates,
+        "rules": table.counts,
+        "warnings": table.warnings,
+        "fingerprint": table.fingerprint,
+        "parquet": str(table.parquet),
+    }
+
+
+def show_data(samples: Samples, facts: dict[str, Any]) -> None:
+    table, options = samples.table, samples.options
+    if options.path is None:
+        console.say("NO DATA GIVEN: using the built-in SYNTHETIC sample. Pass --data.path=FILE for your own.")
+    kind = f"synthetic {table.kind}" if table.synthetic else table.kind
+    span = f"{facts['first_date']} to {facts['last_date']}" if table.dates else "no dates"
+    shares = ", ".join(
+        f"{value}: {share:.1%}" for value, share in zip(table.classes, facts["class_shares"], strict=True)
+    )
+    lines = {
+        "Data": f"{table.source} ({kind}): {table.rows:,} rows, {len(table.ids):,} stocks, {span}",
+        "Features": f"{len(samples.features)}: {', '.join(samples.features)}",
+        "Left out": _by_reason(table.left_out),
+        "Label": f"{table.label}, over {table.horizon} days. Training classes: {shares}",
+        "Samples": _periods(samples),
+    }
+    console.say("\n".join(console.labelled(label, text) for label, text in lines.items() if text))
+    rules = table.counts | {"stocks too short for a window": facts["stocks_too_short"]}
+    console.say(console.table(["rule", "count"], [(rule, f"{count:,}") for rule, count in rules.items() if count]))
+    for warning in table.warnings:
+        console.warn(warning)
+    for value, share in zip(table.classes, facts["class_shares"], strict=True):
+        if share < _RARE_CLASS:
+            console.warn(
+                f"the class {value!r} is {share:.3%} of the training labels. Is it a code for a missing value?"
+            )
+
+
+def _class_shares(samples: Samples) -> list[float]:
+    training = samples.labels[samples.roles == splits.TRAIN]
+    return [int(np.count_nonzero(training == i)) / max(1, len(training)) for i in range(len(samples.table.classes))]
+
+
+def _by_reason(left_out: dict[str, str]) -> str:
+    reasons = dict.fromkeys(left_out.values())
+    return "; ".join(f"{', '.join(n for n in left_out if left_out[n] == reason)} ({reason})" for reason in reasons)
+
+
+def _periods(samples: Samples) -> str:
+    counts, dates = samples.counts, samples.dates
+    if samples.options.split == "none":
+        return f"{counts['train']:,} for training; no split, so no validation"
+    return (
+        f"train {counts['train']:,}; validation {counts['val']:,} from {dates['val_start']} (1 date in "
+        f"{samples.val_stride} is scored); test {counts['test']:,} from {dates['test_start']}; "
+        f"{samples.options.label_lag + samples.table.horizon} days purged before each"
+    )

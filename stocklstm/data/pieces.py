@@ -1,0 +1,86 @@
+"""Put staged records in the table's order, one row for each stock and day."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stocklstm.data.external_sort import first_rows, sorted_by
+from stocklstm.data.reading.dates import parse_dates
+from stocklstm.data.reading.header import Header
+from stocklstm.data.staging import Staging
+from stocklstm.errors import UserError
+
+
+@dataclass(frozen=True)
+class Piece:
+    """All rows of some stocks, sorted by stock and day."""
+
+    stock: np.ndarray  # the stock's place in the table
+    day: np.ndarray  # the date's place in the calendar
+    label: np.ndarray  # the label's code
+    values: dict[str, np.ndarray]  # by column
+
+
+class Pieces:
+    def __init__(self, staging: Staging, headers: list[Header], date_format: str | None) -> None:
+        self._staging, self._headers = staging, headers
+        self._ranks = staging.stock_ranks()
+        self.ids = [staging.stocks.words[code] for code in np.argsort(self._ranks)]
+        self.calendar: np.ndarray | None = None
+        if "date" in staging.schema.roles:
+            dates = parse_dates(staging.dates.words, date_format, staging.dates.places.__getitem__)
+            self.calendar, self._day_of_code = np.unique(dates, return_inverse=True)
+
+    def read(self, counts: Counter[str]) -> Iterator[Piece]:
+        for records in self._staging.pieces():
+            records["stock"] = self._ranks[records["stock"]]
+            if self.calendar is None:
+                records["date"] = np.arange(len(records)) - first_rows(records["stock"])
+            else:
+                records["date"] = self._day_of_code[records["date"]]
+                records = self._one_row_a_day(records, counts)
+            values = dict(zip(self._staging.columns, np.ascontiguousarray(records["values"].T), strict=True))
+            yield Piece(records["stock"].copy(), records["date"].copy(), records["label"].copy(), values)
+
+    def _one_row_a_day(self, records: np.ndarray, counts: Counter[str]) -> np.ndarray:
+        records = sorted_by(records, self._keys(records))
+        keys = self._keys(records)
+        repeats = np.flatnonzero(keys[1:] == keys[:-1]) + 1
+        if not len(repeats):
+            return records
+        first, again = records[repeats - 1], records[repeats]
+        same = (first["values"] == again["values"]) | (np.isnan(first["values"]) & np.isnan(again["values"]))
+        differs = np.column_stack([~same, first["label"] != again["label"]])
+        if differs.any():
+            pair, column = np.argwhere(differs)[0]
+            raise self._conflict(first[pair], again[pair], int(column))
+        counts["repeated rows merged"] += len(repeats)
+        return np.delete(records, repeats)
+
+    def _keys(self, records: np.ndarray) -> np.ndarray:
+        """Stock, then day. CIZ may date a delisting row like the last trading row; it stays apart, and last."""
+        keys = (records["stock"].astype(np.int64) << 32) + 2 * records["date"]
+        if flag := self._staging.schema.roles.get("delisting_flag"):
+            keys += records["values"][:, self._staging.columns.index(flag)] == 1
+        return keys
+
+    def _conflict(self, first: np.ndarray, again: np.ndarray, column: int) -> UserError:
+        staging = self._staging
+        assert self.calendar is not None
+        if column < len(staging.columns):
+            name, values = staging.columns[column], [str(row["values"][column]) for row in (first, again)]
+        else:
+            name, values = (
+                str(staging.schema.label),
+                [[*staging.labels.words, "blank"][row["label"]] for row in (first, again)],
+            )
+        places = [self._headers[int(row["file"])].place(int(row["line"])) for row in (first, again)]
+        stock, fix = self.ids[int(first["stock"])], "Delete the wrong row"
+        if "id" not in staging.schema.roles:
+            fix += ", or name the column that tells the stocks apart with --data.id_column"
+        return UserError(
+            f"Stock {stock!r} has two different rows for {self.calendar[first['date']]}. {fix}.\n"
+            f"  {places[0]}: {name!r} is {values[0]}\n  {places[1]}: {name!r} is {values[1]}"
+        )

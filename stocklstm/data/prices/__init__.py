@@ -1,0 +1,1 @@
+"""From CRSP exports and price files to returns, features and labels."""

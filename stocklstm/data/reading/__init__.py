@@ -1,0 +1,1 @@
+"""From files as people save them to typed rows: sources, then dialect, then chunks, then numbers and dates."""

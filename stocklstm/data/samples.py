@@ -1,0 +1,147 @@
+"""A table seen through one set of options: its periods, its windows and its scaler."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stocklstm.data import splits
+from stocklstm.data.cache import load_table
+from stocklstm.data.classes import NO_LABEL, ClassValue
+from stocklstm.data.options import DataOptions
+from stocklstm.data.scaling import Scaler, fit_scaler
+from stocklstm.data.schema import FEATURE_FILE
+from stocklstm.data.table import Table
+from stocklstm.errors import UserError
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a checkpoint must remember of its data to read any file in the same way."""
+
+    scaler: Scaler
+    classes: list[ClassValue]
+    kind: str
+    label: str
+    horizon: int
+    fingerprint: str
+    dates: dict[str, str | None]
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"features": self.scaler.features}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Fitted":
+        plain = {key: saved[key] for key in ("classes", "kind", "label", "horizon", "fingerprint", "dates")}
+        return cls(Scaler(**saved["scaler"]), **plain)
+
+
+class Samples:
+    """With `fitted`, its scaler and classes hold, and its split dates too if the data is the same."""
+
+    def __init__(self, options: DataOptions, fitted: Fitted | None = None, same_file: bool = True) -> None:
+        self.options, self._fitted = options, fitted
+        self.table = load_table(options) if fitted is None else _table_for(options, fitted, same_file)
+        self.is_new_data = fitted is not None and fitted.fingerprint != self.table.fingerprint
+
+    @cached_property
+    def dates(self) -> dict[str, str | None]:
+        dates = splits.split_dates(self.table, self.options)
+        if self._fitted and not self.is_new_data and self.options.split == "date":
+            dates |= {key: day for key, day in self._fitted.dates.items() if day and not getattr(self.options, key)}
+        return dates
+
+    @cached_property
+    def split(self) -> splits.Split:
+        return splits.locate_split(self.table, self.dates, self.options.label_lag)
+
+    @cached_property
+    def roles(self) -> np.ndarray:
+        """For each row, what becomes of the window that ends on it."""
+        return splits.assign_windows(self.table, self.options, self.split)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """For each row, the class of the window that ends on it."""
+        labels = np.roll(self.table.index["label"], -self.options.label_lag)
+        labels[self.roles <= splits.UNLABELLED] = NO_LABEL
+        return labels
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return {period: int(np.count_nonzero(self.roles == role)) for period, role in splits.PERIODS.items()}
+
+    @cached_property
+    def features(self) -> list[str]:
+        """The table's spelling of the model's inputs, in the model's order."""
+        if self._fitted is None:
+            return self.table.features
+        spelled = {name.casefold(): name for name in self.table.features} | {name: name for name in self.table.features}
+        return [spelled.get(name) or spelled[name.casefold()] for name in self._fitted.scaler.features]
+
+    @cached_property
+    def fitted(self) -> Fitted:
+        table, method = self.table, self.options.scaling
+        if method == "rank" and not table.dates:
+            raise UserError(f"{table.source}: ranks within a date need a date column. Set --data.scaling=robust.")
+        if self._fitted:
+            scaler = replace(self._fitted.scaler, features=self.features)
+        else:
+            scaler = fit_scaler(table, method, self.features, self.split.train_start, self.split.train_stop)
+        return Fitted(scaler, table.classes, table.kind, str(table.label), table.horizon, table.fingerprint, self.dates)
+
+    @property
+    def val_stride(self) -> int:
+        return self.options.val_stride or self.table.horizon
+
+    def require(self, *periods: str) -> None:
+        splits.require_windows(self.table, self.options, self.roles)
+        for period in periods:
+            if not self.counts[period]:
+                raise splits.empty_period(self.table, self.options, self.dates, period)
+
+    def require_for_training(self) -> None:
+        self.require(*(splits.PERIODS if self.options.split == "date" else ["train"]))
+
+    def ends(self, period: str) -> np.ndarray:
+        """The last rows of a period's labelled windows. Validation takes every `val_stride`-th date."""
+        self.require(period)
+        ends = np.flatnonzero(self.roles == splits.PERIODS[period])
+        if period == "val":
+            day = self.table.index["day"][ends]
+            ends = ends[(day - day.min()) % self.val_stride == 0]
+        return ends
+
+    def all_ends(self, start: str | None = None, end: str | None = None, labelled: bool = False) -> np.ndarray:
+        """The last rows of all windows, whatever their period, that end between two dates."""
+        table = self.table
+        splits.require_windows(table, self.options, self.roles, labelled)
+        wanted = self.roles >= (splits.OUTSIDE if labelled else splits.UNLABELLED)
+        if (start or end) and not table.dates:
+            raise UserError(f"{table.source}: no date column, so no date range. Remove --start and --end.")
+        if start:
+            wanted &= table.index["day"] >= table.day_from(start)
+        if end:
+            wanted &= table.index["day"] < table.day_after(end)
+        if not wanted.any():
+            span = f"The file runs from {table.calendar[0]} to {table.calendar[-1]}"
+            raise UserError(f"{table.source}: no window ends in that date range. {span}; widen --start or --end.")
+        return np.flatnonzero(wanted)
+
+
+def _table_for(options: DataOptions, fitted: Fitted, same_file: bool) -> Table:
+    """The file that was trained on keeps its table. Any other is read for the checkpoint's features, by name."""
+    if same_file:
+        table = load_table(options)
+        if table.fingerprint == fitted.fingerprint:
+            return table
+    features = fitted.scaler.features
+    by_name = replace(options, features=[*features], extra_features=None, exclude=None, horizon=fitted.horizon)
+    if fitted.kind == FEATURE_FILE:
+        by_name = replace(by_name, label=fitted.label, classes=fitted.classes)
+    try:
+        return load_table(by_name, fitted.kind)
+    except UserError as error:
+        fix = "The checkpoint was trained with it: give a file that has all its features."
+        raise UserError(str(error).replace("Check --data.features.", fix)) from error

@@ -1,0 +1,1 @@
+"""Seeded synthetic markets, for trying the product and for its tests."""

@@ -1,0 +1,109 @@
+"""The converted table. Every kind of file becomes this, and nothing after it depends on the kind."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stocklstm.data.classes import ClassValue
+from stocklstm.data.market_clock import market_clock
+from stocklstm.errors import UserError
+from stocklstm.storage import read_json
+
+TABLE_VERSION = 1
+PARQUET, INDEX, FACTS = "table.parquet", "index.bin", "table.json"
+# What windows need of each row. It is mapped from its own file, so a start reads no Parquet.
+INDEX_ROW = np.dtype([("day", "<i4"), ("label", "i1"), ("traded", "?"), ("eligible", "?")])
+
+
+@dataclass(frozen=True)
+class Table:
+    folder: Path
+    source: str
+    kind: str
+    synthetic: bool
+    fingerprint: str
+    features: list[str]
+    label: str | None
+    classes: list[ClassValue]
+    horizon: int
+    ids: list[Any]  # integers if all are, else text
+    stock_rows: list[int]
+    dates: list[str] | None  # None when the file has no date column
+    largest: dict[str, float]  # each feature's largest size
+    left_out: dict[str, str]
+    counts: dict[str, int]
+    warnings: list[str]
+    parquet_bytes: int
+
+    @classmethod
+    def open(cls, folder: Path) -> "Table":
+        facts = read_json(folder / FACTS, "table", TABLE_VERSION)
+        table = cls(folder, **{key: value for key, value in facts.items() if not key.startswith("format")})
+        sizes = {PARQUET: table.parquet_bytes, INDEX: table.rows * INDEX_ROW.itemsize}
+        for name, size in sizes.items():
+            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+                raise UserError(f"{folder / name}: missing or damaged.")
+        return table
+
+    @property
+    def parquet(self) -> Path:
+        return self.folder / PARQUET
+
+    @property
+    def rows(self) -> int:
+        return int(self.stock_starts[-1])
+
+    @cached_property
+    def stock_starts(self) -> np.ndarray:
+        """Each stock's first row, and then the number of rows."""
+        return np.append(0, np.cumsum(self.stock_rows))
+
+    @cached_property
+    def index(self) -> np.ndarray:
+        return np.asarray(np.memmap(self.folder / INDEX, INDEX_ROW, mode="r"))
+
+    @cached_property
+    def calendar(self) -> np.ndarray:
+        """The date of each day. Without dates, a day is a row's number within its stock."""
+        return np.array(self.dates, "datetime64[D]") if self.dates else np.arange(max(self.stock_rows))
+
+    @cached_property
+    def clock(self) -> np.ndarray:
+        return market_clock(self.calendar) if self.dates else self.calendar
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return pq.read_schema(self.parquet).names
+
+    def stock_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.stock_starts, rows, side="right") - 1
+
+    def day_from(self, date: object) -> int:
+        """The first day on or after a date."""
+        return int(np.searchsorted(self.calendar, np.datetime64(str(date))))
+
+    def day_after(self, date: object) -> int:
+        return int(np.searchsorted(self.calendar, np.datetime64(str(date)), side="right"))
+
+    def pieces(self, columns: list[str]) -> Iterator[tuple[slice, pa.Table]]:
+        """Some columns of the Parquet file, a group of whole stocks at a time."""
+        start = 0
+        try:
+            with pq.ParquetFile(self.parquet) as file:
+                for group in range(file.num_row_groups):
+                    stop = start + file.metadata.row_group(group).num_rows
+                    yield slice(start, stop), file.read_row_group(group, columns)
+                    start = stop
+        except (pa.ArrowException, OSError) as error:
+            raise UserError(f"{self.parquet}: damaged ({error}). Delete its folder; it will be rebuilt.") from error
+
+    def matrices(self, columns: list[str]) -> Iterator[tuple[slice, np.ndarray]]:
+        """The same as float32 [columns, rows], with NaN for blanks."""
+        for rows, piece in self.pieces(columns):
+            yield rows, np.array([piece[name].to_numpy() for name in columns], np.float32)

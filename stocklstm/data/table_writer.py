@@ -1,0 +1,115 @@
+"""Write the table piece by piece, and keep what start-up tells of it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stocklstm import console
+from stocklstm.data.classes import NO_LABEL, ClassValue
+from stocklstm.data.feature_checks import FeatureChecks
+from stocklstm.data.table import INDEX, INDEX_ROW, PARQUET, TABLE_VERSION
+from stocklstm.errors import UserError
+from stocklstm.storage import flush_to_disk
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Finished rows of some whole stocks."""
+
+    stock: np.ndarray
+    day: np.ndarray
+    features: dict[str, np.ndarray]
+    label: np.ndarray  # the class, or NO_LABEL
+    extras: dict[str, np.ndarray]  # columns that are stored but never fed to the model
+    traded: np.ndarray | bool = True
+    eligible: np.ndarray | bool = True
+
+
+class TableWriter:
+    def __init__(
+        self, ids: list[str], calendar: np.ndarray | None, label: str | None, classes: list[ClassValue]
+    ) -> None:
+        numeric = all(word.isascii() and word.isdigit() and len(word) < 19 and str(int(word)) == word for word in ids)
+        self._ids = pa.array([int(word) for word in ids] if numeric else ids)
+        self._calendar, self._label, self._classes = calendar, label, classes
+        mixed = len({isinstance(value, str) for value in classes}) > 1
+        self._class_values = pa.array([str(value) for value in classes] if mixed else classes)
+        self._stock_rows = np.zeros(len(ids), np.int64)
+        self._hashes: dict[str, Any] = {}
+
+    def write(self, pieces: Iterable[Rows], folder: Path, rows: int, counts: Counter[str]) -> dict[str, Any]:
+        """Write the Parquet file and the index, and return what was learned on the way."""
+        checks = FeatureChecks(rows, counts)
+        parquet, bar = None, None
+        with (folder / INDEX).open("wb") as index:
+            try:
+                for piece in pieces:
+                    table = self._arrow(piece, checks.examine(piece.features, self._label_columns(piece)))
+                    parquet = parquet or _parquet_writer(folder / PARQUET, table.schema)
+                    parquet.write_table(table, row_group_size=len(table))
+                    index.write(self._index(piece).tobytes())
+                    self._stock_rows += np.bincount(piece.stock, minlength=len(self._ids))
+                    counts["rows without a label"] += int((piece.label == NO_LABEL).sum())
+                    bar = console.progress("Writing Parquet", rows, " rows") if bar is None else bar
+                    bar.update(len(table))
+            finally:
+                for opened in (bar, parquet):
+                    if opened is not None:
+                        opened.close()
+        for name in (PARQUET, INDEX):
+            flush_to_disk(folder / name)
+        return {
+            "fingerprint": self._fingerprint(),
+            "ids": self._ids.to_pylist(),
+            "stock_rows": self._stock_rows.tolist(),
+            "dates": None if self._calendar is None else self._calendar.astype(str).tolist(),
+            "largest": checks.largest(),
+            "warnings": checks.warnings(),
+            "parquet_bytes": (folder / PARQUET).stat().st_size,
+        }
+
+    def _label_columns(self, piece: Rows) -> dict[str, np.ndarray]:
+        others = {name: values for name, values in piece.extras.items() if name.casefold().endswith("_y")}
+        return others | ({self._label: np.where(piece.label == NO_LABEL, np.nan, piece.label)} if self._label else {})
+
+    def _arrow(self, piece: Rows, features: dict[str, np.ndarray]) -> pa.Table:
+        dates = piece.day if self._calendar is None else self._calendar[piece.day]
+        columns = {"id": self._ids.take(piece.stock), "date": pa.array(dates)}
+        for name in features.keys() & {"id", "date", "forward_return", "eligible"} & {*columns, *piece.extras}:
+            raise UserError(
+                f"The table needs the name {name!r} itself. Rename that column, or add it to --data.exclude."
+            )
+        columns |= {name: pa.array(values, from_pandas=True) for name, values in (features | piece.extras).items()}
+        if self._label:
+            columns[self._label] = self._class_values.take(pa.array(piece.label, mask=piece.label == NO_LABEL))
+        # A prefix keeps features apart from the other columns. Neither letter case nor column order is content.
+        content = {f"x {name}": values for name, values in features.items()} | piece.extras
+        for name, values in (content | {"date": dates.astype(np.int64), "label": piece.label}).items():
+            canonical = np.where(np.isnan(values), np.nan, values + 0) if values.dtype.kind == "f" else values
+            self._hashes.setdefault(name, hashlib.sha256()).update(np.ascontiguousarray(canonical).data)
+        return pa.table(columns)
+
+    def _index(self, piece: Rows) -> np.ndarray:
+        index = np.empty(len(piece.day), INDEX_ROW)
+        for field in ("day", "label", "traded", "eligible"):
+            index[field] = getattr(piece, field)
+        return index
+
+    def _fingerprint(self) -> str:
+        columns = sorted((name.casefold(), digest.hexdigest()) for name, digest in self._hashes.items())
+        content = columns, self._ids.to_pylist(), self._stock_rows.tolist(), [str(value) for value in self._classes]
+        return hashlib.sha256(repr(content).casefold().encode()).hexdigest()[:16]
+
+
+def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    # Features are noise to a compressor, and dictionaries for them cost more time than all the rest.
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    stamped = schema.with_metadata({"stocklstm.format_version": str(TABLE_VERSION)})
+    return pq.ParquetWriter(path, stamped, use_dictionary=repeating, write_statistics=repeating, compression="none")

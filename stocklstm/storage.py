@@ -1,0 +1,89 @@
+"""Writes that leave a whole file or none, and reads that check a format's version."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from stocklstm.errors import UserError
+
+
+@contextmanager
+def writing(path: Path, fix: str = "Free some space, or choose a folder that you can write to.") -> Iterator[None]:
+    """Turn a full disk or a read-only folder into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{path}: cannot write here: {error.strerror or error}. {fix}") from error
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[IO[bytes]]:
+    """Write beside `path`, flush to the disk, then rename, so that no reader ever sees half a file."""
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+            flush_to_disk(path.parent)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+def flush_to_disk(path: Path) -> None:
+    """Make a file's content, or a rename in a folder, survive a power cut."""
+    if path.is_dir() and os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+    try:
+        with suppress(OSError):  # some network file systems cannot
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Read a JSON file that `stamp(kind, version)` marked as ours."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"{path}: cannot read it: {error.strerror}. Check the path.") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: damaged, or not JSON ({error}). Copy it again, or make it anew.") from error
+    check_stamp(path, content, kind, version)
+    return content
+
+
+def stamp(kind: str, version: int) -> dict[str, Any]:
+    return {"format": f"stocklstm.{kind}", "format_version": version}
+
+
+def check_stamp(path: Path, content: Any, kind: str, version: int) -> None:
+    found = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(found, int) or content.get("format") != f"stocklstm.{kind}":
+        raise UserError(f"{path}: not a stocklstm {kind} file. Give one that stocklstm wrote.")
+    if found > version:
+        raise UserError(
+            f"{path}: its format is version {found}, and this stocklstm reads {version}. Upgrade stocklstm."
+        )
+
+
+def short_hash(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:12]
