@@ -1,0 +1,25 @@
+"""Loss, accuracy and MCC over an epoch, weighted by sample, with no wait for the device until they are read."""
+
+import torch
+from torchmetrics.classification import MulticlassMatthewsCorrCoef
+
+
+class Scores(MulticlassMatthewsCorrCoef):
+    """The stock update masks and counts with operations that make the host wait for a GPU; this one only adds."""
+
+    loss_sum: torch.Tensor
+
+    def __init__(self, num_classes: int) -> None:
+        super().__init__(num_classes, validate_args=False)
+        self.add_state("loss_sum", torch.zeros(()), dist_reduce_fx="sum")
+
+    def update(self, logits: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:  # type: ignore[override]
+        """`logits` is [samples, classes]. Labels below zero are padding."""
+        cells = logits.argmax(dim=1).add_(labels.clamp(min=0), alpha=self.num_classes)
+        self.confmat.view(-1).scatter_add_(0, cells, (labels >= 0).long())
+        # A float32 sum loses digits over a long epoch. Apple's GPUs have nothing wider.
+        self.loss_sum = self.loss_sum + (loss_sum if loss_sum.is_mps else loss_sum.double())
+
+    def compute(self) -> dict[str, torch.Tensor]:  # type: ignore[override]
+        samples = self.confmat.sum()
+        return {"loss": self.loss_sum / samples, "accuracy": self.confmat.trace() / samples, "mcc": super().compute()}

@@ -1,0 +1,71 @@
+"""Cut time into labelled stretches, on the host's clock or on a GPU's."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Sink = Callable[[str, float], None]
+
+
+class HostTimeline:
+    """`mark(phase)` ends a stretch of `phase`, and `sink` is told its seconds."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._last = time.perf_counter()
+
+    def mark(self, phase: str) -> None:
+        now = time.perf_counter()
+        self._sink(phase, now - self._last)
+        self._last = now
+
+    def then(self, action: Callable[[], None]) -> None:
+        """Run `action` once all earlier stretches have reached the sink."""
+        action()
+
+    def drain(self, wait: bool) -> None:
+        """Nothing is ever pending on the host."""
+
+
+class DeviceTimeline:
+    """The same, with CUDA events that are read later, once the GPU has passed them.
+
+    A stretch lasts from when the GPU finishes the work queued before it until it finishes the work queued in it.
+    So a kernel is charged to the phase that launched it, and the loader only for the time that the GPU sat idle.
+    """
+
+    def __init__(self, sink: Sink, new_event: Callable[[], Any] = lambda: torch.cuda.Event(enable_timing=True)) -> None:
+        self._sink, self._new_event = sink, new_event
+        self._spare: list[Any] = []
+        self._pending: deque[tuple[str, Any] | Callable[[], None]] = deque()
+        self._last = self._recorded()
+
+    def mark(self, phase: str) -> None:
+        self._pending.append((phase, self._recorded()))
+
+    def then(self, action: Callable[[], None]) -> None:
+        self._pending.append(action)
+
+    def drain(self, wait: bool) -> None:
+        while self._pending:
+            item = self._pending[0]
+            if callable(item):
+                item()
+            else:
+                phase, event = item
+                if wait:
+                    event.synchronize()
+                elif not event.query():
+                    return
+                self._sink(phase, self._last.elapsed_time(event) / 1000)
+                self._spare.append(self._last)
+                self._last = event
+            self._pending.popleft()
+
+    def _recorded(self) -> Any:
+        event = self._spare.pop() if self._spare else self._new_event()
+        event.record()
+        return event
