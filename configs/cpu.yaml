@@ -1,0 +1,16 @@
+# For a laptop: small batches, so that few epochs are enough.
+format_version: 1
+patience: 2
+data:
+  look_back: 21
+  labels_per_sequence: 21
+  batch_size: 4096
+  min_steps_per_epoch: 100
+model:
+  hidden_size: 72
+  num_layers: 3
+  learning_rate: 0.003
+  schedule: linear
+trainer:
+  accelerator: cpu
+  max_epochs: 2

@@ -1,0 +1,75 @@
+"""The `stocklstm` command. It imports nothing heavy until it knows what to do, so --help answers at once."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from stocklstm import __version__
+from stocklstm.errors import UserError, suggestion
+
+# Each command's module under stocklstm.cli, and its line in the help.
+COMMANDS = {
+    "fit": ("fit", "train, or resume with --ckpt_path=last"),
+    "validate": ("evaluate", "score a checkpoint on the validation period"),
+    "test": ("evaluate", "score a checkpoint on the test period"),
+    "predict": ("predict", "write class probabilities for every window of a file"),
+    "prepare": ("prepare", "convert a file to Parquet, and tell what was read, repaired and left out"),
+    "sample": ("sample", "write synthetic data"),
+    "doctor": ("doctor", "find out by experiment why training is slow here"),
+    "compare": ("compare", "explain the gap between runs or doctor results"),
+    "report": ("report", "evaluate a run against baselines, in one HTML page"),
+    "walk-forward": ("walk_forward", "refit period by period, and report the joined predictions"),
+    "sweep": ("sweep", "search config keys by grid or with Optuna"),
+}
+HELP = "\n".join(
+    [
+        "usage: stocklstm COMMAND [options]\n",
+        "Train LSTMs on stock data fast, and see where the time goes.\n",
+        *(f"  {name:<14}{line}" for name, (_, line) in COMMANDS.items()),
+        "\nTry it on synthetic data:  stocklstm fit --config configs/v100.yaml",
+        "Then on your own:          stocklstm fit --config configs/v100.yaml --data.path=FILE",
+        "A command's options:       stocklstm COMMAND --help",
+    ]
+)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a column's name may not fit a Windows code page
+            stream.reconfigure(errors="backslashreplace")
+    # Until training installs its own handler, unwind on SIGTERM so that scratch files are removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(words: Sequence[str]) -> int:
+    """Returns the exit status."""
+    started = time.perf_counter()
+    command = words[0] if words else "--help"
+    if command in ("-h", "--help", "help", "--version"):
+        print(f"stocklstm {__version__}" if command == "--version" else HELP)
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise UserError(
+                f"unknown command {command!r}.{suggestion(command, COMMANDS)} `stocklstm --help` lists them."
+            )
+        return import_module(f"stocklstm.cli.{COMMANDS[command][0]}").run(Call(command, list(words[1:]), started)) or 0
+    except BrokenPipeError:  # as in `stocklstm fit --help | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (UserError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+
+
+class Call:
+    def __init__(self, command: str, args: list[str], started: float) -> None:
+        self.command, self.args, self.started = command, args, started

@@ -1,0 +1,1 @@
+"""From a config to a finished run: options, hardware, run folders and resume."""

@@ -1,0 +1,55 @@
+"""Say how a run is laid out, and note it for the summary. It is known only once the trainer has the data."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+
+from stocklstm import console
+from stocklstm.data.module import StockDataModule
+from stocklstm.training.assembly import Placement
+from stocklstm.training.machine import this_machine
+from stocklstm.training.run_files import RunFiles
+
+
+class Announce(Callback):
+    def __init__(self, data: StockDataModule, placement: Placement, files: RunFiles) -> None:
+        self._data, self._placement, self._files = data, placement, files
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        data, placement, passes = self._data, self._placement, trainer.accumulate_grad_batches
+        steps = -(-int(trainer.num_training_batches) // passes)
+        settings = {
+            "devices": trainer.world_size,
+            "threads": torch.get_num_threads(),
+            "batch_size": data.batch_size,
+            "micro_batch_size": data.micro_batch_size,
+            "labels_per_sequence": data.labels_per_sequence,
+            "look_back": data.options.look_back,
+            "val_stride": data.samples.val_stride,
+            "log_every_n_steps": trainer.log_every_n_steps,
+            **{key: model.hparams[key] for key in ("layout", "hidden_size", "num_layers")},
+        }
+        self._files.facts.update(
+            device=placement.accelerator, device_name=placement.device_name, precision=placement.precision
+        )
+        self._files.facts.update(steps_per_epoch=steps, settings=settings, machine=asdict(this_machine()))
+        where = (
+            f"{settings['threads']} threads"
+            if placement.accelerator == "cpu"
+            else f"panel on the {'host' if data.windows().streams_to_card else 'card'}"
+        )
+        count = f"{trainer.world_size} x " if trainer.world_size > 1 else ""
+        windows = "exact windows" if data.labels_per_sequence == 1 else f"{data.labels_per_sequence} labels a sequence"
+        console.say(
+            console.labelled(
+                "Device", f"{count}{placement.accelerator} ({placement.device_name}), {placement.precision}, {where}"
+            )
+        )
+        console.say(
+            console.labelled(
+                "Steps", f"{steps:,} an epoch, of {data.batch_size:,} labels in {passes} pass(es); {windows}"
+            )
+        )
+        console.say(f"{'Run':<11}{self._files.run.folder}")

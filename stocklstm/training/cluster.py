@@ -1,0 +1,66 @@
+"""Start the processes of a many-device run early, so that they agree on a run folder before a Trainer exists."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from lightning.fabric import Fabric
+
+from stocklstm.errors import UserError
+
+Shared = TypeVar("Shared")
+
+
+class Cluster:
+    """One process, or this one among several. The Trainer later joins the same process group."""
+
+    def __init__(self, accelerator: str, devices: Any, num_nodes: int) -> None:
+        self.devices = _launched_here() if devices == "auto" else devices
+        self._fabric: Fabric | None = None
+        self.local_size = self.size = 1
+        self.rank = 0
+        if self.devices in (1, "1") and num_nodes == 1:
+            return
+        try:
+            fabric = Fabric(accelerator=accelerator, devices=self.devices, num_nodes=num_nodes, strategy="ddp")
+        except (ValueError, TypeError, RuntimeError) as error:
+            if "ipykernel" in sys.modules:
+                raise UserError(
+                    "Several devices cannot start from a notebook. Run `stocklstm fit` in a terminal."
+                ) from error
+            raise UserError(f"--trainer.devices={devices}: {error}") from error
+        self.local_size = len(getattr(fabric.strategy, "parallel_devices", []))
+        self.size = self.local_size * num_nodes
+        if self.size > 1:
+            fabric.launch()
+            self._fabric, self.rank = fabric, fabric.global_rank
+
+    def from_first(self, decide: Callable[[], Shared]) -> Shared:
+        """The first rank decides and all get its answer, or its error."""
+        if self._fabric is None:
+            return decide()
+        answer: tuple[Any, str | None] = (None, None)
+        if self.rank == 0:
+            try:
+                answer = (decide(), None)
+            except UserError as error:
+                answer = (None, str(error))
+        value, problem = self._fabric.broadcast(answer)
+        if problem:
+            raise UserError(problem)
+        return value
+
+    def close(self) -> None:
+        if self._fabric is not None and torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+
+
+def is_first_process() -> bool:
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+def _launched_here() -> int:
+    """One device unless torchrun started more: a small LSTM rarely gains from every card in the machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))

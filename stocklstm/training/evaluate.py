@@ -1,0 +1,78 @@
+"""Score a checkpoint: the bodies of `stocklstm validate` and `stocklstm test`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stocklstm import console
+from stocklstm.data.module import StockDataModule
+from stocklstm.errors import UserError
+from stocklstm.model import StockLSTM
+from stocklstm.training import assembly
+from stocklstm.training.checkpoint_files import Saved, find_checkpoint
+from stocklstm.training.config import Config
+from stocklstm.training.inheritance import inherit_for_scoring
+from stocklstm.training.progress import ProgressBar
+from stocklstm.training.quiet import quiet_libraries
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A checkpoint's model, with the data that it is to score."""
+
+    saved: Saved
+    model: StockLSTM
+    data: StockDataModule
+    placement: assembly.Placement
+
+
+def load_trained(config: Config, ckpt_path: str | None) -> Trained:
+    if ckpt_path is None:
+        raise UserError(
+            f"`stocklstm {config.command}` needs a trained model. Give --ckpt_path: a .ckpt file or a run folder."
+        )
+    saved = find_checkpoint(ckpt_path, config.root / config.name)
+    inherit_for_scoring(config, saved)
+    accelerator = assembly.accelerator_for(config)
+    data = assembly.make_data(config, saved)
+    if config["data.path"] is None:
+        console.say("Scoring the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
+    return Trained(
+        saved, assembly.make_model(config, data, saved), data, assembly.placement_for(config, accelerator, data)
+    )
+
+
+def evaluate(config: Config, period: str) -> dict[str, float]:
+    """`period` is "val" or "test". It runs on one device, and writes nothing."""
+    with quiet_libraries(), assembly.using_threads(config.run.threads):
+        trained = load_trained(config, config.run.ckpt_path)
+        data, ends = trained.data, _ends(trained, period)
+        given = config.trainer_arguments()
+        one_device = given["devices"][:1] if isinstance(given["devices"], list) else 1
+        single = {"devices": one_device, "num_nodes": 1, "strategy": "auto"}
+        callbacks = [ProgressBar(), *assembly.as_list(given["callbacks"])]
+        trainer = assembly.make_trainer(given, trained.placement, logger=False, callbacks=callbacks, **single)
+        data.trainer = trainer
+        with assembly.explained_failures(data):
+            run = trainer.validate if period == "val" else trainer.test
+            scores = dict(run(trained.model, data.loader(ends), verbose=False)[0])
+    table = data.samples.table
+    days = table.calendar[table.index["day"][ends]]
+    console.say(f"{trained.saved.path} on {len(ends):,} samples of {table.source}, {days.min()} to {days.max()}:")
+    console.say("\n".join(f"  {name:<14} {value:.6f}" for name, value in scores.items()))
+    return scores
+
+
+def _ends(trained: Trained, period: str) -> np.ndarray:
+    samples, options = trained.data.samples, trained.data.options
+    if options.val_start or options.test_start:
+        return samples.ends(period)
+    if samples.is_new_data:
+        console.say("This is not the data that the checkpoint was trained on, so all of it is scored.")
+        console.say("Dates that the model has seen flatter it: --data.val_start and --data.test_start limit them.")
+        return samples.all_ends(options.train_start, options.test_end, labelled=True)
+    if trained.saved.fitted.dates["val_start"] is None:
+        raise UserError(
+            f"{trained.saved.path}: it was trained on all of this data, with no split. Give another --data.path."
+        )
+    return samples.ends(period)

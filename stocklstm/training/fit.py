@@ -1,0 +1,197 @@
+"""Train: the body of `stocklstm fit` and `stocklstm.fit`."""
+
+import random
+import signal
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.io import CheckpointIO
+
+from stocklstm import __version__, console
+from stocklstm.data.overview import data_facts, show_data
+from stocklstm.errors import UserError, require_at_least
+from stocklstm.storage import write_text
+from stocklstm.timing.display import timing_text
+from stocklstm.timing.timer import StepTimer
+from stocklstm.training import assembly, inheritance
+from stocklstm.training.advice import advice_for
+from stocklstm.training.announce import Announce
+from stocklstm.training.checkpoint_files import AtomicCheckpointIO, Saved, find_checkpoint
+from stocklstm.training.cluster import Cluster, is_first_process
+from stocklstm.training.config import Config, ConfigSource, Overrides, arguments
+from stocklstm.training.curve import LossLog
+from stocklstm.training.options import DEFAULT_EPOCHS
+from stocklstm.training.profiler import simple_profiler
+from stocklstm.training.progress import ProgressBar
+from stocklstm.training.quiet import quiet_libraries
+from stocklstm.training.record import RunRecord
+from stocklstm.training.resume import ExactResume
+from stocklstm.training.run import Run, new_run, sole_writer
+from stocklstm.training.run_files import RunFiles, rewind_events
+from stocklstm.training.saving import Saver, Stopped
+from stocklstm.training.start import Start, continues, find_start, require_same_data
+
+
+def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
+    """Do all that `stocklstm fit` does, and return the run.
+
+    Args:
+        config: A YAML file, the name of a shipped config such as "cpu", a list of those to stack, or a dict.
+        overrides: Options by dotted key, as {"data.path": frame, "trainer.max_epochs": 2}, or command-line words.
+
+    An interrupt saves the run, then raises KeyboardInterrupt. Pass {"ckpt_path": "last"} to continue it.
+    """
+    try:
+        return train(Config(arguments(config, overrides)))
+    except Stopped as stop:
+        raise (
+            KeyboardInterrupt() if stop.signal_number == signal.SIGINT else SystemExit(128 + stop.signal_number)
+        ) from None
+
+
+def train(config: Config, since: float | None = None, callbacks: Sequence[Callback] = ()) -> Run:
+    """`since` is the `time.perf_counter()` at which the command began."""
+    advice: dict[str, str] = {}
+    timer = StepTimer(advice, config.run.trace_steps, report=False)
+    timer.start(since)
+    with ExitStack() as stack:
+        stack.enter_context(quiet_libraries())
+        stack.enter_context(console.muted(not is_first_process()))
+        accelerator = assembly.accelerator_for(config)
+        cluster = Cluster(accelerator, config["trainer.devices"], config["trainer.num_nodes"])
+        stack.callback(cluster.close)
+        stack.enter_context(assembly.using_threads(config.run.threads, cluster.local_size))
+
+        name = config.name  # before a checkpoint's data path can change it
+        start = cluster.from_first(lambda: find_start(config, stack))
+        saved, changes = _inherit(config, start)
+        seed = _settle_options(config, cluster)
+        data = assembly.make_data(config, saved)
+        if start.resumed:
+            require_same_data(data, start.resumed)
+        record = RunRecord({key: config[key] for key in inheritance.RUN_KEYS}, timer)
+        if start.resumed and not continues(record, start.resumed, changes):
+            return start.run or Run(start.resumed.path.parent.parent)
+
+        data.samples.require_for_training()
+        data_summary = data_facts(data.samples)
+        show_data(data.samples, data_summary)
+        placement = assembly.placement_for(config, accelerator, data)
+        seed_everything(seed, verbose=False)
+        model = assembly.make_model(config, data, saved)
+        advice |= advice_for(data, accelerator)
+
+        run = cluster.from_first(lambda: _open_run(config, name, start, stack))
+        facts: dict[str, Any] = {"stocklstm": __version__, "data": data_summary}
+        files = RunFiles(run, record, timer, facts)
+        trainer = _trainer(
+            config, placement, cluster, files, [ExactResume(record, seed), Announce(data, placement, files), *callbacks]
+        )
+        try:
+            with assembly.explained_failures(data):
+                trainer.fit(model, data, ckpt_path=start.resumed and start.resumed.path, weights_only=True)
+        except Stopped:
+            trainer.profiler.describe()  # type: ignore[attr-defined]
+            console.say(
+                f"Stopped and saved after step {trainer.global_step:,}. To resume:\n  {_resume_command(config, run)}"
+            )
+            raise
+        if cluster.rank == 0:
+            _show_result(config, files.write("finished"), files)
+        return run
+
+
+def _inherit(config: Config, start: Start) -> tuple[Saved | None, list[str]]:
+    if start.resumed:
+        return start.resumed, inheritance.inherit_for_resume(config, start.resumed)
+    if config.run.init_from is None:
+        return None, []
+    saved = find_checkpoint(config.run.init_from, config.root / config.name)
+    inheritance.inherit_for_fine_tuning(config, saved)
+    console.say(f"Starting a new run from the weights and scaler of {saved.path}.")
+    return saved, []
+
+
+def _settle_options(config: Config, cluster: Cluster) -> int:
+    """Fill in what was left open, so that config.yaml repeats the run. Returns the seed."""
+    if config["trainer.max_epochs"] is None:
+        config.config["trainer.max_epochs"] = DEFAULT_EPOCHS if config["trainer.max_steps"] == -1 else -1
+    for key in ("max_epochs", "max_steps"):
+        require_at_least(1, "trainer.", **{key: None if config[f"trainer.{key}"] == -1 else config[f"trainer.{key}"]})
+    if config["trainer.accumulate_grad_batches"] != 1:
+        raise UserError(
+            "--trainer.accumulate_grad_batches is set for you. Raise --data.batch_size instead; any size fits."
+        )
+    if isinstance(config["seed_everything"], bool):
+        config.config["seed_everything"] = cluster.from_first(lambda: random.SystemRandom().randrange(2**32))
+    if not 0 <= config["seed_everything"] < 2**32:
+        raise UserError(f"--seed_everything is {config['seed_everything']}. Give a number from 0 to {2**32 - 1}.")
+    return config["seed_everything"]
+
+
+def _open_run(config: Config, name: str, start: Start, locks: ExitStack) -> Run:
+    run = start.run or new_run(config.root / name)
+    if start.run is None:
+        locks.enter_context(sole_writer(run.folder))
+    else:
+        saved = start.resumed
+        rewind_events(run.folder, saved.content["callbacks"]["Saver"].get("events", {}) if saved else {})
+        if saved and saved.path != run.last_checkpoint and run.last_checkpoint.exists():
+            run.last_checkpoint.replace(run.last_checkpoint.with_suffix(".damaged"))  # or it would become previous.ckpt
+    write_text(run.folder / "config.yaml", config.as_yaml())
+    return run
+
+
+def _trainer(
+    config: Config, placement: assembly.Placement, cluster: Cluster, files: RunFiles, more: list[Callback]
+) -> Trainer:
+    given, folder, losses = config.trainer_arguments(), files.run.folder, LossLog()
+    callbacks = [
+        files.timer,
+        *([ProgressBar()] if given["enable_progress_bar"] is not False else []),
+        losses,
+        files.record,
+    ]
+    callbacks += [*more, *assembly.as_list(given["callbacks"])]
+    if given["enable_checkpointing"] is not False:
+        callbacks.append(Saver(files, losses, config.run))
+    plugins = assembly.as_list(given["plugins"])
+    board = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
+    return assembly.make_trainer(
+        given,
+        placement,
+        devices=cluster.devices,
+        strategy="ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"],
+        callbacks=callbacks,
+        logger=given["logger"] is not False and [board, *assembly.as_list(given["logger"])],
+        plugins=plugins
+        if any(isinstance(each, CheckpointIO) for each in plugins)
+        else [*plugins, AtomicCheckpointIO()],
+        profiler=simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"],
+    )
+
+
+def _resume_command(config: Config, run: Run) -> str:
+    kept, words = [], iter(config.args)
+    for word in words:
+        if word == "--ckpt_path":
+            next(words, None)
+        elif not word.startswith("--ckpt_path="):
+            kept.append(word)
+    is_newest = config.run.ckpt_path in (None, "last")
+    return console.command_line(
+        "stocklstm", "fit", *kept, f"--ckpt_path={'last' if is_newest else run.last_checkpoint}"
+    )
+
+
+def _show_result(config: Config, summary: dict[str, Any], files: RunFiles) -> None:
+    if files.record.out_of_patience:
+        console.say(f"Stopped early: {config.run.patience} validations without a lower loss.")
+    console.say(timing_text(summary))
+    if (best := summary["best"])["val_loss"] is not None:
+        console.say(console.labelled("Best", f"epoch {best['epoch']}, val_loss {best['val_loss']:.4f}"))
+    console.say(f"{'Saved':<11}{files.run.folder}")
+    console.say(f"{'Curves':<11}{console.command_line('tensorboard', '--logdir', config.root)}")

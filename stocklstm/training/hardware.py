@@ -1,0 +1,83 @@
+"""Choose the device and the precision, as pure functions of a machine's facts."""
+
+import re
+from dataclasses import dataclass
+
+from stocklstm.errors import UserError
+from stocklstm.training.cards import Card, build_for, driver_problem, pip_arguments
+from stocklstm.training.machine import Machine
+
+_ALIASES = {"32": "32-true", "64": "64-true", "16": "16-mixed", "bf16": "bf16-mixed"}
+_MIXED = ("16-mixed", "bf16-mixed")
+
+
+@dataclass(frozen=True)
+class Choice:
+    value: str
+    note: str | None = None  # for the user, when it is not what was asked for or hoped for
+
+
+def card_problem(machine: Machine) -> str | None:
+    """Why torch cannot use the machine's card, with the fix. `is_available()` is true even when no kernel will run."""
+    card = machine.card
+    if card is None or (machine.torch_sees_card and _has_kernels(card, machine.architectures)):
+        return None
+    if machine.torch_cuda is None:
+        cause = "it was built without CUDA"
+    elif machine.torch_sees_card:
+        cause = "it has no kernels for this card"
+    else:
+        cause = f"it is built for CUDA {machine.torch_cuda} and cannot start with driver {card.driver}"
+    driver = driver_problem(card)
+    command = " ".join(["pip", *pip_arguments(build_for(card))])
+    fix = f"{driver} Then run" if driver else "Run"
+    return f"torch {machine.torch} cannot use the {card.name}: {cause}. {fix}:\n  {command}\n"
+
+
+def choose_accelerator(asked: str, machine: Machine, on_sample: bool) -> Choice:
+    if asked not in ("auto", "gpu", "cuda"):
+        return Choice(asked)
+    if problem := card_problem(machine):
+        if not on_sample:
+            raise UserError(f"{problem}To train on the CPU instead, pass --trainer.accelerator=cpu.")
+        return Choice("cpu", f"{problem}This is only the sample, so it runs on the CPU.")
+    if machine.card:
+        return Choice("cuda")
+    if machine.system == "Darwin":
+        return (
+            Choice("mps")
+            if asked == "gpu"
+            else Choice("cpu", "On a Mac the CPU is used. --trainer.accelerator=mps tries the GPU.")
+        )
+    if asked != "auto":
+        raise UserError(f"--trainer.accelerator is {asked}, but no NVIDIA GPU was found. Set it to auto or cpu.")
+    return Choice("cpu", "No GPU found: using the CPU.")
+
+
+def choose_precision(asked: str | int | None, accelerator: str, machine: Machine, fits_fp16: bool = True) -> Choice:
+    asked = asked and _ALIASES.get(str(asked), str(asked))
+    if asked in ("32-true", "64-true"):
+        return Choice(str(asked))
+    if asked and asked not in _MIXED:
+        raise UserError(f"--trainer.precision={asked} is not supported. Leave it unset, or give 32-true or 16-mixed.")
+    if accelerator == "cuda":
+        if not fits_fp16:
+            return Choice(
+                "32-true", "Unscaled features exceed the range of fp16: using 32-true. Scaling them allows 16-mixed."
+            )
+        best = "16-mixed" if asked or (machine.card and machine.card.has_tensor_cores) else "32-true"
+        reason = "cuDNN's LSTM runs in fp16 either way, and needs the loss scaling of 16-mixed"
+    else:
+        best = "bf16-mixed" if accelerator == "cpu" and machine.native_bf16 else "32-true"
+        reason = "it would be slow or fail on this device"
+    return Choice(best, f"Using {best} in place of {asked}: {reason}." if asked and asked != best else None)
+
+
+def _has_kernels(card: Card, architectures: tuple[str, ...]) -> bool:
+    """A binary runs on its own major version from its minor up. PTX is compiled for any later card."""
+    if card.capability is None:
+        return False
+    for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures)):
+        if (int(major), int(minor)) <= card.capability and (kind == "compute" or int(major) == card.capability[0]):
+            return True
+    return False

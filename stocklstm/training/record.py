@@ -1,0 +1,96 @@
+"""What a run has done so far: its place, its epochs' scores, its best validation and its patience."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from stocklstm import console
+from stocklstm.model import StockLSTM
+from stocklstm.timing.timer import StepTimer
+
+SCORES = ("loss", "accuracy", "mcc")
+COLUMNS = ("epoch", "step", *(f"{period}_{score}" for period in ("train", "val") for score in SCORES), "wall_seconds")
+
+
+@dataclass
+class Progress:
+    epoch: int = 0  # whole epochs done
+    epoch_first_step: int = 0
+    validated_step: int = 0
+    validation: dict[str, float] = field(default_factory=dict)  # this epoch's latest
+    rows: list[dict[str, float]] = field(default_factory=list)  # of metrics.csv
+    best: dict[str, float] | None = None
+    waits: int = 0  # validations since the best
+
+
+class RunRecord(Callback):
+    """Early stopping lives here, not in Lightning's callback, whose saved patience would override the user's."""
+
+    def __init__(self, options: dict[str, Any], timer: StepTimer) -> None:
+        self.options, self._timer = options, timer
+        self.progress = Progress()
+        self._model: StockLSTM | None = None
+        self._scores_so_far: dict[str, torch.Tensor] | None = None
+
+    @property
+    def out_of_patience(self) -> bool:
+        return self.options["patience"] is not None and self.progress.waits >= self.options["patience"]
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        assert isinstance(module, StockLSTM)
+        self._model = module
+
+    def state_dict(self) -> dict[str, Any]:
+        assert self._model is not None
+        total = self._model.trainer.strategy.reduce
+        scores = {
+            name: total(getattr(self._model.train_scores, name).clone(), reduce_op="sum").cpu()
+            for name in ("confmat", "loss_sum")
+        }
+        return {"options": self.options, "progress": asdict(self.progress), "train_scores": scores}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Called before the trainer starts, since whether it starts at all depends on the state."""
+        self.progress, self._scores_so_far = Progress(**state["progress"]), state["train_scores"]
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._scores_so_far and trainer.is_global_zero:  # the sum over all ranks
+            for name, value in self._scores_so_far.items():
+                narrow = module.device.type == "mps" and value.is_floating_point()
+                setattr(module.train_scores, name, (value.float() if narrow else value).to(module.device))
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # so that Lightning validates the last weights
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        progress = self.progress
+        progress.validation, progress.validated_step = self._scores("val"), trainer.global_step
+        if progress.best is None or progress.validation["val_loss"] < progress.best["val_loss"]:
+            progress.best = {"epoch": progress.epoch, "step": trainer.global_step, **progress.validation}
+            progress.waits = 0
+        else:
+            progress.waits += 1
+        trainer.should_stop |= self.out_of_patience
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        progress = self.progress
+        row = {"epoch": progress.epoch, "step": trainer.global_step, **self._scores("train"), **progress.validation}
+        row["wall_seconds"] = round(self._timer.summary()["wall_seconds"]["total"], 3)
+        progress.rows[progress.epoch :] = [row]  # an epoch that max_steps cut short is replaced when it is continued
+        scores = "  ".join(
+            f"{key} {row[key]:.4f}" for key in ("train_loss", "val_loss", "val_accuracy", "val_mcc") if key in row
+        )
+        is_best = progress.best is not None and progress.best["step"] == trainer.global_step
+        console.say(console.labelled(f"Epoch {progress.epoch}", f"{scores}{'  (best)' if is_best else ''}"))
+        steps = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
+        if trainer.global_step - progress.epoch_first_step == steps:
+            progress.epoch, progress.epoch_first_step, progress.validation = progress.epoch + 1, trainer.global_step, {}
+
+    def _scores(self, period: str) -> dict[str, float]:
+        scores = getattr(self._model, f"{period}_scores").compute()
+        return {f"{period}_{name}": float(scores[name]) for name in SCORES}

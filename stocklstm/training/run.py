@@ -1,0 +1,96 @@
+"""A run's folder: where it is, what it holds, and who may write to it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from stocklstm.errors import UserError
+from stocklstm.storage import read_json, writing
+
+RUN_VERSION = 1
+_FIX = "Free some space, or choose another folder with --trainer.default_root_dir."
+
+
+@dataclass(frozen=True)
+class Run:
+    """A training run, as `stocklstm.fit` returns it. It can be used as a path."""
+
+    folder: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "folder", Path(self.folder))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json."""
+        return read_json(self.folder / "summary.json", "run", RUN_VERSION)
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """The content of metrics.csv: a row for each epoch."""
+        return pd.read_csv(self.folder / "metrics.csv")
+
+    @property
+    def last_checkpoint(self) -> Path:
+        return self.folder / "checkpoints" / "last.ckpt"
+
+    @property
+    def best_checkpoint(self) -> Path:
+        """The lowest validation loss. Without validation, the latest epoch."""
+        return self.folder / "checkpoints" / "best.ckpt"
+
+
+def newest_run(parent: Path) -> Run | None:
+    versions = _versions(parent)
+    return Run(parent / f"version_{max(versions)}") if versions else None
+
+
+def new_run(parent: Path) -> Run:
+    with writing(parent, _FIX):
+        parent.mkdir(parents=True, exist_ok=True)
+        version = max(_versions(parent), default=-1) + 1
+        while True:
+            try:
+                (parent / f"version_{version}").mkdir()
+            except FileExistsError:  # another process took this number
+                version += 1
+            else:
+                return Run(parent / f"version_{version}")
+
+
+def find_run(path: Path) -> Run:
+    """A run's folder, or the folder of a name, whose newest run is meant."""
+    if not path.is_dir():
+        raise UserError(f"{path}: no such run folder. Give one such as runs/NAME/version_0.")
+    return newest_run(path) or Run(path)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, so a killed run never leaves a stale one."""
+    lock = FileLock(folder / ".lock")
+    with writing(folder, _FIX):
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            raise UserError(
+                f"{folder}: another process is writing to it. Stop that one, or use another --name."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _versions(parent: Path) -> list[int]:
+    names = [child.name for child in parent.iterdir() if child.is_dir()] if parent.is_dir() else []
+    return [int(match[1]) for name in names if (match := re.fullmatch(r"version_(\d+)", name))]

@@ -1,0 +1,116 @@
+"""Decide when to save: after each epoch, every few minutes, at a new best, and when asked to stop."""
+
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from stocklstm.storage import writing
+from stocklstm.training.curve import LossLog
+from stocklstm.training.options import RunOptions
+from stocklstm.training.run_files import RunFiles, event_sizes
+
+_SAVE_IS_DUE = 1  # below both signals' numbers
+
+
+class Stopped(BaseException):
+    """A signal asked the run to stop, and it has been saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
+class Saver(Checkpoint):
+    """last.ckpt is saved just before a step begins. By then Lightning has logged all that belongs to the one before."""
+
+    def __init__(self, files: RunFiles, losses: LossLog, options: RunOptions) -> None:
+        self._files, self._losses, self._options = files, losses, options
+        self._signal = 0
+        self._saved_at = time.monotonic()
+        self._epoch_ended = False
+        self._events: dict[str, int] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"events": self._events}
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._saved_at = time.monotonic()
+        if threading.current_thread() is threading.main_thread():
+            # In place of Lightning's, which stop in the middle of a step. It puts the earlier ones back at the end.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._on_signal)
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
+        if index % trainer.accumulate_grad_batches == 0:
+            self._save_if_asked(trainer)
+
+    def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+        if self._can_resume_from_validation(trainer):
+            self._save_if_asked(trainer)
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        best = self._files.record.progress.best
+        if best and best["step"] == trainer.global_step and not trainer.sanity_checking:
+            self._save(trainer, self._files.run.best_checkpoint)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._epoch_ended = True
+        best = self._files.run.best_checkpoint
+        if self._files.record.progress.best is None:
+            self._save(trainer, best)
+        if self._options.keep_every_epoch:
+            self._save(trainer, best.with_name(f"epoch_{trainer.current_epoch:03}.ckpt"))
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._save_last(trainer, "finished")
+        if self._signal and trainer.world_size == 1:  # too late to stop this run, but a sweep must not start another
+            raise Stopped(self._signal)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if self._signal == number == signal.SIGINT and not torch.distributed.is_initialized():
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # a third Ctrl-C does not wait for the save
+        self._signal = number
+
+    def _can_resume_from_validation(self, trainer: Trainer) -> bool:
+        """Not in the sanity check, between micro-batches, or in the validation that ends a run at max_steps."""
+        done = trainer.fit_loop.epoch_loop.batch_progress.current.completed
+        between_steps = done % trainer.accumulate_grad_batches == 0 or done == trainer.num_training_batches
+        return between_steps and not trainer.sanity_checking and trainer.global_step != trainer.max_steps
+
+    def _save_if_asked(self, trainer: Trainer) -> None:
+        due = self._epoch_ended or time.monotonic() - self._saved_at >= 60 * self._options.checkpoint_minutes
+        request = self._signal or (_SAVE_IS_DUE if due else 0)
+        if trainer.world_size > 1:  # a signal may reach one rank only, and clocks differ
+            request = int(
+                trainer.strategy.reduce(torch.tensor(request, device=trainer.strategy.root_device), reduce_op="max")
+            )
+        if request:
+            self._save_last(trainer, "running" if request == _SAVE_IS_DUE else "stopped")
+        if request > _SAVE_IS_DUE:
+            raise Stopped(request)
+
+    def _save_last(self, trainer: Trainer, status: str) -> None:
+        with self._files.timer.phase("checkpoint"):
+            self._losses.write(trainer, wait=True)
+            if trainer.is_global_zero:
+                with writing(self._files.run.folder):
+                    for logger in trainer.loggers:
+                        if isinstance(logger, TensorBoardLogger):
+                            logger.experiment.flush()
+                self._events = event_sizes(self._files.run.folder)
+                self._files.write(status)  # first, so that a finished checkpoint always has its summary
+            self._save(trainer, self._files.run.last_checkpoint)
+        self._saved_at, self._epoch_ended = time.monotonic(), False
+
+    def _save(self, trainer: Trainer, path: Path) -> None:
+        model: Any = trainer.lightning_module
+        model.require_finite(
+            float(sum(weights.detach().sum() for weights in model.parameters()))
+        )  # keep the last good one
+        trainer.save_checkpoint(path, weights_only=False)

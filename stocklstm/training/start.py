@@ -1,0 +1,94 @@
+"""Where a `fit` starts from: nothing, the run that it continues, or another run's checkpoint."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stocklstm import console
+from stocklstm.data.module import StockDataModule
+from stocklstm.errors import UserError
+from stocklstm.training.checkpoint_files import LAST, Saved, find_checkpoint, read_latest
+from stocklstm.training.config import Config
+from stocklstm.training.record import RunRecord
+from stocklstm.training.run import Run, find_run, newest_run, sole_writer
+
+
+@dataclass(frozen=True)
+class Start:
+    run: Run | None = None  # the folder to continue in; None for a new one
+    resumed: Saved | None = None
+
+
+def find_start(config: Config, locks: ExitStack) -> Start:
+    """Only a run's newest checkpoint continues it in place. An earlier one starts a new version, and loses nothing."""
+    ckpt_path, runs = config.run.ckpt_path, config.root / config.name
+    if ckpt_path is None:
+        return Start()
+    path = Path(ckpt_path).expanduser()
+    if ckpt_path == "last":
+        run = newest_run(runs)
+    elif path.is_dir():
+        run = find_run(path)
+    elif path.name == LAST and path.parent.name == "checkpoints" and (path.parent.parent / "config.yaml").exists():
+        run = Run(path.parent.parent)
+    else:
+        return Start(None, find_checkpoint(ckpt_path, runs))
+    if path.is_dir() and ckpt_path != "last" and run and not (run.folder / "config.yaml").exists():
+        raise UserError(f"{path}: not a run folder. Give one such as runs/NAME/version_0.")
+    if run:
+        locks.enter_context(sole_writer(run.folder))
+    saved = read_latest(run) if run else None
+    if (
+        saved is None
+        and run
+        and run.best_checkpoint.exists()
+        and (run.folder / "summary.json").exists()
+        and run.summary["status"] == "finished"
+    ):
+        raise UserError(
+            f"{run.last_checkpoint}: missing, though the run finished. Give --ckpt_path=best, or start a new run."
+        )
+    if saved is None:
+        console.say(f"No checkpoint under {run.folder if run else runs} yet: starting from the beginning.")
+    return Start(run, saved)
+
+
+def require_same_data(data: StockDataModule, saved: Saved) -> None:
+    table, before = data.samples.table, saved.data["options"]["path"] or "the synthetic sample"
+    if data.samples.is_new_data:
+        raise UserError(
+            f"{saved.path}: it was trained on other data: {before} with fingerprint {saved.fitted.fingerprint}, "
+            f"not {table.source} with {table.fingerprint} ({table.rows:,} rows). "
+            "Give the same data and filters to resume, or fine-tune on this with --init_from."
+        )
+
+
+def continues(record: RunRecord, saved: Saved, changes: list[str]) -> bool:
+    """Restore the record and say what happens next. False if the run has nothing left to do."""
+    assert saved.progress is not None
+    record.restore(saved.progress)
+    now, before, step = _limits(record.options), _limits(saved.progress["options"]), saved.content["global_step"]
+    extended = now[0] > before[0] or now[1] > before[1]
+    if extended:
+        record.progress.waits = 0
+    if record.progress.epoch >= now[0] or step >= now[1] or record.out_of_patience:
+        how = "stopped early" if record.out_of_patience else "finished"
+        limit = "max_steps" if step >= now[1] else "max_epochs"
+        console.say(
+            f"This run has already {how}, after {len(record.progress.rows)} epochs and {step:,} steps: nothing to do."
+        )
+        console.say(f"To continue the finished run, raise --trainer.{limit}.")
+        return False
+    console.say(f"Resuming from {saved.path} in epoch {record.progress.epoch}, after step {step:,}.")
+    if changes:
+        console.say(console.labelled("Changed", "; ".join(changes)))
+    if extended:
+        console.say("The run is now longer: the schedule is stretched to the new length and the patience is reset.")
+    return True
+
+
+def _limits(options: dict[str, Any]) -> list[float]:
+    limits = options["trainer.max_epochs"], options["trainer.max_steps"]
+    return [math.inf if limit in (None, -1) else limit for limit in limits]
