@@ -1,0 +1,43 @@
+"""Figures that need no display, in one style."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+from stocklstm.storage import atomic_file
+
+COLOURS = ["#1f6fb2", "#d9772b", "#3d9160", "#a0527d", "#7a7a7a", "#c2a02e", "#4fa8b8"]
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "font.size": 9,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a $ in a user's name stays text
+}
+
+
+@contextmanager
+def new_figure(width: float, height: float) -> Iterator[Figure]:
+    """Draw and save inside the block: some of the style is applied only when saving."""
+    with matplotlib.rc_context(_STYLE):
+        yield Figure((width, height), layout="constrained")
+
+
+def png_bytes(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=130, metadata={"Software": None})
+    return content.getvalue()
+
+
+def save_png(figure: Figure, path: Path) -> None:
+    with atomic_file(path) as file:
+        file.write(png_bytes(figure))

@@ -1,0 +1,1 @@
+"""Experiments on this machine, and comparisons between machines and runs."""

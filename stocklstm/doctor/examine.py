@@ -1,0 +1,184 @@
+"""`stocklstm doctor`: answer by experiment why training is slow on this machine."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stocklstm import console
+from stocklstm.data import placement
+from stocklstm.data.panel import fits_fp16
+from stocklstm.doctor import experiments as lab
+from stocklstm.doctor.findings import findings
+from stocklstm.doctor.results import DOCTOR_VERSION, save_chart, show_result
+from stocklstm.doctor.setup_checks import read_speed, setup_checks
+from stocklstm.doctor.trials import Bench, Result, Setting, matmul_flops
+from stocklstm.errors import UserError, require_at_least
+from stocklstm.storage import stamp, write_json, write_text
+from stocklstm.timing.timer import StepTimer
+from stocklstm.timing.verdict import verdict
+from stocklstm.training import assembly
+from stocklstm.training.advice import advice_for
+from stocklstm.training.config import Config
+from stocklstm.training.config_files import config_text
+from stocklstm.training.hardware import card_problem
+from stocklstm.training.machine import this_machine
+from stocklstm.training.quiet import quiet_libraries
+
+
+@dataclass(frozen=True)
+class DoctorOptions:
+    """The experiments.
+
+    Args:
+        output: The folder for doctor.json, doctor.png and fast.yaml. Default: doctor/NAME beside the runs.
+        seconds: About how long to measure, warm-up aside.
+    """
+
+    output: str | None = None
+    seconds: float = 30.0
+
+    def __post_init__(self) -> None:
+        require_at_least(0.1, "", seconds=self.seconds)
+
+
+def examine(config: Config) -> dict[str, Any]:
+    options = config.options(DoctorOptions)
+    folder = Path(options.output) if options.output else config.root / "doctor" / config.name
+    with quiet_libraries(), assembly.using_threads(config.run.threads):
+        result = _measure(config, options.seconds)
+    write_json(folder / "doctor.json", result)
+    save_chart(result, folder / "doctor.png")
+    note = (
+        f"Written by `stocklstm doctor` for {result['device_name']}. Stack it after your config with a second --config."
+    )
+    write_text(
+        folder / "fast.yaml",
+        config_text(
+            result["faster_settings"], note if result["faster_settings"] else f"{note}\nNothing beat the config."
+        ),
+    )
+    show_result(result, folder)
+    return result
+
+
+def _measure(config: Config, seconds: float) -> dict[str, Any]:
+    machine = this_machine()
+    accelerator = "cpu" if card_problem(machine) else assembly.accelerator_for(config)
+    data = assembly.make_data(config)
+    data.samples.require_for_training()
+    table, chosen = data.samples.table, assembly.placement_for(config, accelerator, data)
+    if data.options.path is None:
+        console.say("Measuring on the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
+    model = assembly.make_model(config, data)
+    dtype, k = placement.input_dtype(chosen.precision, accelerator), data.labels_per_sequence
+    card_bytes = machine.card_bytes if accelerator == "cuda" else None
+    micro = data.options.micro_batch_size or placement.micro_batch_size(
+        data.options.look_back - 1 + k, model.state_width, dtype, card_bytes
+    )
+    base = Setting(
+        accelerator, chosen.precision, config["model.layout"], data.batch_size, micro, torch.get_num_threads()
+    )
+
+    bench = Bench(data, config["model"].as_dict())
+    in_range = fits_fp16(table, data.options.scaling, data.samples.features)
+    experiments = lab.plan_experiments(base, bench, machine, model.state_width, in_range)
+    each = 0.8 * seconds / (lab.ROUNDS * (len(experiments) + 1))
+    results = lab.run_rounds(bench, [base, *(experiment.setting for experiment in experiments)], each, "Experiments")
+    if results[base].out_of_memory:
+        fitting = [
+            setting.micro_batch_size
+            for setting, result in results.items()
+            if result.rate and setting.batch_size == base.batch_size
+        ]
+        raise UserError(
+            f"The config runs out of memory. Set --data.micro_batch_size={max(fitting, default=max(1, micro // 8))}."
+        )
+    faster, speedup = _confirmed(bench, base, lab.winners(base, experiments, results), 2 * each)
+
+    advice = advice_for(data, accelerator)
+    timer = StepTimer(report=False)
+    bench.measure(base, seconds / 10, Result(), [timer])
+    timing = timer.summary()
+    timing["wall_seconds"] |= {
+        "total": timing["wall_seconds"]["train"],
+        "setup": 0.0,
+    }  # the trial's own start is no cost
+    batch = next(bench.batches(base))
+    by_batch = {
+        setting.batch_size: results[setting]
+        for setting in (base, *(e.setting for e in experiments if e.varies == "batch_size"))
+    }
+    disk_speed = read_speed(table.parquet)
+    checks = setup_checks(machine, base.threads, table.rows * data.num_features * dtype.itemsize, disk_speed)
+    rows = [("config", None, base), *((e.varies, e.value, e.setting) for e in experiments)]
+    result = stamp("doctor", DOCTOR_VERSION) | {
+        "device": accelerator,
+        "device_name": chosen.device_name,
+        "precision": chosen.precision,
+        "machine": asdict(machine),
+        "data": {
+            "source": table.source,
+            "synthetic": table.synthetic,
+            "rows": table.rows,
+            "fingerprint": table.fingerprint,
+        },
+        "settings": {key: getattr(base, key) for key in ("threads", "batch_size", "micro_batch_size", "layout")}
+        | {"labels_per_sequence": k, "look_back": data.options.look_back}
+        | {key: model.hparams[key] for key in ("hidden_size", "num_layers")},
+        "checks": [asdict(check) for check in checks],
+        "samples_per_second": results[base].rate,
+        "step_share": timing["step_share"],
+        "verdict": verdict(timing, advice),
+        "flops_per_second": results[base].rate * model.batch_flops(batch) / max(1, batch.num_samples),
+        "matmul_flops_per_second": matmul_flops(accelerator, chosen.precision, seconds / 30),
+        "loader_samples_per_second": bench.loader_rate(base, seconds / 60),
+        "disk_bytes_per_second": disk_speed,
+        "experiments": [_row(*row, results[row[2]], results[base], data.samples.counts["train"]) for row in rows],
+        "enough_batch_size": lab.enough_batch(by_batch),
+        "faster_settings": faster,
+        "speedup": speedup,
+    }
+    ranked = findings(result)
+    # An experiment is better evidence than the timer's shares.
+    if shown := next((each for each in ranked if each.topic in ("input", "overhead") and each.speedup > 1), None):
+        result["verdict"] = {
+            "bound_by": shown.topic,
+            "evidence": shown.text,
+            "advice": advice[shown.topic],
+            "max_speedup": shown.speedup,
+        }
+    return result | {"findings": [asdict(finding) for finding in ranked]}
+
+
+def _confirmed(bench: Bench, base: Setting, best: Setting, seconds: float) -> tuple[dict[str, Any], float]:
+    """The winners together, against the base in fresh rounds: among many experiments, one may win by luck."""
+    if best != base:
+        again = lab.run_rounds(bench, [base, best], seconds, "Confirming")
+        if lab.is_faster(again[best], again[base]):
+            changed = {
+                key: getattr(best, name)
+                for name, key in lab.SPEED_KEYS.items()
+                if getattr(best, name) != getattr(base, name)
+            }
+            return changed, again[best].against(again[base])[0]
+    return {}, 1.0
+
+
+def _row(varies: str, value: Any, setting: Setting, result: Result, base: Result, labels: int) -> dict[str, Any]:
+    ratio, tie = result.against(base)
+    return {
+        "varies": varies,
+        "value": value,
+        **asdict(setting),
+        "samples_per_second": result.rate,
+        "rounds": result.rates,
+        "ratio": ratio,
+        "tie": tie,
+        "step_seconds": min(setting.batch_size, labels) / result.rate if result.rate else None,
+        "passes": result.passes,
+        "memory_bytes": result.memory_bytes,
+        "out_of_memory": result.out_of_memory,
+        "updates_per_epoch": -(-labels // setting.batch_size),
+    }

@@ -1,0 +1,96 @@
+"""Which settings to try, and what their results mean."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from stocklstm import console
+from stocklstm.data import placement
+from stocklstm.doctor.trials import Bench, Result, Setting
+from stocklstm.training.hardware import card_problem, choose_precision
+from stocklstm.training.machine import Machine
+
+ROUNDS = 5
+NEAR_BEST = 0.9
+# The config key of each setting that changes only speed.
+SPEED_KEYS = {
+    "accelerator": "trainer.accelerator",
+    "precision": "trainer.precision",
+    "layout": "model.layout",
+    "micro_batch_size": "data.micro_batch_size",
+    "threads": "threads",
+}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    varies: str  # a field of Setting
+    setting: Setting
+
+    @property
+    def value(self) -> Any:
+        return getattr(self.setting, self.varies)
+
+
+def plan_experiments(
+    base: Setting, bench: Bench, machine: Machine, state_width: int, fits_fp16: bool
+) -> list[Experiment]:
+    data, on_card = bench.data, base.accelerator == "cuda"
+    k, labels = data.labels_per_sequence, data.samples.counts["train"]
+    sequences = -(-base.batch_size // k)
+    per_pass = min(base.micro_batch_size, sequences)
+    micro_sizes = {max(1, per_pass // 4), max(1, per_pass // 2)}
+    micro_sizes |= {per_pass * factor for factor in (2, 4) if per_pass * factor // 2 < sequences}
+    sizes = [k * count for count in (8, 32, 128, 512, 2048, *((8192, 32768, 131072) if on_card else ()))]
+    mixed = choose_precision("16-mixed", base.accelerator, machine, fits_fp16).value
+    values: dict[str, list[Any]] = {
+        "preallocated": [True],
+        "batch_size": [size for size in sizes if size <= labels],
+        "micro_batch_size": sorted(micro_sizes),
+        "precision": sorted({"32-true", mixed}),
+        "layout": ["dense", "packed"],
+        "threads": [] if on_card else sorted({max(1, machine.cores // 2), machine.cores}),
+    }
+    experiments = [Experiment(name, replace(base, **{name: value})) for name in values for value in values[name]]
+    if machine.card and not card_problem(machine):
+        other = "cpu" if on_card else "cuda"
+        precision = choose_precision(None, other, machine, fits_fp16).value
+        dtype, steps = placement.input_dtype(precision, other), data.options.look_back - 1 + k
+        micro = placement.micro_batch_size(steps, state_width, dtype, None if on_card else machine.card_bytes)
+        experiments.append(
+            Experiment("accelerator", replace(base, accelerator=other, precision=precision, micro_batch_size=micro))
+        )
+    return [experiment for experiment in experiments if experiment.setting != base]
+
+
+def run_rounds(bench: Bench, settings: list[Setting], seconds: float, description: str) -> dict[Setting, Result]:
+    """Interleaved, so that a machine whose speed drifts treats all settings alike."""
+    results = {setting: Result() for setting in settings}
+    with console.progress(description, ROUNDS * len(results), " trials", unit_scale=False) as bar:
+        for round_number in range(ROUNDS):
+            for setting in list(results)[:: -1 if round_number % 2 else 1]:
+                bench.measure(setting, seconds, results[setting])
+                bar.update()
+    return results
+
+
+def winners(base: Setting, experiments: list[Experiment], results: dict[Setting, Result]) -> Setting:
+    """The base with each speed setting that clearly beat it."""
+    better = [
+        experiment
+        for experiment in sorted(experiments, key=lambda experiment: results[experiment.setting].rate)
+        if experiment.varies in SPEED_KEYS and is_faster(results[experiment.setting], results[base])
+    ]
+    moved = [experiment.setting for experiment in better if experiment.varies == "accelerator"]
+    # The other experiments ran on the device that is being left.
+    return moved[0] if moved else replace(base, **{experiment.varies: experiment.value for experiment in better})
+
+
+def is_faster(result: Result, base: Result) -> bool:
+    ratio, tie = result.against(base)
+    return ratio > 1 and not tie
+
+
+def enough_batch(by_batch: dict[int, Result]) -> int:
+    """The smallest batch past which bigger stops helping."""
+    best = max(result.rate for result in by_batch.values())
+    return min(size for size, result in by_batch.items() if result.rate >= NEAR_BEST * best)
