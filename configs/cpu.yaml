@@ -3,13 +3,13 @@ format_version: 1
 patience: 2
 data:
   look_back: 21
-  labels_per_sequence: 21
+  labels_per_sequence: 42
   batch_size: 4096
   min_steps_per_epoch: 100
 model:
   hidden_size: 72
   num_layers: 3
-  learning_rate: 0.003
+  learning_rate: 0.006
   schedule: linear
 trainer:
   accelerator: cpu

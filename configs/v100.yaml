@@ -4,14 +4,14 @@ format_version: 1
 patience: 3
 data:
   look_back: 21
-  labels_per_sequence: 21
-  batch_size: 16384
-  min_steps_per_epoch: 60
+  labels_per_sequence: 42
+  batch_size: 32768
+  min_steps_per_epoch: 40
 model:
   hidden_size: 72
   num_layers: 3
   layout: dense
-  learning_rate: 0.005
+  learning_rate: 0.01
   schedule: linear
 trainer:
   accelerator: auto

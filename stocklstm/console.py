@@ -6,23 +6,32 @@ import subprocess
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from tqdm import tqdm
 
-_muted = False
+_muted = _bars_muted = False
+
+
+def muted(mute: bool = True, keep_progress: bool = False) -> AbstractContextManager[None]:
+    """Hide messages and progress, as all ranks but the first and the inner runs of a sweep do."""
+    return _hiding(_muted or mute, _bars_muted or (mute and not keep_progress))
+
+
+def unmuted() -> AbstractContextManager[None]:
+    """For long work that falls to whichever process comes first."""
+    return _hiding(False, False)
 
 
 @contextmanager
-def muted(mute: bool = True) -> Iterator[None]:
-    """Hide messages and progress, as all ranks but the first and the inner runs of a sweep do."""
-    global _muted
-    before, _muted = _muted, _muted or mute
+def _hiding(messages: bool, bars: bool) -> Iterator[None]:
+    global _muted, _bars_muted
+    before, _muted, _bars_muted = (_muted, _bars_muted), messages, bars
     try:
         yield
     finally:
-        _muted = before
+        _muted, _bars_muted = before
 
 
 def say(message: str) -> None:
@@ -39,17 +48,23 @@ def warn(message: str) -> None:
 def progress(description: str, total: float | None, unit: str, **options: Any) -> tqdm:
     """A bar on standard error. In a log file it is redrawn only every ten seconds."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    settings = {"leave": False, "unit_scale": True, "mininterval": 0.2 if live else 10, "maxinterval": 30} | options
-    return tqdm(desc=description, total=total, unit=unit, disable=_muted, dynamic_ncols=True, **settings)
+    settings: dict[str, Any] = {
+        "leave": False,
+        "unit_scale": True,
+        "mininterval": 0.2 if live else 10,
+        "maxinterval": 30,
+    } | options
+    # Always on the first line: a nested bar would write cursor codes into a log file.
+    return tqdm(desc=description, total=total, unit=unit, disable=_bars_muted, position=0, **settings)
 
 
-def labelled(label: str, text: str) -> str:
+def labelled(label: str, text: str, indent: int = 11) -> str:
     """One item of a summary, wrapped under its label."""
     return textwrap.fill(
         text,
         width=110,
-        initial_indent=f"{label:<11}",
-        subsequent_indent=" " * 11,
+        initial_indent=label.ljust(indent),
+        subsequent_indent=" " * indent,
         break_on_hyphens=False,
         break_long_words=False,
     )

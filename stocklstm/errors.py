@@ -1,7 +1,7 @@
 """The one exception for faults that the user can mend."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class UserError(ValueError):
@@ -24,6 +24,6 @@ def require_at_least(minimum: float, section: str, **options: float | None) -> N
             raise UserError(f"--{section}{name} is {value}. Give a number of at least {minimum}.")
 
 
-def require_one_of(option: str, value: object, choices: Iterable[str]) -> None:
+def require_one_of(option: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"--{option} is {value!r}. Choose one of: {', '.join(choices)}.")

@@ -22,8 +22,8 @@ COMMANDS = {
     "doctor": ("doctor", "find out by experiment why training is slow here"),
     "compare": ("compare", "explain the gap between runs or doctor results"),
     "report": ("report", "evaluate a run against baselines, in one HTML page"),
-    "walk-forward": ("walk_forward", "refit period by period, and report the joined predictions"),
-    "sweep": ("sweep", "search config keys by grid or with Optuna"),
+    "walk-forward": ("study", "refit period by period, and report the joined predictions"),
+    "sweep": ("study", "search config keys by grid or with Optuna"),
 }
 HELP = "\n".join(
     [

@@ -40,7 +40,7 @@ def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
     folder = options.cache / f"{family}-{state}"
     if table := _whole_table(folder):
         return table
-    with building(options.cache / family):
+    with building(options.cache / family), console.unmuted():
         if table := _whole_table(folder):  # the process that held the lock built it
             return table
         earlier = [old for old in options.cache.glob(f"{family}-*") if old.is_dir() and old.suffix != ".partial"]

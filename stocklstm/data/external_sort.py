@@ -22,7 +22,7 @@ class ExternalSort:
         self._waiting: list[np.ndarray] = []
         self._waiting_bytes = 0
         self._runs: list[tuple[np.ndarray, np.ndarray]] = []  # each run's keys, and where they start in the file
-        self._dtype = np.dtype(np.uint8)
+        self._dtype: np.dtype = np.dtype(np.uint8)
         self.rows = 0
 
     def add(self, records: np.ndarray) -> None:

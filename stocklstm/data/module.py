@@ -66,7 +66,8 @@ class StockDataModule(LightningDataModule):
 
     @property
     def labels_per_sequence(self) -> int:
-        return min(self.options.labels_per_sequence, self.batch_size)
+        """Windows of one day share nothing, and nothing would stop their sequences at a stock's end."""
+        return 1 if self.options.look_back == 1 else min(self.options.labels_per_sequence, self.batch_size)
 
     @property
     def micro_batch_size(self) -> int:

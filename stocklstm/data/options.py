@@ -112,7 +112,7 @@ class DataOptions(ReadingOptions):
     batch_size: int = 4096
     min_steps_per_epoch: int = 1
     micro_batch_size: int | None = None
-    labels_per_sequence: int = 21
+    labels_per_sequence: int = 42
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -113,7 +113,7 @@ class Samples:
             ends = ends[(day - day.min()) % self.val_stride == 0]
         return ends
 
-    def all_ends(self, start: str | None = None, end: str | None = None, labelled: bool = False) -> np.ndarray:
+    def all_ends(self, start: object = None, end: object = None, labelled: bool = False) -> np.ndarray:
         """The last rows of all windows, whatever their period, that end between two dates."""
         table = self.table
         splits.require_windows(table, self.options, self.roles, labelled)

@@ -1,6 +1,7 @@
 """Scale features using only what is known at the time: the training rows, or the row's own date."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -39,14 +40,13 @@ def fit_scaler(table: Table, method: str, features: list[str], first_day: int, s
     if method != "robust":
         return Scaler(method, features, [], [])
     path = table.folder / f"scaler-{short_hash([features, first_day, stop_day])}.json"
-    if not path.exists():
-        with building(path):
-            if not path.exists():
-                center, scale = zip(
-                    *map(_center_and_scale, _training_values(table, features, first_day, stop_day)), strict=True
-                )
-                write_json(path, asdict(Scaler(method, features, list(center), list(scale))))
-    return Scaler(**json.loads(path.read_bytes()))
+    with suppress(OSError, ValueError, TypeError):
+        return Scaler(**json.loads(path.read_bytes()))
+    with building(path):
+        fits = [_center_and_scale(values) for values in _training_values(table, features, first_day, stop_day)]
+        scaler = Scaler(method, features, [center for center, _ in fits], [scale for _, scale in fits])
+        write_json(path, asdict(scaler))
+    return scaler
 
 
 def ranks_within_date(values: np.ndarray, eligible: np.ndarray) -> np.ndarray:

@@ -29,7 +29,9 @@ class Ledger:
         steady = self._steps_here > WARM_UP_STEPS
         if steady:
             self._histogram[round(math.log(max(sum(self._step.values()), 1e-9)) * _BINS_PER_E)] += 1
-        self._tallies["steady" if steady else "warm_up"].update(self._step, steps=1, samples=samples, flops=flops)
+        self._tallies["steady" if steady else "warm_up"].update(
+            self._step | {"steps": 1, "samples": samples, "flops": flops}
+        )
         self._step = dict.fromkeys(STEP_PHASES, 0.0)
 
     def figures(self) -> dict[str, Any]:

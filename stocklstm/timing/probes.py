@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from lightning.pytorch import Trainer
-
 # Lightning announces these to its profiler, whichever one is in use. A test pins the names.
 _ACTION_ENDINGS = {
     "train_dataloader_next": "input",
@@ -26,7 +24,7 @@ def phase_of(action: str) -> str | None:
     return next((phase for ending, phase in _ACTION_ENDINGS.items() if action.endswith(ending)), None)
 
 
-def attach_probes(trainer: Trainer, enter: Callable[[str], None], leave: Callable[[str], None]) -> Callable[[], None]:
+def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[str], None]) -> Callable[[], None]:
     """Call `enter` and `leave` around each phase. Returns the function that takes the probes off again."""
     undo: list[Callable[[], None]] = []
 

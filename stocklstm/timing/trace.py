@@ -1,5 +1,6 @@
 """Record a few steps with torch.profiler, with the timer's phases named."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.profiler import ProfilerActivity, profile, record_function
 class Trace:
     def __init__(self, path: Path, on_cuda: bool) -> None:
         self.path, self._on_cuda = path, on_cuda
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop on the terminal
         self._profile = profile(activities=[ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_cuda else [])])
         self._profile.start()
         self._range: Any = None

@@ -5,7 +5,7 @@ from stocklstm.data.module import StockDataModule
 
 def advice_for(data: StockDataModule, accelerator: str) -> dict[str, str]:
     if data.labels_per_sequence == 1:
-        compute = "Share windows with --data.labels_per_sequence=21. It changes the objective; see docs/training.md."
+        compute = "Share windows with --data.labels_per_sequence=42. It changes the objective; see docs/training.md."
     elif accelerator == "cuda":
         compute = "The card is the limit. `stocklstm doctor` tries --model.layout and --data.micro_batch_size."
     else:

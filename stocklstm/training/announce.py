@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback
 
 from stocklstm import console
 from stocklstm.data.module import StockDataModule
@@ -17,7 +17,7 @@ class Announce(Callback):
     def __init__(self, data: StockDataModule, placement: Placement, files: RunFiles) -> None:
         self._data, self._placement, self._files = data, placement, files
 
-    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+    def on_train_start(self, trainer: Any, model: Any) -> None:
         data, placement, passes = self._data, self._placement, trainer.accumulate_grad_batches
         steps = -(-int(trainer.num_training_batches) // passes)
         settings = {

@@ -34,10 +34,7 @@ class Placement:
 
 
 def accelerator_for(config: Config) -> str:
-    asked = config["trainer.accelerator"]
-    if not isinstance(asked, str):
-        raise UserError("--trainer.accelerator must be a name: auto, cpu, cuda or mps.")
-    choice = choose_accelerator(asked, this_machine(), on_sample=config["data.path"] is None)
+    choice = choose_accelerator(config["trainer.accelerator"], this_machine(), on_sample=config["data.path"] is None)
     if choice.note:
         console.say(choice.note)
     return choice.value
@@ -74,7 +71,7 @@ def make_model(config: Config, data: StockDataModule, weights: Saved | None = No
 
 
 def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -> Trainer:
-    fixed = {"enable_progress_bar": False, "enable_model_summary": False}
+    fixed: dict[str, Any] = {"enable_progress_bar": False, "enable_model_summary": False}
     try:
         return Trainer(**arguments | fixed | vars(placement) | ours)
     except (MisconfigurationException, ValueError, TypeError) as error:

@@ -27,6 +27,7 @@ Overrides = Mapping[str, Any] | Sequence[str] | None
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """One line in place of the usage text and a tree of type errors."""
+        message = message.removeprefix('Parser key "config":')
         key = re.search(r'Parser key "([^"]+)"', message)
         action = next((action for action in self._actions if key and action.dest == key[1]), None)
         if action is None:
@@ -78,7 +79,7 @@ class Config(LightningCLI):
                 self._words.append(self._checked_file(value if equals else next(words, "")))
                 continue
             if option.startswith("--"):
-                self._require_known(option[2:].removesuffix("+"))
+                self.require_known(option[2:].removesuffix("+"))
             self._words.append(word)
         self.config = parser.parse_args(self._words)
 
@@ -129,7 +130,7 @@ class Config(LightningCLI):
         file = read_config(name)
         self.files.append(file)
         for key in file.values:
-            self._require_known(key.removesuffix("+"), f"{file.path}, line {file.lines.get(key, 1)}: ")
+            self.require_known(key.removesuffix("+"), f"{file.path}, line {file.lines.get(key, 1)}: ")
         word = f"--config={json.dumps(file.values, default=str)}"
         try:
             self.parser.parse_args([word], defaults=False)
@@ -138,7 +139,7 @@ class Config(LightningCLI):
             raise UserError(f"{file.path}{f', line {line}' if line else ''}: {error}") from error
         return word
 
-    def _require_known(self, key: str, place: str = "") -> None:
+    def require_known(self, key: str, place: str = "") -> None:
         known = [option[2:] for option in self.parser._option_string_actions if option[-1] != "+" and option[1] == "-"]
         parts = key.split(".")
         if (

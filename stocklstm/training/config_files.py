@@ -1,6 +1,7 @@
 """Find and read YAML configs, with errors that name the file and the line."""
 
 import codecs
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def read_config(name: str) -> ConfigFile:
         raise UserError(
             f"{path}: its format is version {version}, and this stocklstm reads {CONFIG_VERSION}. Upgrade stocklstm."
         )
-    return ConfigFile(path, values, _key_lines(path, root) if content else {})
+    return ConfigFile(path, values, _key_lines(path, root) if root and content else {})
 
 
 def flattened(content: dict[Any, Any]) -> dict[str, Any]:
@@ -80,10 +81,11 @@ def config_text(values: dict[str, Any], comment: str) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Dates stay text, which their options then check."""
+    """Dates stay text, which their options then check, and 1e-3 is a number."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 
 
 def _decoded(path: Path) -> str:

@@ -12,7 +12,8 @@ from stocklstm.model import StockLSTM
 class LossLog(Callback):
     """A logged step's loss is copied to the host in the background, and written once it has arrived."""
 
-    def __init__(self) -> None:
+    def __init__(self, every: int) -> None:
+        self._every = every
         self._losses: list[torch.Tensor] = []
         self._step = 0
         self._copies: deque[tuple[int, torch.Tensor, torch.cuda.Event | None]] = deque()
@@ -21,8 +22,7 @@ class LossLog(Callback):
         self._step = trainer.global_step
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
-        every = trainer.log_every_n_steps
-        if every and self._step % every == 0:
+        if self._every and self._step % self._every == 0:
             self._losses.append(outputs["loss"])  # already divided by the number of micro-batches
         if trainer.global_step > self._step:
             if self._losses:

@@ -7,13 +7,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer, seed_everything
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 from lightning.pytorch.plugins.io import CheckpointIO
 
 from stocklstm import __version__, console
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.errors import UserError, require_at_least
-from stocklstm.storage import write_text
 from stocklstm.timing.display import timing_text
 from stocklstm.timing.timer import StepTimer
 from stocklstm.training import assembly, inheritance
@@ -29,10 +28,10 @@ from stocklstm.training.progress import ProgressBar
 from stocklstm.training.quiet import quiet_libraries
 from stocklstm.training.record import RunRecord
 from stocklstm.training.resume import ExactResume
-from stocklstm.training.run import Run, new_run, sole_writer
-from stocklstm.training.run_files import RunFiles, rewind_events
+from stocklstm.training.run import Run
+from stocklstm.training.run_files import RunFiles
 from stocklstm.training.saving import Saver, Stopped
-from stocklstm.training.start import Start, continues, find_start, require_same_data
+from stocklstm.training.start import Start, bring_best, continues, find_start, open_run, require_same_data
 
 
 def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
@@ -84,15 +83,18 @@ def train(config: Config, since: float | None = None, callbacks: Sequence[Callba
         model = assembly.make_model(config, data, saved)
         advice |= advice_for(data, accelerator)
 
-        run = cluster.from_first(lambda: _open_run(config, name, start, stack))
+        run = cluster.from_first(lambda: open_run(config, name, start, stack))
+        if saved and start.resumed and start.run is None:
+            record.progress.best = cluster.from_first(lambda: bring_best(saved, run, record.progress.best))
         facts: dict[str, Any] = {"stocklstm": __version__, "data": data_summary}
         files = RunFiles(run, record, timer, facts)
         trainer = _trainer(
             config, placement, cluster, files, [ExactResume(record, seed), Announce(data, placement, files), *callbacks]
         )
+        stack.callback(_finish_wandb, trainer)
         try:
             with assembly.explained_failures(data):
-                trainer.fit(model, data, ckpt_path=start.resumed and start.resumed.path, weights_only=True)
+                trainer.fit(model, data, ckpt_path=start.resumed.path if start.resumed else None, weights_only=True)
         except Stopped:
             trainer.profiler.describe()  # type: ignore[attr-defined]
             console.say(
@@ -132,23 +134,14 @@ def _settle_options(config: Config, cluster: Cluster) -> int:
     return config["seed_everything"]
 
 
-def _open_run(config: Config, name: str, start: Start, locks: ExitStack) -> Run:
-    run = start.run or new_run(config.root / name)
-    if start.run is None:
-        locks.enter_context(sole_writer(run.folder))
-    else:
-        saved = start.resumed
-        rewind_events(run.folder, saved.content["callbacks"]["Saver"].get("events", {}) if saved else {})
-        if saved and saved.path != run.last_checkpoint and run.last_checkpoint.exists():
-            run.last_checkpoint.replace(run.last_checkpoint.with_suffix(".damaged"))  # or it would become previous.ckpt
-    write_text(run.folder / "config.yaml", config.as_yaml())
-    return run
-
-
 def _trainer(
     config: Config, placement: assembly.Placement, cluster: Cluster, files: RunFiles, more: list[Callback]
 ) -> Trainer:
-    given, folder, losses = config.trainer_arguments(), files.run.folder, LossLog()
+    given, folder, losses = (
+        config.trainer_arguments(),
+        files.run.folder,
+        LossLog(config["trainer.log_every_n_steps"] or 0),
+    )
     callbacks = [
         files.timer,
         *([ProgressBar()] if given["enable_progress_bar"] is not False else []),
@@ -172,6 +165,13 @@ def _trainer(
         else [*plugins, AtomicCheckpointIO()],
         profiler=simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"],
     )
+
+
+def _finish_wandb(trainer: Trainer) -> None:
+    """Lightning leaves the W&B run open, and the next fit in this process would log into it."""
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            logger.experiment.finish()
 
 
 def _resume_command(config: Config, run: Run) -> str:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from stocklstm.errors import UserError
+from stocklstm.errors import UserError, require_one_of
 from stocklstm.training.cards import Card, build_for, driver_problem, pip_arguments
 from stocklstm.training.machine import Machine
 
@@ -35,7 +35,8 @@ def card_problem(machine: Machine) -> str | None:
 
 
 def choose_accelerator(asked: str, machine: Machine, on_sample: bool) -> Choice:
-    if asked not in ("auto", "gpu", "cuda"):
+    require_one_of("trainer.accelerator", asked, ("auto", "cpu", "cuda", "gpu", "mps"))
+    if asked in ("cpu", "mps"):
         return Choice(asked)
     if problem := card_problem(machine):
         if not on_sample:

@@ -28,6 +28,7 @@ class Machine:
     torch_cuda: str | None = None
     architectures: tuple[str, ...] = ()  # that this torch has kernels for
     card: Card | None = None
+    card_bytes: int | None = None
     torch_sees_card: bool = False
 
 
@@ -55,6 +56,7 @@ def this_machine() -> Machine:
         torch_cuda=torch.version.cuda,
         architectures=architectures,
         card=card,
+        card_bytes=torch.cuda.get_device_properties().total_memory if sees_card else None,
         torch_sees_card=sees_card,
     )
 

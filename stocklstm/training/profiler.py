@@ -24,7 +24,7 @@ class _Total:
         yield self._seconds
 
 
-def simple_profiler(folder: Path) -> SimpleProfiler:
+def simple_profiler(folder: Path | None) -> SimpleProfiler:
     """As shipped it keeps some fifty floats for each batch, which is gigabytes on a long run."""
     profiler = SimpleProfiler(folder, "profile")
     profiler.recorded_durations = defaultdict(_Total)

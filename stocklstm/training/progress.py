@@ -19,12 +19,12 @@ class ProgressBar(Callback):
 
     def on_validation_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int, *_: Any
-    ) -> None:  # type: ignore[override]
-        self._advance("Validating", sum(trainer.num_val_batches), index)  # type: ignore[arg-type]
+    ) -> None:
+        self._advance("Validating", sum(trainer.num_val_batches), index)
 
     def on_test_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int, *_: Any
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         self._advance("Testing", sum(trainer.num_test_batches), index)
 
     def _advance(self, description: str, total: float, index: int) -> None:

@@ -32,7 +32,7 @@ class RunRecord(Callback):
         self.options, self._timer = options, timer
         self.progress = Progress()
         self._model: StockLSTM | None = None
-        self._scores_so_far: dict[str, torch.Tensor] | None = None
+        self._scores_so_far: dict[str, torch.Tensor] = {}
 
     @property
     def out_of_patience(self) -> bool:
@@ -56,10 +56,10 @@ class RunRecord(Callback):
         self.progress, self._scores_so_far = Progress(**state["progress"]), state["train_scores"]
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if self._scores_so_far and trainer.is_global_zero:  # the sum over all ranks
-            for name, value in self._scores_so_far.items():
-                narrow = module.device.type == "mps" and value.is_floating_point()
-                setattr(module.train_scores, name, (value.float() if narrow else value).to(module.device))
+        for name, total in self._scores_so_far.items():
+            narrow = module.device.type == "mps" and total.is_floating_point()
+            share = total * trainer.is_global_zero  # the sum over all ranks goes to the first
+            setattr(module.train_scores, name, (share.float() if narrow else share).to(module.device))
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if trainer.global_step == trainer.max_steps:

@@ -29,7 +29,10 @@ class RunFiles:
             self.run.folder / "metrics.csv",
             pd.DataFrame(progress.rows, columns=COLUMNS).to_csv(index=False, lineterminator="\n"),
         )
-        best = progress.best or {"epoch": len(progress.rows) - 1 if progress.rows else None, "val_loss": None}
+        best: dict[str, Any] = progress.best or {
+            "epoch": len(progress.rows) - 1 if progress.rows else None,
+            "val_loss": None,
+        }
         summary = stamp("run", RUN_VERSION) | {"status": status, "epochs": len(progress.rows), "best": best}
         summary |= self.facts | self.timer.summary()
         write_json(self.run.folder / "summary.json", summary)

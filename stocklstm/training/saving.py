@@ -50,7 +50,7 @@ class Saver(Checkpoint):
         if index % trainer.accumulate_grad_batches == 0:
             self._save_if_asked(trainer)
 
-    def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:
         if self._can_resume_from_validation(trainer):
             self._save_if_asked(trainer)
 

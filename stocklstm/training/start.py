@@ -1,6 +1,7 @@
 """Where a `fit` starts from: nothing, the run that it continues, or another run's checkpoint."""
 
 import math
+import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,12 @@ from typing import Any
 from stocklstm import console
 from stocklstm.data.module import StockDataModule
 from stocklstm.errors import UserError
-from stocklstm.training.checkpoint_files import LAST, Saved, find_checkpoint, read_latest
+from stocklstm.storage import atomic_file, write_text
+from stocklstm.training.checkpoint_files import LAST, Saved, find_checkpoint, read_checkpoint, read_latest
 from stocklstm.training.config import Config
 from stocklstm.training.record import RunRecord
-from stocklstm.training.run import Run, find_run, newest_run, sole_writer
+from stocklstm.training.run import Run, find_run, new_run, newest_run, sole_writer
+from stocklstm.training.run_files import rewind_events
 
 
 @dataclass(frozen=True)
@@ -92,3 +95,33 @@ def continues(record: RunRecord, saved: Saved, changes: list[str]) -> bool:
 def _limits(options: dict[str, Any]) -> list[float]:
     limits = options["trainer.max_epochs"], options["trainer.max_steps"]
     return [math.inf if limit in (None, -1) else limit for limit in limits]
+
+
+def open_run(config: Config, name: str, start: Start, locks: ExitStack) -> Run:
+    """Make the folder ready for the first step."""
+    run, saved = start.run or new_run(config.root / name), start.resumed
+    if start.run is None:
+        locks.callback(_discard_if_unused, run)
+        locks.enter_context(sole_writer(run.folder))
+    else:
+        rewind_events(run.folder, saved.content["callbacks"].get("Saver", {}).get("events", {}) if saved else {})
+        if saved and saved.path != run.last_checkpoint and run.last_checkpoint.exists():
+            run.last_checkpoint.replace(run.last_checkpoint.with_suffix(".damaged"))  # or it would become previous.ckpt
+    write_text(run.folder / "config.yaml", config.as_yaml())
+    return run
+
+
+def _discard_if_unused(run: Run) -> None:
+    """A folder from a start that Lightning refused would hide the real run from --ckpt_path=last."""
+    if {file.name for file in run.folder.iterdir()} <= {".lock", "config.yaml"}:
+        shutil.rmtree(run.folder, ignore_errors=True)
+
+
+def bring_best(saved: Saved, run: Run, best: dict[str, float] | None) -> dict[str, float] | None:
+    """A new version takes over the best checkpoint so far. If that is gone, it has no best yet."""
+    for path in (saved.path, saved.path.with_name(run.best_checkpoint.name)):
+        if best and path.exists() and read_checkpoint(path).content["global_step"] == best["step"]:
+            with atomic_file(run.best_checkpoint) as file:
+                file.write(path.read_bytes())
+            return best
+    return None

@@ -17,11 +17,11 @@ from stocklstm.data.prices.cleaning import compound
 from stocklstm.data.prices.features import BUILT_IN, compute_feature
 from stocklstm.data.prices.history import History
 from stocklstm.data.prices.labels import forward_returns
-from stocklstm.data.synthetic.market import Market
+from stocklstm.data.synthetic.market import VOLATILITY, Market
 from stocklstm.storage import atomic_file
 
 Columns = dict[str, np.ndarray]
-_TERCILE = 0.4307 * 0.019  # of a normal distribution, times the stocks' mean volatility
+_TERCILE = 0.4307 * VOLATILITY  # of a normal distribution
 
 
 def write_sample(path: Path, market: Market | None = None, layout: str = "features") -> int:

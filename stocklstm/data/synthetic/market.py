@@ -9,6 +9,7 @@ from stocklstm.errors import UserError, require_at_least
 
 TICKER_PATTERN = r"SYNTH\d+"
 REVERSAL_DAYS = 20
+VOLATILITY = 0.02  # the same for all stocks, or the middle class could be told without any signal
 _PIECE_ROWS = 200_000
 
 
@@ -30,7 +31,7 @@ class Market:
 
     @property
     def calendar(self) -> np.ndarray:
-        return np.busday_offset("2024-12-31", np.arange(1 - self.days, 1))
+        return np.busday_offset(np.datetime64("2024-12-31"), np.arange(1 - self.days, 1))
 
     @property
     def index_returns(self) -> np.ndarray:
@@ -53,26 +54,25 @@ class Market:
             return np.arange(self.days)
         if self.lifetime:
             length = min(self.days, max(2, round(self.lifetime * random.uniform(0.2, 1.8))))
-            first = random.integers(self.days - length + 1)
+            first = int(random.integers(self.days - length + 1))
             return np.arange(first, first + length)
-        first = random.integers(self.days // 2) if random.random() < 0.3 else 0
-        last = random.integers(first + (self.days - first) // 2, self.days) if random.random() < 0.3 else self.days - 1
+        first = int(random.integers(self.days // 2)) if random.random() < 0.3 else 0
+        last = int(random.integers((first + self.days) // 2, self.days)) if random.random() < 0.3 else self.days - 1
         return np.arange(first, last + 1)
 
     def _stock(self, number: int, index: np.ndarray) -> dict[str, np.ndarray]:
         random = np.random.default_rng([self.seed, number + 1])
         day = self._listed_days(number, random)
         rows, last = len(day), np.arange(len(day)) == len(day) - 1
-        volatility = random.uniform(0.016, 0.022)
         shocks = random.standard_normal(rows)
         recent = np.convolve(shocks, np.append(0, np.ones(REVERSAL_DAYS)))[:rows]
-        ret = np.round(index[day] + volatility * (shocks - self.signal / 9 * recent), 6)
+        ret = np.round(index[day] + VOLATILITY * (shocks - self.signal / 9 * recent), 6)
         ret[0] = np.nan
         level = random.uniform(10, 80) * np.cumprod(1 + np.nan_to_num(ret))
         splits = 2.0 ** np.cumsum(np.diff(np.maximum.accumulate(np.floor(np.log2(level / 60)).clip(0)), prepend=0) > 0)
         close = level / splits
         opening = close * np.exp(-np.nan_to_num(ret) * random.uniform(0.4, 1, rows))
-        reach = np.exp(np.abs(random.normal(0, volatility / 3, (2, rows))))
+        reach = np.exp(np.abs(random.normal(0, VOLATILITY / 3, (2, rows))))
         shares = np.round(random.lognormal(10, 1)) * splits
         leaves = last & (day[-1] < self.days - 1)
         exit_return = np.round(random.uniform(-0.6, 0.2), 6)

@@ -1,0 +1,1 @@
+"""From a checkpoint to a result: predictions, statistics, baselines, the report, walk-forward and sweeps."""

@@ -1,0 +1,203 @@
+"""Judge out-of-sample predictions against the baselines."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stocklstm.data.classes import ClassValue
+from stocklstm.research import portfolios
+from stocklstm.research import statistics as stats
+
+T_LIMIT = 2.33  # one-sided 1%: stricter than 2, because several things are tested
+COLLAPSE_SHARE = 0.95
+NAMES = {
+    "model": "LSTM",
+    "prior": "class prior",
+    "logistic": "logistic regression",
+    "reversal": "short-term reversal",
+    "momentum": "momentum",
+}
+
+
+@dataclass
+class Evaluation:
+    answer: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    method: dict[str, Any] = field(default_factory=dict)
+
+
+def evaluate_predictions(frame: pd.DataFrame, classes: list[ClassValue], horizon: int) -> Evaluation:
+    """`frame` has a row a sample: the columns of `predict`, `class`, and those of the baselines."""
+    days = frame.date.nunique()
+    lags = stats.overlap_lags(horizon, days)
+    has_returns = "forward_return" in frame and frame.forward_return.notna().any()
+    result = Evaluation(method={"samples": len(frame), "days": days, "newey_west_lags": lags, "t_limit": T_LIMIT})
+    result.method |= {"first_date": str(frame.date.min().date()), "last_date": str(frame.date.max().date())}
+    result.method["ic_against"] = "forward return" if has_returns else "class"
+
+    scores = {"model": frame.score, "logistic": frame[f"logistic_{len(classes) - 1}"] - frame.logistic_0}
+    scores |= {name: frame[name] for name in ("reversal", "momentum") if name in frame and has_returns}
+    losses = _forecasts(frame, classes, result)
+    rank_ics = _rankings(frame.date, scores, frame.forward_return if has_returns else frame["class"], lags, result)
+    gains = {(name, "log loss"): losses[name] - losses["model"] for name in ("prior", "logistic")}
+    gains |= {(name, "rank IC"): rank_ics["model"] - rank_ics[name] for name in scores if name != "model"}
+    _conclude(gains, stats.newey_west(rank_ics["model"], lags), lags, result)
+    if has_returns:
+        _portfolios(
+            frame[["id", "date", "forward_return", *frame.columns.intersection(["market_cap"])]].assign(**scores),
+            list(scores),
+            horizon,
+            result,
+        )
+    else:
+        result.notes.append(
+            "The file has no forward returns, so portfolios, reversal and momentum are missing, and IC is measured "
+            "against the class. Name a column of them with --data.columns.forward_return, and train again."
+        )
+    if days < 3 * lags:
+        result.notes.append(
+            f"The test period has {days} days, too few for a t-statistic with {lags} lags. Lengthen it."
+        )
+    return result
+
+
+def _forecasts(frame: pd.DataFrame, classes: list[ClassValue], result: Evaluation) -> dict[str, pd.Series]:
+    """Returns each forecaster's mean log loss by date."""
+    truth, daily, rows = frame["class"].to_numpy(), {}, []
+    for name, prefix in (("model", "p"), ("prior", "prior"), ("logistic", "logistic")):
+        probabilities = frame[[f"{prefix}_{i}" for i in range(len(classes))]].to_numpy()
+        losses = stats.log_losses(probabilities, truth)
+        confusion = stats.confusion_matrix(truth, probabilities.argmax(axis=1), len(classes))
+        daily[name] = pd.Series(losses, frame.index).groupby(frame.date).mean()
+        accuracy = np.trace(confusion) / len(truth)
+        rows.append(
+            {
+                "forecaster": NAMES[name],
+                "log_loss": losses.mean(),
+                "accuracy": accuracy,
+                "mcc": stats.matthews(confusion),
+            }
+        )
+        if name == "model":
+            predicted = confusion.sum(axis=0) / len(truth)
+            table = {
+                "class": [str(value) for value in classes],
+                "true_share": confusion.sum(axis=1) / len(truth),
+                "predicted_share": predicted,
+            }
+            result.tables["confusion"] = pd.DataFrame(
+                table | {f"predicted_as_{i}": confusion[:, i] for i in range(len(classes))}
+            )
+            result.answer["collapsed"] = bool(predicted.max() >= COLLAPSE_SHARE)
+            if result.answer["collapsed"]:
+                result.notes.append(
+                    f"The model has collapsed to one class: it predicts {classes[predicted.argmax()]!r} for "
+                    f"{predicted.max():.0%} of the samples."
+                )
+    result.tables["forecasts"] = pd.DataFrame(rows)
+    return daily
+
+
+def _rankings(
+    date: pd.Series, scores: dict[str, pd.Series], outcome: pd.Series, lags: int, result: Evaluation
+) -> dict[str, pd.Series]:
+    """Returns each score's rank IC by date."""
+    rows, rank_ics = [], {}
+    for name, score in scores.items():
+        ic, rank_ics[name] = (stats.daily_correlation(date, score, outcome, ranked) for ranked in (False, True))
+        plain, ranked = stats.newey_west(ic, lags), stats.newey_west(rank_ics[name], lags)
+        rows.append(
+            {
+                "forecaster": NAMES[name],
+                "ic": plain.mean,
+                "ic_t": plain.t,
+                "rank_ic": ranked.mean,
+                "rank_ic_t": ranked.t,
+            }
+        )
+        if name == "model":
+            result.tables["daily_ic"] = pd.DataFrame({"ic": ic, "rank_ic": rank_ics[name]}).reset_index()
+    result.tables["ic"] = pd.DataFrame(rows)
+    return rank_ics
+
+
+def _conclude(gains: dict[tuple[str, str], pd.Series], rank_ic: stats.Estimate, lags: int, result: Evaluation) -> None:
+    rows = []
+    for (name, measure), gain in gains.items():
+        estimate = stats.newey_west(gain, lags)
+        outcome = "better" if estimate.t > T_LIMIT else "worse" if estimate.t < -T_LIMIT else "within noise"
+        rows.append(
+            {
+                "baseline": NAMES[name],
+                "measure": measure,
+                "advantage": estimate.mean,
+                "t": estimate.t,
+                "model_is": outcome,
+            }
+        )
+    table = result.tables["against_baselines"] = pd.DataFrame(rows)
+    outcomes = table.groupby("baseline", sort=False).model_is.agg(set)
+    beaten = [name for name, found in outcomes.items() if "better" in found and "worse" not in found]
+    unbeaten = [name for name in outcomes.index if name not in beaten]
+    forecasts, ranks = NAMES["prior"] in beaten, bool(rank_ic.t > T_LIMIT)
+    if not forecasts and not ranks:
+        headline, beaten = "No. The model shows no skill beyond noise.", []
+    elif unbeaten:
+        headline = f"Partly. The model has skill, but does not beat by more than noise: {', '.join(unbeaten)}."
+    else:
+        headline = "Yes. The model beats every baseline by more than noise."
+    detail = (
+        f"Its log loss is {'' if forecasts else 'not '}reliably below the class prior's (t = {_t(rows[0]['t'])}). "
+        f"Its ranking of stocks is {'' if ranks else 'not '}reliably better than chance (t = {_t(rank_ic.t)})."
+    )
+    result.answer |= {"headline": headline, "detail": detail, "has_skill": forecasts or ranks, "beats": beaten}
+    result.answer["beats_all_baselines"] = not unbeaten
+
+
+def _t(value: Any) -> str:
+    return "undefined" if np.isnan(value) else f"{value:.1f}"
+
+
+def _portfolios(frame: pd.DataFrame, scores: list[str], horizon: int, result: Evaluation) -> None:
+    dates = pd.Series(frame.date.unique()).sort_values()
+    spacing = dates.diff().median() / pd.Timedelta(days=1) if len(dates) > 1 else 1
+    per_year = (252 if spacing <= 3 else 365.25 / spacing) / horizon
+    frame = frame[frame.date.isin(dates[::horizon])]
+    groups = portfolios.group_count(frame.groupby("date").size().median())
+    weights: dict[str, str | None] = {"equal": None}
+    if "market_cap" in frame:
+        weights["value"] = "market_cap"
+    else:
+        result.notes.append("The file has no market cap, so value-weighted portfolios are missing.")
+    tests = {
+        (name, weighting): portfolios.backtest(frame, name, groups, column)
+        for weighting, column in weights.items()
+        for name in scores
+    }
+    tests = {key: test for key, test in tests.items() if len(test.long_short)}
+    if not tests:
+        result.notes.append("No date has two stocks with a forward return, so portfolios are missing.")
+        return
+    result.method |= {"groups": groups, "periods_per_year": per_year}
+    ours = {weighting: test for (name, weighting), test in tests.items() if name == "model"}
+    result.tables |= {
+        "portfolios": pd.DataFrame(
+            {"forecaster": NAMES[name], "weighting": weighting, **portfolios.performance(test, per_year)}
+            for (name, weighting), test in tests.items()
+        ),
+        "groups": pd.DataFrame(
+            {"group": range(1, groups + 1)}
+            | {weighting: test.groups.mean().to_numpy() * per_year for weighting, test in ours.items()}
+        ),
+        "years": pd.DataFrame(
+            {"weighting": weighting, **row}
+            for weighting, test in ours.items()
+            for row in portfolios.by_year(test, per_year)
+        ),
+        "long_short": pd.DataFrame(
+            {f"{NAMES[name]}, {weighting}": test.long_short for (name, weighting), test in tests.items()}
+        ).reset_index(),
+    }

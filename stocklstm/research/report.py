@@ -1,0 +1,46 @@
+"""`stocklstm report`: evaluate a run's best checkpoint on its test period."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from stocklstm import console
+from stocklstm.errors import UserError
+from stocklstm.research.baselines import baseline_columns
+from stocklstm.research.evaluation import evaluate_predictions
+from stocklstm.research.page import write_report
+from stocklstm.research.predict import as_frame, ensemble, scored_tables
+from stocklstm.training.run import Run, find_run
+
+
+def report(path: Path, args: list[str]) -> None:
+    """`args` may say where the data has moved, and which device to use."""
+    run = find_run(path)
+    summary = run.summary
+    if not summary["data"]["labels"]["test"]:
+        raise UserError(
+            f"{run.folder}: it was trained with no split, so it has no test period. Train with --data.split=date."
+        )
+    if summary["status"] != "finished":
+        console.warn(f"{run.folder} has not finished; this is its best checkpoint so far.")
+    frame, label_lag = out_of_sample(run, args)
+    evaluation = evaluate_predictions(frame, summary["data"]["classes"], summary["data"]["horizon"])
+    evaluation.method["label_lag"] = label_lag
+    title = "/".join(run.folder.resolve().parts[-2:])
+    write_report(run.folder, title, evaluation, [run], (run.folder / "config.yaml").read_text(encoding="utf-8"))
+
+
+def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, int]:
+    """The test samples with the model's and the baselines' forecasts, and the run's `label_lag`."""
+    with ensemble(args, [str(run.folder)]) as (trained,):
+        samples, fitted = trained.data.samples, trained.saved.fitted
+        if samples.is_new_data or samples.dates != fitted.dates:
+            raise UserError(
+                f"{samples.table.source}: not the data and dates that {run.folder} was trained on (fingerprint "
+                f"{fitted.fingerprint}). Give that file with --data.path; `stocklstm test` scores any other."
+            )
+        ends = samples.ends("test")
+        frame = as_frame(scored_tables([trained], ends))
+        console.say("Fitting the baselines.")
+        frame = frame.assign(**{"class": samples.labels[ends]}, **baseline_columns(trained.data, ends))
+        return frame, samples.options.label_lag

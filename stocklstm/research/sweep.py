@@ -1,0 +1,149 @@
+"""`stocklstm sweep`: search config keys on validation loss alone."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import pandas as pd
+import yaml
+from lightning.pytorch import Callback, Trainer
+
+from stocklstm import console
+from stocklstm.data.overview import data_facts, show_data
+from stocklstm.errors import UserError, require_at_least
+from stocklstm.research.search import Trial, ask_optuna, check_space, grid
+from stocklstm.research.study import STUDY_VERSION, Study, open_study
+from stocklstm.research.tables import write_csv
+from stocklstm.storage import read_json, stamp, write_json, write_text
+from stocklstm.training.assembly import make_data
+from stocklstm.training.config import Config, arguments
+from stocklstm.training.config_files import flattened
+
+TRIALS_BEFORE_PRUNING = 3
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    """The search.
+
+    Args:
+        search: For each config key, a list of values, or for Optuna a range {low, high, log}.
+        method: Try every combination, or let Optuna choose.
+        trials: How many to run. Default: the whole grid, or 20 with Optuna.
+        prune: Stop a trial whose loss is worse than the median of the finished ones at the same point.
+    """
+
+    search: dict[str, Any] = field(default_factory=dict)
+    method: Literal["grid", "optuna"] = "grid"
+    trials: int | None = None
+    prune: bool = True
+
+    def __post_init__(self) -> None:
+        require_at_least(1, "", trials=self.trials)
+
+
+def sweep(config: Config) -> None:
+    options = config.options(SweepOptions)
+    space = flattened(options.search)
+    check_space(space, options.method)
+    for key in space:
+        config.require_known(key, "--search: ")
+    samples = make_data(config).samples  # converts once; every trial then maps the same table
+    samples.require("train", "val")
+    show_data(samples, data_facts(samples))
+    combinations = grid(space) if options.method == "grid" else []
+    total = min(options.trials or len(combinations), len(combinations)) if combinations else options.trials or 20
+
+    with open_study(config, samples, {"search": space, "method": options.method}) as study:
+        path = study.folder / "trials.json"
+        trials = [Trial(**each) for each in read_json(path, "trials", STUDY_VERSION)["trials"]] if path.exists() else []
+
+        def save() -> None:
+            write_json(path, stamp("trials", STUDY_VERSION) | {"trials": [asdict(trial) for trial in trials]})
+
+        for number in range(total):
+            if number == len(trials):
+                values = (
+                    combinations[number] if combinations else ask_optuna(space, trials, int(config["seed_everything"]))
+                )
+                trials.append(Trial(number, values))
+                save()
+            if (trial := trials[number]).status == "running":
+                finished = [each.losses for each in trials if each.status == "finished" and options.prune]
+                _run_trial(study, trial, _Pruner(trial, finished, save))
+                save()
+                outcome = trial.error or f"val_loss {trial.losses[-1]:.4f}"
+                console.say(console.labelled(f"Trial {number}", f"{_words(trial.values)}: {trial.status}, {outcome}"))
+        _conclude(study, trials)
+
+
+class _Pruner(Callback):
+    def __init__(self, trial: Trial, finished: list[list[float]], save: Callable[[], None]) -> None:
+        self._trial, self._finished, self._save = trial, finished, save
+        self._validations, self.pruned = 0, False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"validations": self._validations}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._validations = state_dict["validations"]
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        losses, at = self._trial.losses, self._validations
+        losses[at:] = [min([*losses[:at], float(trainer.callback_metrics["val_loss"])])]
+        self._validations += 1
+        self._save()
+        rivals = [other[at] for other in self._finished if len(other) > at + 1]  # they went on from here
+        if len(rivals) >= TRIALS_BEFORE_PRUNING and losses[-1] > statistics.median(rivals):
+            self.pruned = trainer.should_stop = True
+
+
+def _run_trial(study: Study, trial: Trial, pruner: _Pruner) -> None:
+    try:
+        summary = study.train(f"trial_{trial.number}", trial.values, [pruner]).summary
+        if not trial.losses:
+            raise UserError("it ended before its first validation.")
+    except Exception as error:  # whatever one trial's options break, the others go on
+        if isinstance(error.__cause__ or error, OSError):
+            raise  # a full disk would fail them all, for good
+        trial.status, trial.error = "failed", " ".join(str(error).split())[:300] or type(error).__name__
+        return
+    wall, logging = summary["wall_seconds"], summary["step_share"]["logging"] * summary["wall_seconds"]["train"]
+    trial.status, trial.samples_per_second = "pruned" if pruner.pruned else "finished", summary["samples_per_second"]
+    trial.seconds = {"train": wall["train"] - logging, "validation": wall["validation"], "logging": logging}
+    trial.seconds |= {"setup": wall["setup"] + wall["teardown"], "checkpoint": wall["checkpoint"]}
+
+
+def _conclude(study: Study, trials: list[Trial]) -> None:
+    rows = [
+        {"trial": trial.number, "status": trial.status, **{key: str(value) for key, value in trial.values.items()}}
+        | {"val_loss": trial.losses[-1] if trial.seconds else None, "samples_per_second": trial.samples_per_second}
+        | {f"{phase}_seconds": seconds for phase, seconds in trial.seconds.items()}
+        for trial in trials
+    ]
+    table = pd.DataFrame(rows).astype({"val_loss": float}).sort_values("val_loss", kind="stable")
+    write_csv(table.assign(error=[trials[number].error for number in table.trial]), study.folder / "trials.csv")
+    if table.val_loss.isna().all():
+        raise UserError(
+            f"{study.folder}: every trial failed. The first: {trials[0].error} Mend it, and give a new --name."
+        )
+    shown = table.round(
+        {"val_loss": 4, "samples_per_second": 0} | {name: 1 for name in table if name.endswith("_seconds")}
+    )
+    header = [name.replace("_seconds", " s").replace("samples_per_second", "samples/s") for name in table.columns]
+    cells = shown.astype(object).where(shown.notna(), "").itertuples(index=False)
+    console.say(f"\n{console.table(header, cells, text_columns=2)}\n")
+    best = trials[table.trial.iloc[0]]
+    config = yaml.safe_load(Config(arguments(study.base_config, best.values)).as_yaml()) | {"name": None}
+    write_text(study.folder / "best.yaml", yaml.safe_dump(config, sort_keys=False))
+    console.say(console.labelled("Best", f"trial {best.number}: {_words(best.values)}"))
+    console.say(f"{'Saved':<11}best.yaml and trials.csv in {study.folder}")
+
+
+def _words(values: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
+    )
