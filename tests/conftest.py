@@ -1,0 +1,52 @@
+import os
+
+# Before torch is imported. Test workers and the processes that they start share the cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from stocklstm import cli
+from stocklstm.data.synthetic.files import write_sample
+from stocklstm.data.synthetic.market import Market
+
+settings.register_profile(
+    "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Runs and caches go to the working directory, so each test gets its own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("STOCKLSTM_CACHE", raising=False)
+
+
+@pytest.fixture(scope="session")
+def small_file(tmp_path_factory):
+    """A synthetic feature file of 12 stocks and 200 days."""
+    path = tmp_path_factory.mktemp("data") / "small.csv"
+    write_sample(path, Market(stocks=12, days=200))
+    return path
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `stocklstm ...` in this process, and returns what it printed, on one line."""
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        code = cli.run([str(word) for word in words])
+        run.output = capsys.readouterr()
+        text = " ".join((run.output.out + run.output.err).split())
+        assert code == status, text
+        return text
+
+    return run

@@ -1,0 +1,105 @@
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from stocklstm import StockDataModule
+from stocklstm.data.cache import load_table
+from stocklstm.data.options import DataOptions
+
+ROOT = Path(__file__).parent.parent
+PROGRAM = [sys.executable, "-m", "stocklstm"]
+TINY = {
+    "model.hidden_size": 8,
+    "model.num_layers": 2,
+    "data.batch_size": 256,
+    "trainer.max_epochs": 2,
+    "trainer.accelerator": "cpu",
+    "trainer.precision": "32-true",
+}
+
+
+def words(options):
+    return [f"--{key}={value}" for key, value in options.items()]
+
+
+def feature_frame(lengths=(60, 60, 60), seed=0):
+    """A synthetic feature table. The feature `row` numbers the rows, so a window can be traced back."""
+    random = np.random.default_rng(seed)
+    dates = pd.bdate_range("2020-01-01", periods=max(lengths))
+    frame = pd.concat([pd.DataFrame({"PERMNO": 10001 + i, "date": dates[:n]}) for i, n in enumerate(lengths)])
+    rows = len(frame)
+    return frame.reset_index(drop=True).assign(
+        row=np.arange(rows, dtype=float), x=random.normal(size=rows).round(4), cumret_5d_y=random.integers(3, size=rows)
+    )
+
+
+def saved(content, name="data.csv"):
+    path = Path(name).absolute()
+    if isinstance(content, pd.DataFrame):
+        content.to_csv(path, index=False)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def table_of(content, name="data.csv", **options):
+    path = content if isinstance(content, Path) else saved(content, name)
+    return load_table(DataOptions(path=str(path), **options))
+
+
+def rows_of(content, **options):
+    return pd.read_parquet(table_of(content, **options).parquet)
+
+
+def unsplit(frame, **options):
+    return StockDataModule(saved(frame), **{"split": "none", "scaling": "none"} | options)
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=tolerance)
+
+
+def curves(folder):
+    """Every scalar in the event files, as written: nothing is hidden by TensorBoard's own clean-up."""
+    found = defaultdict(list)
+    for file in sorted(Path(folder).glob("events.out.*"), key=lambda file: file.stat().st_mtime_ns):
+        for event in LegacyEventFileLoader(str(file)).Load():
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    found[value.tag].append((event.step, value.simple_value))
+    return {tag: sorted(points) for tag, points in found.items()}
+
+
+def start(*args, **options):
+    return subprocess.Popen(
+        [*PROGRAM, *map(str, args)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=200)[0]
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    assert "Traceback" not in output
+    return output
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

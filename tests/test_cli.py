@@ -1,0 +1,167 @@
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+import yaml
+from helpers import ROOT, TINY, assert_same_weights, curves, saved, words
+
+import stocklstm
+from stocklstm import Run, StockLSTM
+from stocklstm.data import cache
+from stocklstm.data.synthetic.files import write_sample
+from stocklstm.data.synthetic.market import Market
+from stocklstm.training.config import Config
+
+
+def test_help_imports_nothing_heavy():
+    code = (
+        "import sys; from stocklstm import cli; cli.run(['--help']); assert not {'torch', 'pandas'} & set(sys.modules)"
+    )
+    assert (
+        "walk-forward"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    )
+
+
+def test_fit_makes_a_whole_run_folder(command, small_file):
+    output = command("fit", "--config", "configs/v100.yaml", f"--data.path={small_file}", *words(TINY))
+    run = Run("runs/v100-small/version_0")
+    for told in ("12 stocks", "Features 36", "Left out TICKER", "samples/s", "Bound by", "lowered from 256"):
+        assert told in output
+    assert "training_step" in (run.folder / "fit-profile.txt").read_text()
+    assert {"val_loss", "val_mcc", "train_accuracy", "speed/samples_per_second", "step_share/input"} <= curves(
+        run.folder
+    ).keys()
+    summary = run.summary
+    assert summary["samples"] == 2 * summary["data"]["labels"]["train"]
+    assert sum(summary["step_share"].values()) == pytest.approx(1)
+    assert summary["best"]["val_loss"] == pytest.approx(run.metrics.val_loss.min())
+    assert len(pd.read_parquet(summary["data"]["parquet"])) == summary["data"]["rows"]
+    checkpoint = torch.load(run.best_checkpoint, weights_only=True)
+    assert (checkpoint["format_version"], checkpoint["StockDataModule"]["features"]) == (1, summary["data"]["features"])
+    assert_same_weights(stocklstm.fit(run.folder / "config.yaml").last_checkpoint, run.last_checkpoint)
+
+
+def test_without_data_it_uses_the_sample_and_says_so(command, monkeypatch):
+    monkeypatch.setattr(cache, "write_sample", lambda path: write_sample(path, Market(stocks=8, days=200)))
+    assert "built-in SYNTHETIC sample" in command("fit", "--config=v100", *words(TINY))
+    assert Run("runs/v100-synthetic_sample/version_0").summary["data"]["synthetic"]
+
+
+def test_validate_and_test_keep_the_checkpoints_dates_and_make_no_run(command, small_file):
+    run = stocklstm.fit("cpu", TINY | {"data.path": small_file, "data.test_start": "2024-11-01"})
+    loss = re.search(r"val_loss (\S+)", command("validate", "--ckpt_path", run.best_checkpoint))[1]
+    assert float(loss) == pytest.approx(run.summary["best"]["val_loss"], abs=2e-6)
+    assert f"{run.summary['data']['labels']['test']} samples" in command(
+        "test", "--config=cpu", *words(TINY), f"--data.path={small_file}", "--ckpt_path=best"
+    )
+    other = f"--data.path={saved(pd.read_csv(small_file).query('PERMNO < 10005'))}"
+    assert "2024-04-24 to" in command("test", "--ckpt_path", run.folder, other)
+    assert "2024-12-02 to" in command("test", "--ckpt_path", run.folder, other, "--data.test_start=2024-12-01")
+    assert "model.hidden_size is 9" in command("test", "--ckpt_path", run.folder, "--model.hidden_size=9", status=2)
+    assert [path.name for path in Path("runs").glob("*/*")] == ["version_0"]
+
+
+def test_prepare_prints_json_alone_and_sample_is_seeded(command):
+    for name, seed in (("a.csv.gz", 1), ("b.parquet", 1), ("c.csv", 2)):
+        assert "synthetic" in command("sample", name, "--layout=legacy", "--stocks=9", "--days=200", f"--seed={seed}")
+    facts = []
+    for name in ("a.csv.gz", "b.parquet", "c.csv"):
+        command("prepare", "--data.path", name, "--json")
+        facts.append(json.loads(command.output.out))
+    assert facts[0]["fingerprint"] == facts[1]["fingerprint"] != facts[2]["fingerprint"]
+    assert facts[0]["stocks"] == 9 and facts[0]["synthetic"]
+    assert "it exists" in command("sample", "c.csv", status=2)
+    assert not Path("runs").exists()
+
+
+def test_configs_stack_and_print(capsys):
+    saved("data:\n  val_start: 2012-01-01\nmodel.learning_rate: 1e-3\n".encode("utf-16"), "mine.yaml")
+    with pytest.raises(SystemExit):
+        Config(
+            [
+                "--config",
+                "original",
+                "--config",
+                "mine.yaml",
+                "--data.look_back=9",
+                "--data.date_format=%d/%m/%Y",
+                "--print_config",
+            ]
+        )
+    printed = yaml.safe_load(capsys.readouterr().out)
+    assert (printed["data"]["batch_size"], printed["data"]["look_back"], printed["model"]["learning_rate"]) == (
+        131072,
+        9,
+        0.001,
+    )
+    assert (printed["data"]["val_start"], printed["data"]["date_format"]) == ("2012-01-01", "%d/%m/%Y")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fot", "Did you mean 'fit'"),
+        ("fit --data.path=nowhere.csv", "nowhere.csv: no such file"),
+        ("fit --data.bach_size=3", "Did you mean 'data.batch_size'"),
+        ("fit --max_epochs=3", "Did you mean 'trainer.max_epochs'"),
+        ("fit --data.batch_size=many", "--data.batch_size cannot be many"),
+        ("fit --data.batch_size=0", "at least 1"),
+        ("fit --data.scaling=zscore", "robust"),
+        ("fit --data.val_start=soon", "not a date"),
+        ("fit --data.val_start=2020-01-01 --data.test_start=2019-01-01", "must come before"),
+        ("fit --data.path=DATA --data.val_start=2030-01-01", "holds no sample"),
+        ("fit --data.path=DATA --model.dropout=1.5", "dropout is 1.5"),
+        ("fit --data.path=DATA --trainer.accumulate_grad_batches=2", "Raise --data.batch_size"),
+        ("fit --data.path=DATA --trainer.accelerator=abacus", "abacus"),
+        ("fit --data.path=DATA --trainer.precision=16-true", "not supported"),
+        ("fit --data.path=DATA --trainer.strategy=guess", "Lightning refuses"),
+        ("fit --config=nowhere.yaml", "no such config file"),
+        ("fit --ckpt_path=nowhere.ckpt", "no such checkpoint"),
+        ("test --ckpt_path=DATA", "not a checkpoint"),
+        ("test", "needs a trained model"),
+        ("sample x.csv --layout=yahoo", "invalid choice"),
+    ],
+)
+def test_bad_commands_get_one_short_error_and_no_run(command, small_file, line, message):
+    assert message in command(*(word.replace("DATA", str(small_file)) for word in shlex.split(line)), status=2)
+    assert len(command.output.err.rpartition("error:")[2]) < 500
+    assert not list(Path().glob("runs/*/*"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("data:\n  look_back: 5\n  lookback: 6\n", "line 3: unknown option 'data.lookback'"),
+        ("data:\n  look_back: five\n", "line 2: --data.look_back cannot be five"),
+        ("data:\n  look_back: 5\ndata:\n  shuffle: false\n", "line 3: 'data' is already set on line 1"),
+        ("data:\n\tlook_back: 5\n", "line 2: not valid YAML"),
+        ("- a list\n", "not a config"),
+        ("format_version: 2\n", "Upgrade stocklstm"),
+    ],
+)
+def test_bad_configs_name_the_line(command, content, message):
+    assert re.search(f"bad.yaml.*{message}", command("fit", "--config", saved(content, "bad.yaml"), status=2))
+
+
+def test_running_out_of_memory_names_the_option(command, small_file, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(StockLSTM, "forward", exhausted)
+    assert "--data.micro_batch_size=8" in command(
+        "fit", f"--data.path={small_file}", "--data.micro_batch_size=16", status=2
+    )
+
+
+def test_the_docs_name_every_option():
+    config, docs = Config([]).config, (ROOT / "docs/options.md").read_text()
+    ours = [key for key in config.keys() if not key.startswith("trainer.") and key != "config"]  # noqa: SIM118
+    assert len(ours) > 50
+    assert [key for key in ours if f"`{key}`" not in docs] == []

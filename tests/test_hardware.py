@@ -1,0 +1,120 @@
+import os
+from dataclasses import replace
+
+import pytest
+from helpers import TINY, finish, start, words
+
+from stocklstm import Run, UserError
+from stocklstm.training import assembly, cards, machine
+from stocklstm.training.cards import Card, build_for, driver_problem
+from stocklstm.training.hardware import card_problem, choose_accelerator, choose_precision
+from stocklstm.training.machine import Machine
+
+V100 = Card("Tesla V100-SXM2-16GB", (7, 0), "580.65")
+T4 = Card("Tesla T4", (7, 5), "580.65")
+GTX_1060 = Card("NVIDIA GeForce GTX 1060", (6, 1), "580.65")
+A100 = Card("NVIDIA A100", (8, 0), "580.65")
+H100 = Card("NVIDIA H100", (9, 0), "580.65")
+CU126 = Machine(
+    torch_cuda="12.6",
+    architectures=("sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"),
+    torch_sees_card=True,
+)
+CU130 = Machine(
+    torch_cuda="13.0", architectures=("sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"), torch_sees_card=True
+)
+FIX = "pip install torch==2.13.0+cu126 --index-url https://download.pytorch.org/whl/cu126"
+
+
+@pytest.mark.parametrize(
+    ("card", "build", "precision"),
+    [
+        (V100, "cu126", "16-mixed"),
+        (T4, "cu130", "16-mixed"),
+        (GTX_1060, "cu126", "32-true"),
+        (A100, "cu130", "16-mixed"),
+        (H100, "cu130", "16-mixed"),
+    ],
+)
+def test_each_card(card, build, precision):
+    assert build_for(card) == build
+    assert choose_accelerator("auto", replace(CU126, card=card), on_sample=False).value == "cuda"
+    assert choose_precision(None, "cuda", replace(CU126, card=card)).value == precision
+    assert (card_problem(replace(CU130, card=card)) is None) == (build == "cu130")
+
+
+def test_the_wrong_build_stops_unless_on_the_sample_or_told_to_use_the_cpu():
+    wrong = replace(CU130, card=V100)
+    with pytest.raises(UserError) as error:
+        choose_accelerator("auto", wrong, on_sample=False)
+    assert FIX in str(error.value)
+    on_sample = choose_accelerator("auto", wrong, on_sample=True)
+    assert on_sample.value == "cpu" and FIX in on_sample.note
+    assert choose_accelerator("cpu", wrong, on_sample=False).value == "cpu"
+
+
+def test_a_card_that_torch_cannot_see():
+    assert FIX in card_problem(replace(CU130, card=replace(A100, driver="535.1"), torch_sees_card=False))
+    assert "needs 525 or newer" in card_problem(
+        replace(CU126, card=replace(V100, driver="470.57"), torch_sees_card=False)
+    )
+    assert "without CUDA" in card_problem(Machine(card=T4))
+    assert driver_problem(V100) is None
+
+
+def test_without_a_card():
+    assert choose_accelerator("auto", Machine(), False).note.startswith("No GPU")
+    assert choose_accelerator("auto", Machine(system="Darwin"), False).value == "cpu"
+    assert choose_accelerator("mps", Machine(system="Darwin"), False).value == "mps"
+    with pytest.raises(UserError, match="no NVIDIA GPU"):
+        choose_accelerator("gpu", Machine(), False)
+
+
+@pytest.mark.parametrize(
+    ("asked", "device", "facts", "expected", "noted"),
+    [
+        (None, "cpu", Machine(native_bf16=True), "bf16-mixed", False),
+        (None, "cpu", Machine(), "32-true", False),
+        ("16-mixed", "cpu", Machine(), "32-true", True),
+        ("bf16-mixed", "cuda", Machine(card=A100), "16-mixed", True),
+        (32, "cuda", Machine(card=V100), "32-true", False),
+    ],
+)
+def test_precision(asked, device, facts, expected, noted):
+    choice = choose_precision(asked, device, facts)
+    assert (choice.value, bool(choice.note)) == (expected, noted)
+
+
+def test_features_beyond_fp16_are_computed_in_fp32():
+    assert choose_precision(None, "cuda", Machine(card=V100), fits_fp16=False).value == "32-true"
+
+
+def test_container_limits(tmp_path):
+    assert machine.container_cores(tmp_path) is None
+    (tmp_path / "cpu.max").write_text("max 100000\n")
+    assert machine.container_cores(tmp_path) is None
+    (tmp_path / "cpu.max").write_text("250000 100000\n")
+    (tmp_path / "memory.max").write_text("4000\n")
+    assert (machine.container_cores(tmp_path), machine.container_memory(tmp_path)) == (2, 4000)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the stand-in is a shell script")
+def test_nvidia_smi_is_read_and_an_unusable_card_stops_the_command(tmp_path, monkeypatch, command, small_file):
+    program = tmp_path / "nvidia-smi"
+    program.write_text('#!/bin/sh\necho "Tesla V100-SXM2-16GB, 580.65, 7.0"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert cards.cards_in_machine() == [V100]
+    monkeypatch.setattr(assembly, "this_machine", lambda: replace(CU130, card=V100))
+    assert FIX in command("fit", "--config=v100", f"--data.path={small_file}", status=2)
+
+
+def test_v100_yaml_on_a_cpu_without_bf16(small_file):
+    options = {key: value for key, value in TINY.items() if key not in ("trainer.precision", "trainer.accelerator")}
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "CUDA_VISIBLE_DEVICES": ""}
+    output = finish(
+        start("fit", "--config", "configs/v100.yaml", f"--data.path={small_file}", *words(options), env=limited)
+    )
+    assert "CPU" in output
+    assert not any(noise in output for noise in ("warning: `", "Warning", "GPU available", "Tip", "Seed set"))
+    assert Run("runs/v100-small/version_0").summary["precision"] == "32-true"

@@ -1,0 +1,201 @@
+"""Planted faults are sleeps many times longer than a step, so a noisy machine cannot change a verdict."""
+
+import json
+import time
+from pathlib import Path
+
+import lightning
+import pytest
+import torch
+from helpers import TINY
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch.utils.data import DataLoader, TensorDataset
+
+import stocklstm
+from stocklstm import StepTimer
+from stocklstm.timing.ledger import Ledger
+from stocklstm.timing.timeline import DeviceTimeline
+from stocklstm.timing.verdict import verdict
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+PAUSE = 0.05
+
+
+class Foreign(lightning.LightningModule):
+    flops_per_batch = 1000
+
+    def __init__(self, slow=None, manual=False):
+        super().__init__()
+        self.layer, self.slow, self.automatic_optimization = torch.nn.Linear(4, 1), slow, not manual
+        self.layer.weight.register_hook(lambda _: self.pause("backward"))
+
+    def pause(self, where):
+        time.sleep(PAUSE * (where == self.slow))
+
+    def transfer_batch_to_device(self, batch, device, dataloader_idx):
+        self.pause("transfer")
+        return batch
+
+    def training_step(self, batch):
+        self.pause("forward")
+        loss = self.layer(batch[0]).square().mean()
+        self.log("loss", loss)
+        if not self.automatic_optimization:
+            self.manual_backward(loss)
+            self.optimizers().step()
+        return loss
+
+    def validation_step(self, batch):
+        self.pause("validation")
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 0.01)
+        optimizer.register_step_pre_hook(lambda *_: self.pause("optimizer"))
+        return optimizer
+
+
+def timed(slow, manual=False, **options):
+    model, timer = Foreign(slow, manual), StepTimer()
+
+    class Rows(TensorDataset):
+        def __getitems__(self, indices):
+            model.pause("input")
+            return [self[i] for i in indices]
+
+    class Logger(CSVLogger):
+        def log_metrics(self, *args, **kwargs):
+            model.pause("logging")
+
+    class Disk(TorchCheckpointIO):
+        def save_checkpoint(self, *args, **kwargs):
+            model.pause("checkpoint")
+
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        max_epochs=1,
+        callbacks=[timer, ModelCheckpoint(every_n_train_steps=1 if slow == "checkpoint" else 99)],
+        logger=Logger("logs"),
+        plugins=[Disk()],
+        log_every_n_steps=1,
+        enable_model_summary=False,
+        num_sanity_val_steps=0,
+        **options,
+    )
+    rows, started = torch.randn(96, 4), time.perf_counter()
+    trainer.fit(model, DataLoader(Rows(rows), 8), DataLoader(TensorDataset(rows), 8 if slow == "validation" else 96))
+    assert timer.summary()["wall_seconds"]["total"] <= time.perf_counter() - started
+    assert "start" not in vars(trainer.profiler) and "log_metrics" not in vars(trainer.logger)
+    return timer.summary()
+
+
+@pytest.mark.parametrize(
+    ("slow", "bound_by"),
+    [(name, name) for name in ("input", "transfer", "logging", "checkpoint", "validation")]
+    + [("forward", "compute"), ("backward", "compute"), ("optimizer", "overhead")],
+)
+def test_a_planted_fault_is_named_on_someone_elses_module(slow, bound_by):
+    summary = timed(slow)
+    wall = summary["wall_seconds"]
+    assert summary["verdict"]["bound_by"] == bound_by
+    assert (summary["step_share"][slow] if slow in summary["step_share"] else wall[slow] / wall["total"]) > 0.5
+    assert sum(summary["step_share"].values()) == pytest.approx(1)
+    assert sum(wall.values()) == pytest.approx(2 * wall["total"]) and wall["total"] > 12 * PAUSE
+    assert (summary["steps"], summary["samples"]) == (12, 96)
+    assert summary["flops_per_second"] == pytest.approx(summary["samples_per_second"] * 1000 / 8)
+    assert json.loads(Path("logs/lightning_logs/version_0/summary.json").read_text())["verdict"]["bound_by"] == bound_by
+
+
+def test_manual_optimization_and_accumulation():
+    assert timed("backward", manual=True)["step_share"]["backward"] > 0.5
+    summary = timed("forward", accumulate_grad_batches=3, profiler="simple")
+    assert summary["steps"] == 4 and summary["step_seconds"]["p50"] > 2.9 * PAUSE
+
+
+def recorded(busy=None, **changes):
+    share = {
+        "input": 0.01,
+        "transfer": 0,
+        "forward": 0.35,
+        "backward": 0.6,
+        "optimizer": 0.01,
+        "logging": 0,
+        "other": 0.03,
+    }
+    wall = {"setup": 7, "train": 40, "validation": 7, "checkpoint": 0.1, "teardown": 0}
+    share, wall = ({key: changes.get(key, value) for key, value in part.items()} for part in (share, wall))
+    shares = {key: value / sum(share.values()) for key, value in share.items()}
+    return {
+        "step_share": shares,
+        "wall_seconds": wall | {"total": sum(wall.values())},
+        "step_seconds": {"mean": 0.1},
+        "gpu_busy": busy,
+    }
+
+
+@pytest.mark.parametrize(
+    ("timing", "bound_by"),
+    [
+        (recorded(), "compute"),
+        (recorded(busy=0.95), "compute"),
+        (recorded(busy=0.2), "overhead"),
+        (recorded(other=0.6), "overhead"),
+        (recorded(busy=0.2, input=3), "input"),
+        (recorded(input=0.3, validation=90), "validation"),
+        (recorded(setup=60), "setup"),
+        (recorded(checkpoint=15), "checkpoint"),
+    ],
+)
+def test_rules(timing, bound_by):
+    assert verdict(timing)["bound_by"] == bound_by
+
+
+def test_the_most_to_gain_and_advice_passed_in():
+    found = verdict(recorded(setup=0, train=10, validation=30, checkpoint=0), {"validation": "ours"})
+    assert (found["max_speedup"], found["advice"]) == (pytest.approx(4), "ours")
+
+
+def test_the_ledger_leaves_out_warm_up_and_finds_percentiles():
+    ledger = Ledger()
+    for seconds in [9, 9, *[0.1] * 95, *[1.0] * 5]:
+        ledger.add("forward", seconds)
+        ledger.end_step(10, 0)
+    figures = ledger.figures()
+    assert figures["samples_per_second"] == pytest.approx(1000 / 14.5)
+    assert figures["step_seconds"] == pytest.approx({"mean": 0.145, "p50": 0.1, "p90": 0.1, "p99": 1}, rel=0.01)
+
+
+def test_device_events_charge_queued_work_to_its_phase_without_waiting():
+    class Gpu:
+        now = queued_until = waits = 0
+
+    class Event:
+        def record(self):
+            self.at = max(Gpu.now, Gpu.queued_until)
+
+        def query(self):
+            return self.at <= Gpu.now
+
+        def synchronize(self):
+            Gpu.waits, Gpu.now = Gpu.waits + 1, max(Gpu.now, self.at)
+
+        def elapsed_time(self, later):
+            return 1000 * (later.at - self.at)
+
+    charged = []
+    timeline = DeviceTimeline(lambda *stretch: charged.append(stretch), Event)
+    for phase, host, kernels in [("forward", 1, 10), ("backward", 1, 20), ("input", 5, 0)]:
+        Gpu.queued_until = max(Gpu.now, Gpu.queued_until) + kernels
+        Gpu.now += host
+        timeline.mark(phase)
+        timeline.drain(wait=False)
+    assert (charged, Gpu.waits) == ([], 0)
+    timeline.drain(wait=True)
+    assert charged == [("forward", 10), ("backward", 20), ("input", 0)]
+
+
+def test_a_trace_names_the_phases(small_file):
+    run = stocklstm.fit(None, TINY | {"data.path": small_file, "trace_steps": 2})
+    names = [event.get("name") for event in json.loads((run.folder / "trace.json").read_text())["traceEvents"]]
+    assert {"input", "transfer", "forward", "optimizer"} <= set(names) and names.count("backward") == 2
