@@ -1,0 +1,25 @@
+# PYTHON chooses the interpreter. TORCH=cpu, cu126 or cu130 chooses torch's build; the default follows the card.
+PYTHON ?= python3
+TORCH ?=
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+
+.PHONY: run test lint
+
+run: .venv/installed$(TORCH)
+	$(BIN)/stocklstm fit --config configs/v100.yaml $(ARGS)
+
+test: .venv/installed-dev$(TORCH)
+	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+
+lint: .venv/installed-dev$(TORCH)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/installed$(TORCH): pyproject.toml constraints.txt
+	$(PYTHON) scripts/install.py --torch=$(TORCH)
+	touch $@
+
+.venv/installed-dev$(TORCH): pyproject.toml constraints.txt
+	$(PYTHON) scripts/install.py --torch=$(TORCH) --dev
+	touch $@ .venv/installed$(TORCH)
