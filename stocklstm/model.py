@@ -76,12 +76,15 @@ class StockLSTM(LightningModule):
         self.save_hyperparameters()
         self.state_width = hidden_size * num_layers  # the data module sizes micro-batches by it
         self._total_steps = 0.0
+        self._trained_data: dict[str, Any] | None = None
         if num_features and num_classes:
             self._build(num_features, num_classes)
 
     def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if self._trained_data and data is not None and hasattr(data, "take_scaler"):
+            data.take_scaler(self._trained_data)
         if not hasattr(self, "lstm"):
-            data = getattr(self.trainer, "datamodule", None)
             if data is None or not hasattr(data, "num_features"):
                 raise UserError("StockLSTM needs a StockDataModule, or the arguments num_features and num_classes.")
             self._build(data.num_features, data.num_classes)
@@ -209,6 +212,10 @@ class StockLSTM(LightningModule):
             scaler.unscale_(optimizer)
         by_value = gradient_clip_algorithm == GradClipAlgorithmType.VALUE
         (nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_)(self.parameters(), gradient_clip_val)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """The weights fit one scaler and one order of features, whichever data module they meet later."""
+        self._trained_data = checkpoint.get("StockDataModule")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(stamp("checkpoint", CHECKPOINT_VERSION))

@@ -10,6 +10,8 @@ import pytest
 import torch
 import yaml
 from helpers import ROOT, TINY, assert_same_weights, curves, saved, words
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.loggers import CSVLogger
 
 import stocklstm
 from stocklstm import Run, StockLSTM
@@ -46,6 +48,16 @@ def test_fit_makes_a_whole_run_folder(command, small_file):
     checkpoint = torch.load(run.best_checkpoint, weights_only=True)
     assert (checkpoint["format_version"], checkpoint["StockDataModule"]["features"]) == (1, summary["data"]["features"])
     assert_same_weights(stocklstm.fit(run.folder / "config.yaml").last_checkpoint, run.last_checkpoint)
+
+
+def test_python_takes_live_objects_and_a_dev_run_hides_no_real_one(small_file):
+    extras = {"trainer.callbacks": [bar := TQDMProgressBar()], "trainer.logger": CSVLogger("csv"), "name": 2024}
+    run = stocklstm.fit(None, TINY | {"data.path": small_file} | extras)
+    assert bar.trainer.global_step == run.summary["steps"] and list(Path("csv").rglob("metrics.csv"))
+    assert (
+        stocklstm.fit(None, TINY | {"data.path": small_file, "name": 2024, "trainer.fast_dev_run": True}).folder.parent
+        != run.folder.parent
+    )
 
 
 def test_without_data_it_uses_the_sample_and_says_so(command, monkeypatch):
@@ -122,6 +134,9 @@ def test_configs_stack_and_print(capsys):
         ("fit --data.path=DATA --trainer.accelerator=abacus", "abacus"),
         ("fit --data.path=DATA --trainer.precision=16-true", "not supported"),
         ("fit --data.path=DATA --trainer.strategy=guess", "Lightning refuses"),
+        ("fit --data.path=DATA --trainer.val_check_interval=100", "Lightning refuses"),
+        ("fit --data.path=DATA --config=cpu --trainer.max_epochs=-1", "A schedule needs an end"),
+        ("fit --data.features=a,b", "square brackets"),
         ("fit --config=nowhere.yaml", "no such config file"),
         ("fit --ckpt_path=nowhere.ckpt", "no such checkpoint"),
         ("test --ckpt_path=DATA", "not a checkpoint"),

@@ -146,3 +146,17 @@ def test_without_dates_only_an_unsplit_run_works():
     assert unsplit(frame).samples.counts["train"] == 3 * 39
     with pytest.raises(UserError, match="no date column"):
         StockDataModule(saved(frame)).train_dataloader()
+
+
+def test_crsp_codes_among_the_features():
+    frame = feature_frame().assign(RET=["C", "-99", "0.5"] * 60, PERMCO=lambda f: f.PERMNO + 1)
+    np.testing.assert_array_equal(rows_of(frame).RET[:3], [np.nan, np.nan, 0.5])
+    assert "identifiers or codes: PERMCO" in table_of(frame).warnings[-1]
+
+
+def test_a_frame_with_categories_and_periods():
+    frame = feature_frame()
+    typed = frame.astype({"PERMNO": "category", "cumret_5d_y": "category"}).assign(
+        date=frame.date.dt.to_period("D"), bin=pd.qcut(frame.x, 3)
+    )
+    assert StockDataModule(typed).samples.table.fingerprint == table_of(frame).fingerprint

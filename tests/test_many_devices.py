@@ -62,7 +62,6 @@ def test_two_nodes_under_torchrun_score_each_label_once(small_file, loopback):
         *words(OPTIONS),
         f"--data.path={small_file}",
         "--name=two",
-        "--trainer.num_nodes=2",
     ]
     args.append(f"--trainer.callbacks={plant('NoteRows')}")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": loopback}

@@ -136,6 +136,9 @@ def test_a_plain_trainer_fits_reloads_and_predicts(small_file):
     loss = float(trainer.callback_metrics["val_loss"])
     model = StockLSTM.load_from_checkpoint("plain.ckpt", weights_only=True)
     assert plain_trainer().validate(model, StockDataModule(small_file))[0]["val_loss"] == pytest.approx(loss)
+    reordered = StockDataModule(pd.read_csv(small_file).drop(columns=["PRC"]).iloc[:, ::-1])
+    for data in (reordered, StockDataModule.load_from_checkpoint("plain.ckpt", weights_only=True)):
+        assert plain_trainer().validate(model, data)[0]["val_loss"] == pytest.approx(loss)
     batches = plain_trainer().predict(StockLSTM(hidden_size=8), StockDataModule(small_file), ckpt_path="plain.ckpt")
     np.testing.assert_allclose(torch.cat(batches)[:, 0], stocklstm.predict("plain.ckpt").p_0, atol=1e-6)
 

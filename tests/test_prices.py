@@ -215,3 +215,13 @@ def test_users_pick_features_and_add_their_own(legacy):
 def test_the_docs_list_each_feature():
     listed = re.findall(r"^\| `(\w+)` \| (.*?) \|", (ROOT / "docs/features.md").read_text(), re.MULTILINE)
     assert listed == [(name, feature.meaning) for name, feature in BUILT_IN.items()]
+
+
+def test_returns_in_per_cent_are_refused():
+    with pytest.raises(UserError, match="'RET' seems to be in per cent"):
+        table_of(stock(1, 40, [-1.5, 2.0] * 20))
+
+
+def test_a_merges_suffix_is_no_label_and_an_unused_label_is_mentioned():
+    table = table_of(stock(1, 9, TICKER_x="A", TICKER_y="A", target=1))
+    assert table.kind == "CRSP legacy export" and "'target' is not used" in table.warnings[-1]

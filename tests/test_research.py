@@ -100,6 +100,14 @@ def test_text_stays_text_and_a_file_without_returns_says_so(command, small_file)
     assert "not the data" in command("report", run.folder, status=2)
 
 
+def test_weights_that_saw_the_test_period_get_no_report(command, small_file):
+    source = stocklstm.fit(None, TINY | {"data.path": small_file, "data.split": "none"})
+    assert "look ahead" in command(
+        "fit", *words(TINY), f"--data.path={small_file}", f"--init_from={source.folder}", "--name=x"
+    )
+    assert "is not out of sample" in command("report", "runs/x", status=2)
+
+
 def test_the_notebook_example_runs():
     notebook = json.loads((ROOT / "examples/dataframe.ipynb").read_text())
     code = "\n".join("".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "code")
@@ -116,3 +124,10 @@ def test_wandb_logs_offline_beside_tensorboard(command, small_file, monkeypatch,
     (log,) = Path().rglob("offline-run-*/*.wandb")
     assert b"val_loss" in log.read_bytes()
     assert list(Path("runs").rglob("events.out.*"))
+
+
+def test_a_short_or_narrow_price_file_is_warned_of(command):
+    write_sample(Path("crsp.csv"), Market(stocks=10, days=200), "ciz")
+    run = stocklstm.fit(None, TINY | {"data.path": "crsp.csv"})
+    output = command("predict", "--ckpt_path", run.folder, "--data.path", saved(pd.read_csv("crsp.csv")[:30]))
+    assert "need 271 days" in output and "1 stocks, and training had 10" in output

@@ -82,6 +82,7 @@ def test_a_stopped_run_ends_as_if_it_had_not_stopped(fit, stop):
         {"data.split": "none", "trainer.max_epochs": 2},
         {"trainer.val_check_interval": 6, "patience": 5},
         {"trainer.check_val_every_n_epoch": 2, "trainer.num_sanity_val_steps": 1, "trainer.max_epochs": 4},
+        {"patience": 1, "trainer.min_epochs": 5},
         {"checkpoint_minutes": 0, "trainer.precision": None},
     ],
     ids=str,
@@ -96,6 +97,15 @@ def test_many_stops_under_other_options(fit, options):
         with pytest.raises((KeyboardInterrupt, Crash)):
             fit(interrupt=interrupt, **options)
     assert_same_run(fit(**options), fit("straight", **options))
+
+
+def test_a_signal_before_the_first_step(fit):
+    with pytest.raises(SystemExit, match="143"):
+        fit(interrupt={"validating_after": 0, "how": "SIGTERM"}, **{"trainer.num_sanity_val_steps": 2})
+    with pytest.raises(KeyboardInterrupt):
+        fit("unsaved", interrupt={"at_pass": 1}, **{"trainer.enable_checkpointing": False})
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert_same_run(fit(), fit("straight"))
 
 
 def test_a_signal_saves_at_the_next_step_boundary(fit):

@@ -71,8 +71,7 @@ def store_frame(frame: pd.DataFrame, cache: Path) -> str:
     for position, name in enumerate(map(str, frame.columns)):
         if name in columns:
             raise UserError(f"The DataFrame has two columns named {name!r}. Rename or drop one.")
-        column = frame.iloc[:, position]
-        columns[name] = pa.array(column.astype("string") if column.dtype == object else column, from_pandas=True)
+        columns[name] = _as_arrow(frame.iloc[:, position])
     content = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), content, use_dictionary=False, compression="none")
     data = content.getvalue()
@@ -107,6 +106,13 @@ def building(target: Path) -> Iterator[None]:
             yield
         finally:
             lock.release()
+
+
+def _as_arrow(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp(how="end")
+    plain = pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column)
+    return pa.array(column if plain else column.astype(object).astype("string"), from_pandas=True)
 
 
 def _whole_table(folder: Path) -> Table | None:

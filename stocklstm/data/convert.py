@@ -16,13 +16,16 @@ from stocklstm.data.prices.rows import price_rows
 from stocklstm.data.reading.chunks import read_chunks
 from stocklstm.data.reading.header import Header, read_header
 from stocklstm.data.reading.sources import Source
-from stocklstm.data.schema import FEATURE_FILE, Schema, find_schema, is_known_name
-from stocklstm.data.staging import Staging
+from stocklstm.data.schema import FEATURE_FILE, Schema, find_schema, is_known_name, simple_name
+from stocklstm.data.staging import CRSP_RETURNS, Staging
 from stocklstm.data.synthetic.market import TICKER_PATTERN
 from stocklstm.data.table import FACTS, TABLE_VERSION
 from stocklstm.data.table_writer import Rows, TableWriter
 from stocklstm.errors import UserError
 from stocklstm.storage import stamp, write_json
+
+_LABEL_NAMES = {"label", "target", "y", "class"}
+_CODE_NAMES = {"index", "level0", "permno", "permco", "gvkey", "cusip", "ncusip", "siccd", "shrcd", "exchcd", "distcd"}
 
 
 def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
@@ -53,7 +56,7 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
     facts = TableWriter(pieces.ids, pieces.calendar, schema.label, classes).write(rows, folder, staging.rows, counts)
     for scratch in folder.glob("*.tmp"):
         scratch.unlink()
-    facts["warnings"] += _unsupported_features(schema, options)
+    facts["warnings"] += _unsupported_features(schema, options) + _doubtful_columns(schema, features)
     facts |= {
         "source": name,
         "kind": schema.kind,
@@ -73,7 +76,12 @@ def _feature_rows(
 ) -> Iterator[Rows]:
     extras = {name: name for name in schema.other_labels}
     extras |= {role: schema.roles[role] for role in ("forward_return", "market_cap") if role in schema.roles}
+    returns = [name for name in schema.features if simple_name(name) in CRSP_RETURNS]
     for piece in pieces.read(counts):
+        for name in returns:
+            coded = np.isin(piece.values[name], (-44, -55, -66, -77, -88, -99))
+            counts["CRSP return codes read as missing"] += int(coded.sum())
+            piece.values[name][coded] = np.nan
         yield Rows(
             piece.stock,
             piece.day,
@@ -92,6 +100,21 @@ def _unsupported_features(schema: Schema, options: ReadingOptions) -> list[str]:
         f"{len(lacking)} built-in features need columns that the file lacks ({', '.join(roles)}): {', '.join(lacking)}."
     )
     return [message] if lacking else []
+
+
+def _doubtful_columns(schema: Schema, features: list[str]) -> list[str]:
+    if schema.kind != FEATURE_FILE:
+        labels = [name for name in schema.left_out if simple_name(name) in _LABEL_NAMES]
+        return [
+            f"labels are built from returns, and the column {name!r} is not used. To use it, set --data.label."
+            for name in labels
+        ]
+    codes = [name for name in features if simple_name(name) in _CODE_NAMES] if schema.guessed else []
+    return (
+        [f"these features look like identifiers or codes: {', '.join(codes)}. --data.exclude leaves them out."]
+        if codes
+        else []
+    )
 
 
 def _only_in_later_files(headers: list[Header]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """StockDataModule: the door to everything from a file to a batch."""
 
+import gc
 import os
 from dataclasses import fields, replace
 from functools import cached_property
@@ -39,10 +40,14 @@ class StockDataModule(LightningDataModule):
         if isinstance(path, pd.DataFrame):
             path = store_frame(path, self.options.cache)
         self.options = replace(self.options, path=None if path is None else os.fspath(path))
+        self.save_hyperparameters(
+            self.options.as_dict() | {"cache_dir": None}, logger=False
+        )  # for load_from_checkpoint
         self._fitted: Fitted | None = None
         self._trained_path: str | None = None
         self._seed: int | None = None
         self._saved_micro_batch_size: int | None = None
+        self._card_bytes: int | None = None
         self._accumulation = 1
         self._windows: dict[tuple[torch.device, torch.dtype], Windows] = {}
 
@@ -73,6 +78,13 @@ class StockDataModule(LightningDataModule):
     def micro_batch_size(self) -> int:
         given = self.options.micro_batch_size or self._saved_micro_batch_size
         return given or self._sequences_per_pass(self.labels_per_sequence)
+
+    def setup(self, stage: str) -> None:
+        """Ranks must cut batches alike, so all go by the smallest card."""
+        self._card_bytes = None
+        if self.trainer and self._device.type == "cuda":
+            own = torch.tensor(torch.cuda.get_device_properties(self._device).total_memory, device=self._device)
+            self._card_bytes = int(self.trainer.strategy.reduce(own, reduce_op="min"))
 
     def state_dict(self) -> dict[str, Any]:
         state = {"options": self.options.as_dict(), "seed": self._seed, "device": self._device.type}
@@ -134,8 +146,7 @@ class StockDataModule(LightningDataModule):
 
     def loader(self, ends: np.ndarray) -> Loader:
         """The exact windows that end on these rows."""
-        automatic = self._sequences_per_pass(1)
-        size = min(automatic, self.options.micro_batch_size or automatic) if self._device != _CPU else automatic
+        size = self.options.micro_batch_size or self._sequences_per_pass(1)
         epoch = exact_windows(ends, size, *self._rank)
         return Loader(self.windows(), len(epoch.starts), lambda: (epoch, 0))
 
@@ -145,19 +156,16 @@ class StockDataModule(LightningDataModule):
             panel = load_panel(self.samples.table, self.samples.fitted.scaler, dtype)
             labels = torch.from_numpy(self.samples.labels)
             # A row's label and its place in the epoch's order go to the card with it.
-            if device.type == "cuda" and placement.panel_fits(
-                panel.nbytes + 9 * len(panel), *torch.cuda.mem_get_info(device)
-            ):
+            if device.type == "cuda" and placement.panel_fits(panel.nbytes + 9 * len(panel), *_card_memory(device)):
                 panel, labels = panel.to(device), labels.to(device)
             self._windows[device, dtype] = Windows(panel, labels, self.options.look_back, device)
         return self._windows[device, dtype]
 
     def _sequences_per_pass(self, labels_per_sequence: int) -> int:
-        device, model = self._device, self.trainer and self.trainer.lightning_module
-        card_bytes = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+        model = self.trainer and self.trainer.lightning_module
         state_width = getattr(model, "state_width", placement.DEFAULT_STATE_WIDTH)
         steps = self.options.look_back - 1 + labels_per_sequence
-        return placement.micro_batch_size(steps, state_width, self._dtype, card_bytes)
+        return placement.micro_batch_size(steps, state_width, self._dtype, self._card_bytes)
 
     @property
     def _device(self) -> torch.device:
@@ -170,3 +178,10 @@ class StockDataModule(LightningDataModule):
     @property
     def _rank(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+
+def _card_memory(device: torch.device) -> tuple[int, int]:
+    """Free and total bytes, once an earlier fit's panel, which a reference cycle keeps alive, is gone."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)

@@ -6,7 +6,9 @@ import numpy as np
 
 from stocklstm import console
 from stocklstm.data import splits
-from stocklstm.data.samples import Samples
+from stocklstm.data.prices.features import BUILT_IN
+from stocklstm.data.samples import Fitted, Samples
+from stocklstm.data.schema import FEATURE_FILE
 
 _RARE_CLASS = 0.001
 
@@ -59,11 +61,12 @@ def show_data(samples: Samples, facts: dict[str, Any]) -> None:
     console.say(console.table(["rule", "count"], [(rule, f"{count:,}") for rule, count in rules.items() if count]))
     for warning in table.warnings:
         console.warn(warning)
+    doubt = (
+        "Is it a code for a missing value?" if table.kind == FEATURE_FILE else "Thresholds are fractions: 0.02 is 2%."
+    )
     for value, share in zip(table.classes, facts["class_shares"], strict=True):
         if share < _RARE_CLASS:
-            console.warn(
-                f"the class {value!r} is {share:.3%} of the training labels. Is it a code for a missing value?"
-            )
+            console.warn(f"the class {value!r} is {share:.3%} of the training labels. {doubt}")
 
 
 def _class_shares(samples: Samples) -> list[float]:
@@ -85,3 +88,21 @@ def _periods(samples: Samples) -> str:
         f"{samples.val_stride} is scored); test {counts['test']:,} from {dates['test_start']}; "
         f"{samples.options.label_lag + samples.table.horizon} days purged before each"
     )
+
+
+def warn_of_unlike_data(samples: Samples, trained: Fitted) -> None:
+    """A checkpoint scores any file that has its features, but a short or narrow one changes what they mean."""
+    table = samples.table
+    for warning in table.warnings:
+        console.warn(warning)
+    spans = [int(span) for name in samples.features if name in BUILT_IN and (span := name.rpartition("_")[2]).isdigit()]
+    needed = max(spans, default=0) + samples.options.look_back
+    if table.kind != FEATURE_FILE and max(table.stock_rows) < needed:
+        fix = "Give more history, and limit the dates with --start."
+        console.warn(
+            f"the features need {needed} days, and the file has {max(table.stock_rows)}, so some are fed as "
+            f"blank. {fix}"
+        )
+    if (table.kind != FEATURE_FILE or samples.options.scaling == "rank") and len(table.ids) < trained.stocks / 4:
+        stocks = f"the file has {len(table.ids):,} stocks, and training had {trained.stocks:,}"
+        console.warn(f"{stocks}. Ranks and features against the market will differ; give the whole market.")

@@ -1,6 +1,6 @@
 """A table seen through one set of options: its periods, its windows and its scaler."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,14 +26,16 @@ class Fitted:
     label: str
     horizon: int
     fingerprint: str
+    stocks: int
     dates: dict[str, str | None]
+    seen_until: str  # the last date that shaped the weights, those it was fine-tuned from included; "" if undated
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self) | {"features": self.scaler.features}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Fitted":
-        plain = {key: saved[key] for key in ("classes", "kind", "label", "horizon", "fingerprint", "dates")}
+        plain = {field.name: saved[field.name] for field in fields(cls)[1:]}
         return cls(Scaler(**saved["scaler"]), **plain)
 
 
@@ -89,7 +91,15 @@ class Samples:
             scaler = replace(self._fitted.scaler, features=self.features)
         else:
             scaler = fit_scaler(table, method, self.features, self.split.train_start, self.split.train_stop)
-        return Fitted(scaler, table.classes, table.kind, str(table.label), table.horizon, table.fingerprint, self.dates)
+        seen_until = table.dates[max(0, self.split.test_start - 1)] if table.dates else ""
+        seen_until = max(seen_until, self._fitted.seen_until if self._fitted else "")
+        facts = table.classes, table.kind, str(table.label), table.horizon, table.fingerprint, len(table.ids)
+        return Fitted(scaler, *facts, self.dates, seen_until)
+
+    @property
+    def test_was_seen(self) -> bool:
+        """True after fine-tuning from a checkpoint that was trained on the test period's dates."""
+        return self.options.split == "date" and self.fitted.seen_until >= str(self.dates["test_start"])
 
     @property
     def val_stride(self) -> int:
@@ -144,4 +154,5 @@ def _table_for(options: DataOptions, fitted: Fitted, same_file: bool) -> Table:
         return load_table(by_name, fitted.kind)
     except UserError as error:
         fix = "The checkpoint was trained with it: give a file that has all its features."
-        raise UserError(str(error).replace("Check --data.features.", fix)) from error
+        message = str(error).replace("Check --data.features.", fix)
+        raise UserError(message.replace("add it to --data.classes", "remove the column to only predict")) from error

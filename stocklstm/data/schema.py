@@ -77,13 +77,16 @@ def is_known_name(name: str, options: ReadingOptions) -> bool:
 def find_schema(header: Header, options: ReadingOptions, many_files: bool, trained_on: str | None = None) -> Schema:
     """`trained_on` is the kind of file that a checkpoint saw. A feature file for it to score needs no label."""
     roles = _roles(header, options)
-    has_label = any(map(is_label_name, header.names)) or (options.label and _lookup(header, options.label))
+    # pandas.merge also makes names that end in _y, each with a twin that ends in _x.
+    labels = [name for name in header.names if is_label_name(name) and not _lookup(header, f"{name[:-1]}x")]
+    has_label = labels or (options.label and _lookup(header, options.label))
     if trained_on == FEATURE_FILE or (trained_on is None and has_label):
         if "id" not in roles and not many_files:
             raise _missing(header, "no column names the stock", "Name it with --data.id_column.")
         return _feature_file(header, options, roles, needs_label=trained_on is None)
     if not roles.keys() & {"ret", "close", "adj_close"} or (options.label and not _horizon_in(options.label)):
         cause = f"no label column {options.label!r}" if options.label else "no label column (*_y), price or return"
+        cause = "no price or return, which the checkpoint's features are built from" if trained_on else cause
         raise _missing(header, cause, "Name one with --data.label, --data.columns.close or --data.columns.ret.")
     if "date" not in roles:
         raise _missing(header, "no date column", "Name it with --data.date_column.")

@@ -113,7 +113,7 @@ def require_windows(table: Table, options: DataOptions, roles: np.ndarray, label
         cause, fix = "no row has a price or return and passes the filters", "Loosen the filters."
     elif not (table.index["label"] != NO_LABEL).any() and labelled:
         cause = "no row has a label"
-        fix = "Check the label column. Quantiles of prices need several stocks a date; for one, set --data.thresholds."
+        fix = "Check the label column. For prices, a date needs --data.quantiles stocks; else set --data.thresholds."
     else:
         cause = f"each of {options.look_back} rows lacks a label or spans over {options.max_gap} missing market days"
         fix = "Raise --data.max_gap or lower --data.look_back."

@@ -21,9 +21,10 @@ from stocklstm.data.reading.vocabulary import BLANK, Vocabulary
 from stocklstm.data.schema import FEATURE_FILE, Schema, simple_name
 from stocklstm.errors import UserError
 
+CRSP_RETURNS = ("ret", "retx", "dlret", "dlretx", "dlyret", "dlyretx")
 # CRSP writes a letter for a missing value in these columns.
 _LETTER_CODES = with_missing(prefix + letter for letter in "abcdestpz" for prefix in ("", "."))
-_LETTER_COLUMNS = {"ret", "retx", "dlret", "dlretx", "dlyret", "dlyretx", "siccd", "hsiccd"}
+_LETTER_COLUMNS = {*CRSP_RETURNS, "siccd", "hsiccd"}
 _GROUPED_INTEGER = re.compile(r"(\d+|[1-9]\d{0,2}([, '\u00a0\u202f]\d{3})+)([.,]0{1,2})?|[1-9]\d{0,2}(\.\d{3})+(,0+)?")
 
 

@@ -46,7 +46,7 @@ class DoctorOptions:
 def examine(config: Config) -> dict[str, Any]:
     options = config.options(DoctorOptions)
     folder = Path(options.output) if options.output else config.root / "doctor" / config.name
-    with quiet_libraries(), assembly.using_threads(config.run.threads):
+    with quiet_libraries(), assembly.compute_settings(config.run.threads):
         result = _measure(config, options.seconds)
     write_json(folder / "doctor.json", result)
     save_chart(result, folder / "doctor.png")
@@ -71,8 +71,12 @@ def _measure(config: Config, seconds: float) -> dict[str, Any]:
     table, chosen = data.samples.table, assembly.placement_for(config, accelerator, data)
     if data.options.path is None:
         console.say("Measuring on the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
+    if chosen.index:
+        raise UserError(
+            "`stocklstm doctor` measures the first card. Choose it with CUDA_VISIBLE_DEVICES, not --trainer.devices."
+        )
     model = assembly.make_model(config, data)
-    dtype, k = placement.input_dtype(chosen.precision, accelerator), data.labels_per_sequence
+    dtype, k = chosen.dtype, data.labels_per_sequence
     card_bytes = machine.card_bytes if accelerator == "cuda" else None
     micro = data.options.micro_batch_size or placement.micro_batch_size(
         data.options.look_back - 1 + k, model.state_width, dtype, card_bytes

@@ -16,8 +16,9 @@ from stocklstm.data import placement, splits
 from stocklstm.data.batches import Batch
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.plan import Epoch, TrainingPlan
+from stocklstm.errors import UserError
 from stocklstm.model import StockLSTM
-from stocklstm.training.assembly import is_out_of_memory, using_threads
+from stocklstm.training.assembly import compute_settings, explained_failures, is_out_of_memory
 from stocklstm.training.profiler import simple_profiler
 
 WARM_UP_PASSES = 2
@@ -92,10 +93,10 @@ class Bench:
         options: dict[str, Any] = self._model_options | {"layout": setting.layout, "schedule": "constant"}
         model = StockLSTM(**options, num_features=self.data.num_features, num_classes=self.data.num_classes)
         try:
-            with using_threads(setting.threads), suppress(_TimeIsUp):
+            with compute_settings(setting.threads), explained_failures(self.data), suppress(_TimeIsUp):
                 trainer.fit(model, self.batches(setting))
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
+        except UserError as error:
+            if not (error.__cause__ and is_out_of_memory(error.__cause__)):
                 raise
             result.out_of_memory = True
             return

@@ -150,11 +150,15 @@ def _conclude(gains: dict[tuple[str, str], pd.Series], rank_ic: stats.Estimate, 
     else:
         headline = "Yes. The model beats every baseline by more than noise."
     detail = (
-        f"Its log loss is {'' if forecasts else 'not '}reliably below the class prior's (t = {_t(rows[0]['t'])}). "
-        f"Its ranking of stocks is {'' if ranks else 'not '}reliably better than chance (t = {_t(rank_ic.t)})."
+        f"Its log loss is {_standing(rows[0]['t'])} the class prior's (t = {_t(rows[0]['t'])}). "
+        f"Its ranking of stocks is {_standing(rank_ic.t)} chance (t = {_t(rank_ic.t)})."
     )
     result.answer |= {"headline": headline, "detail": detail, "has_skill": forecasts or ranks, "beats": beaten}
     result.answer["beats_all_baselines"] = not unbeaten
+
+
+def _standing(t: Any) -> str:
+    return "reliably better than" if t > T_LIMIT else "reliably worse than" if t < -T_LIMIT else "within noise of"
 
 
 def _t(value: Any) -> str:

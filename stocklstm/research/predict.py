@@ -72,7 +72,10 @@ def predict(
 
 
 def write_predictions(args: list[str], ckpt_paths: Sequence[str | None]) -> None:
-    options = Config(args, "predict", PredictOptions).options(PredictOptions)
+    config = Config(args, "predict", PredictOptions)
+    options = config.options(PredictOptions)
+    if (config["data.test_start"] or config["data.val_start"]) and not options.start:
+        console.say("Split dates do not limit `predict`; --start and --end do.")
     output = Path(options.output).expanduser()
     if output.suffix.lower() not in (".parquet", ".csv"):
         raise UserError(f"--output is {options.output!r}. Give a name that ends in .parquet or .csv.")
@@ -104,7 +107,7 @@ def ensemble(args: list[str], ckpt_paths: Sequence[str | None]) -> Iterator[list
     configs = [Config(["--trainer.precision=32-true", *args], "predict", PredictOptions) for _ in ckpt_paths]
     if not configs:
         raise UserError("No checkpoint was given. Give a run, a run folder or a .ckpt file.")
-    with quiet_libraries(), assembly.using_threads(configs[0].run.threads):
+    with quiet_libraries(), assembly.compute_settings(configs[0].run.threads):
         members = []
         for config, path in zip(configs, ckpt_paths, strict=True):
             members.append(load_trained(config, path or config.run.ckpt_path))
@@ -165,9 +168,8 @@ def _ends(members: list[Trained], start: object, end: object) -> np.ndarray:
 
 @torch.inference_mode()
 def _probabilities(member: Trained, ends: np.ndarray) -> np.ndarray:
-    accelerator, precision = member.placement.accelerator, member.placement.precision
-    device = torch.device("cuda:0" if accelerator == "cuda" else accelerator)
-    dtype, options = placement.input_dtype(precision, accelerator), member.data.options
+    accelerator, device, dtype = member.placement.accelerator, member.placement.device, member.placement.dtype
+    options = member.data.options
     model = member.model.to(device).eval()
     card_bytes = this_machine().card_bytes if accelerator == "cuda" else None
     size = options.micro_batch_size or placement.micro_batch_size(

@@ -16,6 +16,10 @@ from stocklstm.training.run import Run, find_run
 def report(path: Path, args: list[str]) -> None:
     """`args` may say where the data has moved, and which device to use."""
     run = find_run(path)
+    if (run.folder / "study.json").exists():
+        raise UserError(
+            f"{run.folder}: this is a sweep or a walk-forward, which writes its own results. Give a run inside it."
+        )
     summary = run.summary
     if not summary["data"]["labels"]["test"]:
         raise UserError(
@@ -38,6 +42,12 @@ def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, int]:
             raise UserError(
                 f"{samples.table.source}: not the data and dates that {run.folder} was trained on (fingerprint "
                 f"{fitted.fingerprint}). Give that file with --data.path; `stocklstm test` scores any other."
+            )
+        if samples.test_was_seen:
+            raise UserError(
+                f"{run.folder}: it began from weights that saw data up to {fitted.seen_until}, so its test "
+                "period, from "
+                f"{fitted.dates['test_start']}, is not out of sample. Train again with a later --data.test_start."
             )
         ends = samples.ends("test")
         frame = as_frame(scored_tables([trained], ends))

@@ -18,6 +18,7 @@ class Trial:
     values: dict[str, Any]
     status: str = "running"  # then finished, pruned or failed
     losses: list[float] = field(default_factory=list)  # the best so far, at each validation
+    pruned: bool = False
     error: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     samples_per_second: float | None = None

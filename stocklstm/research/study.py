@@ -39,7 +39,7 @@ class Study:
         """Start the run of this name, continue it, or return it if it has finished."""
         place = {"name": name, "trainer.default_root_dir": self.folder, "ckpt_path": "last"}
         with console.muted(keep_progress=True):
-            return train(Config(arguments(self.base_config, {**overrides, **place})), callbacks=callbacks)
+            return train(Config(arguments(self.base_config, {**overrides, **place})), extras=callbacks)
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
         )
     if config.run.ckpt_path not in (None, "last"):
         raise UserError(f"`stocklstm {config.command}` continues by itself. Remove --ckpt_path.")
-    study = Study(config.root / (config.run.name or f"{config.name}-{config.command}"))
+    study = Study(config.root / (config.name if config.run.name else f"{config.name}-{config.command}"))
     base = config.as_yaml()
     options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if key not in _MACHINE_KEYS}
     now = json.loads(json.dumps(options | plan | {"the data": samples.table.fingerprint}, default=str))

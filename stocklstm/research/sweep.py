@@ -81,7 +81,7 @@ def sweep(config: Config) -> None:
 class _Pruner(Callback):
     def __init__(self, trial: Trial, finished: list[list[float]], save: Callable[[], None]) -> None:
         self._trial, self._finished, self._save = trial, finished, save
-        self._validations, self.pruned = 0, False
+        self._validations = 0
 
     def state_dict(self) -> dict[str, Any]:
         return {"validations": self._validations}
@@ -95,10 +95,10 @@ class _Pruner(Callback):
         losses, at = self._trial.losses, self._validations
         losses[at:] = [min([*losses[:at], float(trainer.callback_metrics["val_loss"])])]
         self._validations += 1
-        self._save()
         rivals = [other[at] for other in self._finished if len(other) > at + 1]  # they went on from here
-        if len(rivals) >= TRIALS_BEFORE_PRUNING and losses[-1] > statistics.median(rivals):
-            self.pruned = trainer.should_stop = True
+        self._trial.pruned |= len(rivals) >= TRIALS_BEFORE_PRUNING and losses[-1] > statistics.median(rivals)
+        trainer.should_stop |= self._trial.pruned
+        self._save()
 
 
 def _run_trial(study: Study, trial: Trial, pruner: _Pruner) -> None:
@@ -112,7 +112,7 @@ def _run_trial(study: Study, trial: Trial, pruner: _Pruner) -> None:
         trial.status, trial.error = "failed", " ".join(str(error).split())[:300] or type(error).__name__
         return
     wall, logging = summary["wall_seconds"], summary["step_share"]["logging"] * summary["wall_seconds"]["train"]
-    trial.status, trial.samples_per_second = "pruned" if pruner.pruned else "finished", summary["samples_per_second"]
+    trial.status, trial.samples_per_second = "pruned" if trial.pruned else "finished", summary["samples_per_second"]
     trial.seconds = {"train": wall["train"] - logging, "validation": wall["validation"], "logging": logging}
     trial.seconds |= {"setup": wall["setup"] + wall["teardown"], "checkpoint": wall["checkpoint"]}
 

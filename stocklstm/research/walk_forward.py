@@ -49,6 +49,10 @@ def walk_forward(config: Config) -> None:
     folds = plan_folds(table, samples.options, options)
     for fold in reversed(folds):  # fail before the first fit; the first fold is then the one shown
         samples = Samples(replace(samples.options, **fold))  # type: ignore[arg-type]
+        if not samples.counts["test"] and samples.counts["val"]:
+            raise UserError(
+                f"{table.source}: the fold from {fold['test_start']} has no labelled sample. Lower --folds."
+            )
         samples.require_for_training()
     show_data(samples, data_facts(samples))
 

@@ -1,6 +1,8 @@
 """From a config to objects: the steps that training and scoring share."""
 
 import os
+import signal
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +16,7 @@ from lightning.pytorch import Trainer
 from stocklstm import console
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.panel import fits_fp16
+from stocklstm.data.placement import input_dtype
 from stocklstm.errors import UserError
 from stocklstm.model import StockLSTM
 from stocklstm.training.checkpoint_files import Saved
@@ -26,6 +29,15 @@ from stocklstm.training.machine import this_machine
 class Placement:
     accelerator: str
     precision: str
+    index: int = 0  # of the card, where one alone is used
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda", self.index) if self.accelerator == "cuda" else torch.device(self.accelerator)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return input_dtype(self.precision, self.accelerator)
 
     @property
     def device_name(self) -> str:
@@ -45,7 +57,8 @@ def placement_for(config: Config, accelerator: str, data: StockDataModule) -> Pl
     choice = choose_precision(config["trainer.precision"], accelerator, this_machine(), in_range)
     if choice.note:
         console.warn(choice.note)
-    return Placement(accelerator, choice.value)
+    devices = config["trainer.devices"]
+    return Placement(accelerator, choice.value, devices[0] if isinstance(devices, list) and devices else 0)
 
 
 def make_data(config: Config, saved: Saved | None = None) -> StockDataModule:
@@ -72,8 +85,9 @@ def make_model(config: Config, data: StockDataModule, weights: Saved | None = No
 
 def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -> Trainer:
     fixed: dict[str, Any] = {"enable_progress_bar": False, "enable_model_summary": False}
+    fixed |= {"accelerator": placement.accelerator, "precision": placement.precision}
     try:
-        return Trainer(**arguments | fixed | vars(placement) | ours)
+        return Trainer(**arguments | fixed | ours)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses the trainer options: {error}") from error
 
@@ -85,29 +99,39 @@ def as_list(value: Any) -> list[Any]:
 
 
 @contextmanager
-def using_threads(asked: int | None, processes: int = 1) -> Iterator[None]:
+def compute_settings(threads: int | None, processes: int = 1) -> Iterator[None]:
     """torch counts the host's cores, which in a container can be many times what it may use."""
-    before = torch.get_num_threads()
+    before, tf32 = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
     fair = before if "OMP_NUM_THREADS" in os.environ else max(1, min(before, this_machine().cores // processes))
-    torch.set_num_threads(asked or fair)
+    torch.set_num_threads(threads or fair)
+    torch.backends.cudnn.allow_tf32 = False  # or "32-true" would keep ten bits on an A100
     try:
         yield
     finally:
         torch.set_num_threads(before)
+        torch.backends.cudnn.allow_tf32 = tf32
 
 
 @contextmanager
 def explained_failures(data: StockDataModule) -> Iterator[None]:
+    """Around a call of the trainer, which turns Ctrl-C into exit status 1 and then ignores it for good."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
-    except MisconfigurationException as error:
-        raise UserError(f"Lightning refuses the trainer options: {error}") from error
-    except (RuntimeError, MemoryError) as error:
+    except SystemExit as error:
+        raise error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error from None
+    except (MisconfigurationException, ValueError, RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
+            if "lightning" in Path(traceback.extract_tb(error.__traceback__)[-1].filename).parts:
+                raise UserError(f"Lightning refuses the trainer options: {error}") from error
             raise
-        size = data.micro_batch_size
+        size = min(data.micro_batch_size, -(-data.options.batch_size // data.options.labels_per_sequence))
         fix = f"Set --data.micro_batch_size={max(1, size // 2)}; it changes speed, not the gradient."
-        raise UserError(f"Out of memory with {size:,} sequences a pass. {fix}") from error
+        raise UserError(f"Out of memory. {fix}") from error
+    finally:
+        for number, handler in handlers.items():
+            if signal.getsignal(number) != handler:
+                signal.signal(number, handler)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

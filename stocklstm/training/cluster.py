@@ -18,10 +18,19 @@ class Cluster:
 
     def __init__(self, accelerator: str, devices: Any, num_nodes: int) -> None:
         self.devices = _launched_here() if devices == "auto" else devices
+        if (
+            "LOCAL_WORLD_SIZE" in os.environ and num_nodes == 1
+        ):  # torchrun knows; without it each node would train alone
+            num_nodes = int(os.environ["WORLD_SIZE"]) // _launched_here()
+        self.num_nodes = num_nodes
         self._fabric: Fabric | None = None
         self.local_size = self.size = 1
         self.rank = 0
-        if self.devices in (1, "1") and num_nodes == 1:
+        if num_nodes == 1 and (len(self.devices) == 1 if isinstance(self.devices, list) else str(self.devices) == "1"):
+            if _launched_here() > 1:
+                raise UserError(
+                    f"torchrun started {_launched_here()} processes, and --trainer.devices is {devices}. Remove it."
+                )
             return
         try:
             fabric = Fabric(accelerator=accelerator, devices=self.devices, num_nodes=num_nodes, strategy="ddp")

@@ -35,6 +35,8 @@ class _Parser(LightningArgumentParser):
         value = re.search(r"(?:Given value|Got value): (.*)", message)
         expected = re.sub(r"\b(?:[a-z_]+\.)+|<class '|'>", "", str(getattr(action, "_typehint", "")))
         detail = f"Give: {expected}." if len(expected) < 90 else " ".join(message.split())[:300]
+        if re.match(r"(Optional\[)?(list|Sequence)", expected):
+            detail = "Give a list in square brackets, such as [a,b] or [3]."
         raise UserError(f"--{action.dest} cannot be {value[1][:80] if value else 'that'}. {detail}")
 
 
@@ -109,7 +111,8 @@ class Config(LightningCLI):
 
     @property
     def name(self) -> str:
-        return self.run.name or f"{self.files[0].path.stem if self.files else 'default'}-{data_name(self['data.path'])}"
+        name = self.run.name or f"{self.files[0].path.stem if self.files else 'default'}-{data_name(self['data.path'])}"
+        return f"{name}-fast_dev_run" if self["trainer.fast_dev_run"] else str(name)  # or it would hide the real run
 
     @property
     def root(self) -> Path:
@@ -149,12 +152,14 @@ class Config(LightningCLI):
         ):
             return
         elsewhere = [option for option in known if option.rpartition(".")[2] == parts[-1]]
-        hint = f" Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(key, known)
+        hint = f" Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(key, set(known) - set(SECTIONS))
         raise UserError(f"{place}unknown option {key!r}.{hint} `stocklstm {self.command} --help` lists them.")
 
 
 def arguments(config: ConfigSource, overrides: Overrides) -> list[str]:
     """The command line that a call from Python stands for."""
+    if isinstance(config, pd.DataFrame) or isinstance(overrides, pd.DataFrame):
+        raise UserError('A DataFrame goes under its key: stocklstm.fit("cpu", {"data.path": frame}).')
     if isinstance(config, Mapping):
         words = arguments(None, config)
     else:

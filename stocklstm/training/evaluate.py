@@ -6,6 +6,7 @@ import numpy as np
 
 from stocklstm import console
 from stocklstm.data.module import StockDataModule
+from stocklstm.data.overview import warn_of_unlike_data
 from stocklstm.errors import UserError
 from stocklstm.model import StockLSTM
 from stocklstm.training import assembly
@@ -37,6 +38,8 @@ def load_trained(config: Config, ckpt_path: str | None) -> Trained:
     data = assembly.make_data(config, saved)
     if config["data.path"] is None:
         console.say("Scoring the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
+    if data.samples.is_new_data:
+        warn_of_unlike_data(data.samples, saved.fitted)
     return Trained(
         saved, assembly.make_model(config, data, saved), data, assembly.placement_for(config, accelerator, data)
     )
@@ -44,7 +47,7 @@ def load_trained(config: Config, ckpt_path: str | None) -> Trained:
 
 def evaluate(config: Config, period: str) -> dict[str, float]:
     """`period` is "val" or "test". It runs on one device, and writes nothing."""
-    with quiet_libraries(), assembly.using_threads(config.run.threads):
+    with quiet_libraries(), assembly.compute_settings(config.run.threads):
         trained = load_trained(config, config.run.ckpt_path)
         data, ends = trained.data, _ends(trained, period)
         given = config.trainer_arguments()
@@ -52,7 +55,9 @@ def evaluate(config: Config, period: str) -> dict[str, float]:
         single = {"devices": one_device, "num_nodes": 1, "strategy": "auto"}
         callbacks = [ProgressBar(), *assembly.as_list(given["callbacks"])]
         trainer = assembly.make_trainer(given, trained.placement, logger=False, callbacks=callbacks, **single)
+        trainer.strategy.connect(trained.model)
         data.trainer = trainer
+        data.setup(period)
         with assembly.explained_failures(data):
             run = trainer.validate if period == "val" else trainer.test
             scores = dict(run(trained.model, data.loader(ends), verbose=False)[0])
@@ -60,6 +65,13 @@ def evaluate(config: Config, period: str) -> dict[str, float]:
     days = table.calendar[table.index["day"][ends]]
     console.say(f"{trained.saved.path} on {len(ends):,} samples of {table.source}, {days.min()} to {days.max()}:")
     console.say("\n".join(f"  {name:<14} {value:.6f}" for name, value in scores.items()))
+    if period == "val" and len(ends) < data.samples.counts["val"] and not data.samples.is_new_data:
+        console.say(
+            f"As while fitting, 1 date in {data.samples.val_stride} was scored. --data.val_stride=1 scores all."
+        )
+    seen_until = trained.saved.fitted.seen_until
+    if period == "test" and table.dates and str(days.min()) <= seen_until:
+        console.warn(f"the model has seen dates up to {seen_until}, which flatters it. Set a later --data.test_start.")
     return scores
 
 
@@ -69,7 +81,6 @@ def _ends(trained: Trained, period: str) -> np.ndarray:
         return samples.ends(period)
     if samples.is_new_data:
         console.say("This is not the data that the checkpoint was trained on, so all of it is scored.")
-        console.say("Dates that the model has seen flatter it: --data.val_start and --data.test_start limit them.")
         return samples.all_ends(options.train_start, options.test_end, labelled=True)
     if trained.saved.fitted.dates["val_start"] is None:
         raise UserError(

@@ -2,16 +2,18 @@
 
 import random
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer, seed_everything
-from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
+from lightning.pytorch import callbacks as lightning_callbacks
+from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.plugins.io import CheckpointIO
 
 from stocklstm import __version__, console
 from stocklstm.data.overview import data_facts, show_data
+from stocklstm.data.panel import load_panel
 from stocklstm.errors import UserError, require_at_least
 from stocklstm.timing.display import timing_text
 from stocklstm.timing.timer import StepTimer
@@ -21,13 +23,14 @@ from stocklstm.training.announce import Announce
 from stocklstm.training.checkpoint_files import AtomicCheckpointIO, Saved, find_checkpoint
 from stocklstm.training.cluster import Cluster, is_first_process
 from stocklstm.training.config import Config, ConfigSource, Overrides, arguments
+from stocklstm.training.config_files import flattened
 from stocklstm.training.curve import LossLog
 from stocklstm.training.options import DEFAULT_EPOCHS
 from stocklstm.training.profiler import simple_profiler
 from stocklstm.training.progress import ProgressBar
 from stocklstm.training.quiet import quiet_libraries
 from stocklstm.training.record import RunRecord
-from stocklstm.training.resume import ExactResume
+from stocklstm.training.resume import ExactResume, leave_signals_to_us
 from stocklstm.training.run import Run
 from stocklstm.training.run_files import RunFiles
 from stocklstm.training.saving import Saver, Stopped
@@ -43,16 +46,20 @@ def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
 
     An interrupt saves the run, then raises KeyboardInterrupt. Pass {"ckpt_path": "last"} to continue it.
     """
+    values, objects = flattened(dict(overrides)) if isinstance(overrides, Mapping) else {}, []
+    for key in ("trainer.callbacks", "trainer.logger"):  # live objects cannot pass through a config
+        if (items := assembly.as_list(values.get(key))) and all(isinstance(item, Callback | Logger) for item in items):
+            objects += assembly.as_list(values.pop(key))
     try:
-        return train(Config(arguments(config, overrides)))
+        return train(Config(arguments(config, values if objects else overrides)), extras=objects)
     except Stopped as stop:
         raise (
             KeyboardInterrupt() if stop.signal_number == signal.SIGINT else SystemExit(128 + stop.signal_number)
         ) from None
 
 
-def train(config: Config, since: float | None = None, callbacks: Sequence[Callback] = ()) -> Run:
-    """`since` is the `time.perf_counter()` at which the command began."""
+def train(config: Config, since: float | None = None, extras: Sequence[Callback | Logger] = ()) -> Run:
+    """`since` is the `time.perf_counter()` at which the command began. `extras` join the trainer."""
     advice: dict[str, str] = {}
     timer = StepTimer(advice, config.run.trace_steps, report=False)
     timer.start(since)
@@ -62,7 +69,7 @@ def train(config: Config, since: float | None = None, callbacks: Sequence[Callba
         accelerator = assembly.accelerator_for(config)
         cluster = Cluster(accelerator, config["trainer.devices"], config["trainer.num_nodes"])
         stack.callback(cluster.close)
-        stack.enter_context(assembly.using_threads(config.run.threads, cluster.local_size))
+        stack.enter_context(assembly.compute_settings(config.run.threads, cluster.local_size))
 
         name = config.name  # before a checkpoint's data path can change it
         start = cluster.from_first(lambda: find_start(config, stack))
@@ -78,20 +85,26 @@ def train(config: Config, since: float | None = None, callbacks: Sequence[Callba
         data.samples.require_for_training()
         data_summary = data_facts(data.samples)
         show_data(data.samples, data_summary)
+        if data.samples.test_was_seen:
+            console.warn(
+                f"the starting weights saw data up to {data.samples.fitted.seen_until}: scores before then look ahead."
+            )
         placement = assembly.placement_for(config, accelerator, data)
+        load_panel(data.samples.table, data.samples.fitted.scaler, placement.dtype)  # while Ctrl-C still acts at once
         seed_everything(seed, verbose=False)
         model = assembly.make_model(config, data, saved)
         advice |= advice_for(data, accelerator)
 
-        run = cluster.from_first(lambda: open_run(config, name, start, stack))
+        run = cluster.from_first(lambda: open_run(config, name, start, stack, lambda: timer.summary()["steps"] > 0))
         if saved and start.resumed and start.run is None:
             record.progress.best = cluster.from_first(lambda: bring_best(saved, run, record.progress.best))
         facts: dict[str, Any] = {"stocklstm": __version__, "data": data_summary}
         files = RunFiles(run, record, timer, facts)
         trainer = _trainer(
-            config, placement, cluster, files, [ExactResume(record, seed), Announce(data, placement, files), *callbacks]
+            config, placement, cluster, files, [ExactResume(record, seed), Announce(data, placement, files), *extras]
         )
         stack.callback(_finish_wandb, trainer)
+        leave_signals_to_us(trainer)
         try:
             with assembly.explained_failures(data):
                 trainer.fit(model, data, ckpt_path=start.resumed.path if start.resumed else None, weights_only=True)
@@ -135,7 +148,7 @@ def _settle_options(config: Config, cluster: Cluster) -> int:
 
 
 def _trainer(
-    config: Config, placement: assembly.Placement, cluster: Cluster, files: RunFiles, more: list[Callback]
+    config: Config, placement: assembly.Placement, cluster: Cluster, files: RunFiles, more: list[Callback | Logger]
 ) -> Trainer:
     given, folder, losses = (
         config.trainer_arguments(),
@@ -148,7 +161,8 @@ def _trainer(
         losses,
         files.record,
     ]
-    callbacks += [*more, *assembly.as_list(given["callbacks"])]
+    callbacks += [*(each for each in more if isinstance(each, Callback)), *assembly.as_list(given["callbacks"])]
+    loggers = [*(each for each in more if isinstance(each, Logger)), *assembly.as_list(given["logger"])]
     if given["enable_checkpointing"] is not False:
         callbacks.append(Saver(files, losses, config.run))
     plugins = assembly.as_list(given["plugins"])
@@ -157,12 +171,14 @@ def _trainer(
         given,
         placement,
         devices=cluster.devices,
+        num_nodes=cluster.num_nodes,
         strategy="ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"],
         callbacks=callbacks,
-        logger=given["logger"] is not False and [board, *assembly.as_list(given["logger"])],
+        logger=given["logger"] is not False and [board, *loggers],
         plugins=plugins
         if any(isinstance(each, CheckpointIO) for each in plugins)
         else [*plugins, AtomicCheckpointIO()],
+        enable_progress_bar=any(isinstance(each, lightning_callbacks.ProgressBar) for each in callbacks),
         profiler=simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"],
     )
 
@@ -194,4 +210,5 @@ def _show_result(config: Config, summary: dict[str, Any], files: RunFiles) -> No
     if (best := summary["best"])["val_loss"] is not None:
         console.say(console.labelled("Best", f"epoch {best['epoch']}, val_loss {best['val_loss']:.4f}"))
     console.say(f"{'Saved':<11}{files.run.folder}")
-    console.say(f"{'Curves':<11}{console.command_line('tensorboard', '--logdir', config.root)}")
+    if config["trainer.logger"] is not False:
+        console.say(f"{'Curves':<11}{console.command_line('tensorboard', '--logdir', config.root)}")

@@ -22,7 +22,7 @@ _BATCHING = _keys("data.", "shuffle batch_size min_steps_per_epoch labels_per_se
 _DATA = [f"data.{field.name}" for field in fields(DataOptions) if field.name != "cache_dir"]
 RUN_KEYS = [
     *_keys("", "seed_everything patience checkpoint_minutes keep_every_epoch"),
-    *_keys("trainer.", "max_epochs max_steps min_epochs precision gradient_clip_val gradient_clip_algorithm"),
+    *_keys("trainer.", "max_epochs max_steps min_epochs min_steps precision gradient_clip_val gradient_clip_algorithm"),
     *_keys("trainer.", "limit_train_batches limit_val_batches val_check_interval check_val_every_n_epoch"),
     "trainer.log_every_n_steps",
 ]

@@ -23,7 +23,7 @@ class RunOptions:
         threads: CPU threads for the model. Default: the cores that this process may use.
     """
 
-    name: str | None = None
+    name: str | int | None = None
     ckpt_path: str | None = None
     init_from: str | None = None
     patience: int | None = None
@@ -35,7 +35,7 @@ class RunOptions:
     def __post_init__(self) -> None:
         require_at_least(1, "", patience=self.patience, threads=self.threads)
         require_at_least(0, "", checkpoint_minutes=self.checkpoint_minutes, trace_steps=self.trace_steps)
-        if self.name is not None and (not self.name.strip(". ") or any(mark in self.name for mark in "/\\")):
+        if self.name is not None and (not str(self.name).strip(". ") or any(mark in str(self.name) for mark in "/\\")):
             raise UserError(
                 f"--name is {self.name!r}. Give a plain folder name; --trainer.default_root_dir says where."
             )

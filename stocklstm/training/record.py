@@ -23,6 +23,7 @@ class Progress:
     rows: list[dict[str, float]] = field(default_factory=list)  # of metrics.csv
     best: dict[str, float] | None = None
     waits: int = 0  # validations since the best
+    may_stop: bool = False  # min_epochs and min_steps had been reached at the latest validation
 
 
 class RunRecord(Callback):
@@ -36,7 +37,8 @@ class RunRecord(Callback):
 
     @property
     def out_of_patience(self) -> bool:
-        return self.options["patience"] is not None and self.progress.waits >= self.options["patience"]
+        patience = self.options["patience"]
+        return self.progress.may_stop and patience is not None and self.progress.waits >= patience
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         assert isinstance(module, StockLSTM)
@@ -75,6 +77,9 @@ class RunRecord(Callback):
             progress.waits = 0
         else:
             progress.waits += 1
+        progress.may_stop = progress.epoch + 1 >= (trainer.min_epochs or 0) and trainer.global_step >= (
+            trainer.min_steps or 0
+        )
         trainer.should_stop |= self.out_of_patience
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:

@@ -52,6 +52,12 @@ class ExactResume(Callback):
         return (self._seed * 2654435761 + trainer.global_step * trainer.world_size + trainer.global_rank + 1) % 2**32
 
 
+def leave_signals_to_us(trainer: Trainer) -> None:
+    """Lightning's handlers stop in the middle of a step, and under DDP its check for them waits for the GPU."""
+    vars(trainer._signal_connector)["register_signal_handlers"] = lambda: None
+    vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
+
+
 def _counters(total: int, current: int, begun: bool = False) -> dict[str, Any]:
     def stages(count: int) -> dict[str, int]:
         return {stage: count + (begun and stage in _STAGES[:2]) for stage in _STAGES}

@@ -32,6 +32,7 @@ class Saver(Checkpoint):
     def __init__(self, files: RunFiles, losses: LossLog, options: RunOptions) -> None:
         self._files, self._losses, self._options = files, losses, options
         self._signal = 0
+        self._hosts: Any = None
         self._saved_at = time.monotonic()
         self._epoch_ended = False
         self._events: dict[str, int] = {}
@@ -39,12 +40,12 @@ class Saver(Checkpoint):
     def state_dict(self) -> dict[str, Any]:
         return {"events": self._events}
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._saved_at = time.monotonic()
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         if threading.current_thread() is threading.main_thread():
-            # In place of Lightning's, which stop in the middle of a step. It puts the earlier ones back at the end.
             for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, self._on_signal)
+                signal.signal(number, self._on_signal)  # `assembly.explained_failures` puts the earlier ones back
+        if trainer.world_size > 1:
+            self._hosts = torch.distributed.new_group(backend="gloo")  # so that agreeing never waits for a GPU
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
         if index % trainer.accumulate_grad_batches == 0:
@@ -86,10 +87,10 @@ class Saver(Checkpoint):
     def _save_if_asked(self, trainer: Trainer) -> None:
         due = self._epoch_ended or time.monotonic() - self._saved_at >= 60 * self._options.checkpoint_minutes
         request = self._signal or (_SAVE_IS_DUE if due else 0)
-        if trainer.world_size > 1:  # a signal may reach one rank only, and clocks differ
-            request = int(
-                trainer.strategy.reduce(torch.tensor(request, device=trainer.strategy.root_device), reduce_op="max")
-            )
+        if self._hosts:  # a signal may reach one rank only, and clocks differ
+            strongest = torch.tensor(request)
+            torch.distributed.all_reduce(strongest, torch.distributed.ReduceOp.MAX, self._hosts)
+            request = int(strongest)
         if request:
             self._save_last(trainer, "running" if request == _SAVE_IS_DUE else "stopped")
         if request > _SAVE_IS_DUE:

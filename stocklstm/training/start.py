@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,11 +98,11 @@ def _limits(options: dict[str, Any]) -> list[float]:
     return [math.inf if limit in (None, -1) else limit for limit in limits]
 
 
-def open_run(config: Config, name: str, start: Start, locks: ExitStack) -> Run:
+def open_run(config: Config, name: str, start: Start, locks: ExitStack, has_trained: Callable[[], bool]) -> Run:
     """Make the folder ready for the first step."""
     run, saved = start.run or new_run(config.root / name), start.resumed
     if start.run is None:
-        locks.callback(_discard_if_unused, run)
+        locks.callback(_discard_if_unused, run, has_trained)
         locks.enter_context(sole_writer(run.folder))
     else:
         rewind_events(run.folder, saved.content["callbacks"].get("Saver", {}).get("events", {}) if saved else {})
@@ -111,9 +112,9 @@ def open_run(config: Config, name: str, start: Start, locks: ExitStack) -> Run:
     return run
 
 
-def _discard_if_unused(run: Run) -> None:
-    """A folder from a start that Lightning refused would hide the real run from --ckpt_path=last."""
-    if {file.name for file in run.folder.iterdir()} <= {".lock", "config.yaml"}:
+def _discard_if_unused(run: Run, has_trained: Callable[[], bool]) -> None:
+    """A folder from a start that was refused would hide the real run from --ckpt_path=last."""
+    if not has_trained() and not run.last_checkpoint.parent.exists():
         shutil.rmtree(run.folder, ignore_errors=True)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from stocklstm.data.options import ReadingOptions
 from stocklstm.data.pieces import Piece
 from stocklstm.data.schema import CIZ, PRICES, Schema
+from stocklstm.errors import UserError
 
 # Shumway's corrections for a delisting for poor performance whose return CRSP lacks.
 _MISSING_DELISTING_RETURN = {"NYSE or AMEX": -0.30, "Nasdaq": -0.55}
@@ -52,6 +53,7 @@ def clean(piece: Piece, schema: Schema, options: ReadingOptions, counts: Counter
         columns[role] = np.where(columns[role] > 0, columns[role], np.nan)
 
     if "ret" in columns:
+        _refuse_percentages(columns["ret"], schema.roles["ret"])
         columns["ret"][count("return codes below -1 read as missing", columns["ret"] < -1)] = np.nan
     else:
         columns["ret"] = _returns_from_prices(piece.stock, columns)
@@ -88,6 +90,14 @@ def clean(piece: Piece, schema: Schema, options: ReadingOptions, counts: Counter
 def compound(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Rounded, so that the product equals the same return written out in a file."""
     return np.round((1 + first) * (1 + second) - 1, 12)
+
+
+def _refuse_percentages(ret: np.ndarray, name: str) -> None:
+    """Returns in per cent would lose each fall of over 1% as a missing-value code. Real codes are -44 to -99."""
+    impossible = ret[(ret < -1) & (ret > -44)]
+    if len(impossible) > max(5, 0.01 * len(ret)):
+        cause = f"{len(impossible) / len(ret):.0%} of its values are below -1, such as {impossible[0]:g}"
+        raise UserError(f"The column {name!r} seems to be in per cent: {cause}. Divide it by 100.")
 
 
 def _returns_from_prices(stock: np.ndarray, columns: dict[str, np.ndarray]) -> np.ndarray:

@@ -72,7 +72,7 @@ def find_sources(pattern: str) -> tuple[list[Source], list[str]]:
         files = [file for file in visible if file.is_file() and file.name.lower().endswith(TABLE_SUFFIXES)]
         skipped = [file.name for file in visible if file not in set(files)]
         if not files:
-            raise UserError(f"{pattern}: the folder holds no CSV, TSV or Parquet file. Check --data.path.")
+            raise UserError(f"{pattern}: the folder holds no CSV, TSV or Parquet file. For subfolders, give a glob.")
     elif path.is_file():
         files = [path]
     elif path.exists():
