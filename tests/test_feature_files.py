@@ -160,3 +160,8 @@ def test_a_frame_with_categories_and_periods():
         date=frame.date.dt.to_period("D"), bin=pd.qcut(frame.x, 3)
     )
     assert StockDataModule(typed).samples.table.fingerprint == table_of(frame).fingerprint
+
+
+def test_a_header_in_words_keeps_its_label():
+    table = table_of(feature_frame().rename(columns={"cumret_5d_y": "Cumret 5d Y", "x": "PRC"}))
+    assert (table.kind, table.label, table.horizon) == ("feature file", "Cumret 5d Y", 5)

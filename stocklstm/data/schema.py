@@ -65,7 +65,7 @@ def simple_name(name: str) -> str:
 
 
 def is_label_name(name: str) -> bool:
-    return name.casefold().endswith("_y")
+    return name.casefold().endswith(("_y", " y"))
 
 
 def is_known_name(name: str, options: ReadingOptions) -> bool:
@@ -178,12 +178,12 @@ def _price_file(header: Header, options: ReadingOptions, roles: dict[str, str]) 
 
 
 def _is_original_header(names: list[str]) -> bool:
-    folded = [name.casefold() for name in names]
+    folded = [_folded(name) for name in names]
     return len(names) == 43 and folded[0] == "permno" and folded[-2:] == ["cumret_5d_y", "cumret_20d_y"]
 
 
 def _horizon_in(label: str) -> int | None:
-    match = re.fullmatch(r"cumret_([1-9]\d*)d_y", label.casefold())
+    match = re.fullmatch(r"cumret_([1-9]\d*)d_y", _folded(label))
     return int(match[1]) if match else None
 
 
@@ -196,9 +196,15 @@ def _horizon(label: str | None, options: ReadingOptions) -> int:
     return named or options.horizon or 5
 
 
+def _folded(name: str) -> str:
+    return "_".join(name.casefold().split())
+
+
 def _lookup(header: Header, name: str) -> str | None:
-    folded = " ".join(name.split()).casefold()
-    return name if name in header.names else next((each for each in header.names if each.casefold() == folded), None)
+    """Exactly, or else without regard to case, or to spaces for underscores."""
+    return (
+        name if name in header.names else next((each for each in header.names if _folded(each) == _folded(name)), None)
+    )
 
 
 def _column(header: Header, item: int | str, option: str) -> str:

@@ -1,6 +1,7 @@
 """Read every source once into typed records on disk, and give them back in pieces of whole stocks."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ CRSP_RETURNS = ("ret", "retx", "dlret", "dlretx", "dlyret", "dlyretx")
 # CRSP writes a letter for a missing value in these columns.
 _LETTER_CODES = with_missing(prefix + letter for letter in "abcdestpz" for prefix in ("", "."))
 _LETTER_COLUMNS = {*CRSP_RETURNS, "siccd", "hsiccd"}
-_GROUPED_INTEGER = re.compile(r"(\d+|[1-9]\d{0,2}([, '\u00a0\u202f]\d{3})+)([.,]0{1,2})?|[1-9]\d{0,2}(\.\d{3})+(,0+)?")
+_GROUPED_INTEGER = re.compile(r"(\d+|[1-9]\d{0,2}([, ']\d{3})+)([.,]0{1,2})?|[1-9]\d{0,2}(\.\d{3})+(,0+)?")
 
 
 @dataclass
@@ -163,6 +164,6 @@ def _folded(column: pa.Array) -> pa.Array:
 
 def _tidy_id(cell: str) -> str:
     """10001, 10001.0 and "10,001" are one stock. NA is a ticker, so only an empty cell is blank."""
-    word = cell.strip()
+    word = unicodedata.normalize("NFKC", cell).strip()
     match = _GROUPED_INTEGER.fullmatch(word)
     return re.sub(r"\D", "", match[1] or word.partition(",")[0]) if match else word

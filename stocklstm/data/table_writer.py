@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from stocklstm import console
 from stocklstm.data.classes import NO_LABEL, ClassValue
 from stocklstm.data.feature_checks import FeatureChecks
+from stocklstm.data.schema import is_label_name
 from stocklstm.data.table import INDEX, INDEX_ROW, PARQUET, TABLE_VERSION
 from stocklstm.errors import UserError
 from stocklstm.storage import flush_to_disk
@@ -76,7 +77,7 @@ class TableWriter:
         }
 
     def _label_columns(self, piece: Rows) -> dict[str, np.ndarray]:
-        others = {name: values for name, values in piece.extras.items() if name.casefold().endswith("_y")}
+        others = {name: values for name, values in piece.extras.items() if is_label_name(name)}
         return others | ({self._label: np.where(piece.label == NO_LABEL, np.nan, piece.label)} if self._label else {})
 
     def _arrow(self, piece: Rows, features: dict[str, np.ndarray]) -> pa.Table:

@@ -146,7 +146,7 @@ def _conclude(gains: dict[tuple[str, str], pd.Series], rank_ic: stats.Estimate, 
     if not forecasts and not ranks:
         headline, beaten = "No. The model shows no skill beyond noise.", []
     elif unbeaten:
-        headline = f"Partly. The model has skill, but does not beat by more than noise: {', '.join(unbeaten)}."
+        headline = f"Partly. The model has some skill, but is not reliably better than {' or '.join(unbeaten)}."
     else:
         headline = "Yes. The model beats every baseline by more than noise."
     detail = (

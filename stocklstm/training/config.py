@@ -84,6 +84,13 @@ class Config(LightningCLI):
                 self.require_known(option[2:].removesuffix("+"))
             self._words.append(word)
         self.config = parser.parse_args(self._words)
+        for action in parser._actions:  # the parser lets a key with no value through, whatever its type
+            hint = str(getattr(action, "_typehint", None))
+            if self.config.get(action.dest, "") is None and "None" not in hint and "Optional" not in hint:
+                places = [
+                    f"{file.path}, line {file.lines[action.dest]}: " for file in self.files if action.dest in file.lines
+                ]
+                raise UserError(f"{''.join(places[-1:])}--{action.dest} has no value. Give one, or remove the key.")
 
     def _set_seed(self) -> None:
         """Seeding waits until a checkpoint has had its say."""
