@@ -1,0 +1,1 @@
+"""Measurements behind docs/benchmarks.md. `python -m benchmarks --help` says how to run them."""

@@ -1,0 +1,65 @@
+"""What all sections share: the input file, a work folder, and a way to run a worker while watching its memory."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks.turns import environment
+from stocklstm import StockDataModule
+from stocklstm.data.synthetic.files import write_sample
+from stocklstm.data.synthetic.market import Market
+
+WORKER = [sys.executable, "-m", "benchmarks.workers"]
+
+
+@dataclass
+class Bench:
+    work: Path
+    features: Path
+    dates: list[str]  # options that fix the split for the learning benchmarks
+    accelerator: str
+    peers: str | None  # the Python that has them installed
+
+    def options(self, config: str, *more: str, path: Path | None = None) -> list[str]:
+        place = [f"--data.path={path or self.features}", f"--data.cache_dir={self.work / 'cache'}"]
+        return [f"--config={config}", *place, f"--trainer.accelerator={self.accelerator}", *more]
+
+    def call(self, *args: object) -> dict[str, Any]:
+        """A worker's result, with its peak resident memory in GB: `peak_gb` in all, `own_gb` without mapped files."""
+        output, peak, own = self.work / "worker.out", 0, 0
+        with output.open("w") as out, (self.work / "workers.log").open("w") as log:
+            worker = psutil.Popen([*WORKER, *map(str, args)], stdout=out, stderr=log, cwd=self.work, env=environment())
+            while worker.poll() is None:
+                with suppress(psutil.Error):
+                    memory = worker.memory_info()
+                    peak, own = max(peak, memory.rss), max(own, memory.rss - getattr(memory, "shared", 0))
+                time.sleep(0.02)
+        if worker.returncode:
+            raise subprocess.CalledProcessError(worker.returncode, f"{args}; see {self.work / 'workers.log'}")
+        return json.loads(output.read_text().splitlines()[-1]) | {"peak_gb": peak / 1e9, "own_gb": own / 1e9}
+
+    def synthetic(self, name: str, market: Market, layout: str) -> Path:
+        path = self.work / name
+        if not path.exists():
+            write_sample(path, market, layout)
+        return path
+
+    @cached_property
+    def arrays(self) -> Path:
+        """The feature file, scaled, as NumPy arrays for the baselines and the peers."""
+        data = StockDataModule(self.features, cache_dir=self.work / "cache")
+        table, path = data.samples.table, self.work / "arrays.npz"
+        labels = table.index["label"].clip(0).astype(np.int64)
+        np.savez(
+            path, x=data.windows().panel.numpy(), y=labels, ends=data.samples.ends("train"), starts=table.stock_starts
+        )
+        return path

@@ -1,0 +1,70 @@
+"""Samples/s against the baselines and the peers, and what Lightning and the timer cost."""
+
+import statistics
+import sys
+from typing import Any
+
+from benchmarks.bench import WORKER, Bench
+from benchmarks.turns import ratio, take_turns
+from stocklstm.training.hardware import choose_precision
+from stocklstm.training.machine import this_machine
+
+EXACT, FP32 = "--data.labels_per_sequence=1", "--trainer.precision=32-true"
+WINDOW_FLOPS = 6 * (21 * 4 * 72 * (36 + 5 * 72) + 72 * 3)
+PEERS = ("Qlib", "Darts", "NeuralForecast", "PyTorch Forecasting")
+
+
+def speed(bench: Bench) -> dict[str, Any]:
+    device, on_card = bench.accelerator, bench.accelerator == "cuda"
+    precision = choose_precision(None, device, this_machine()).value
+    exact = [*WORKER, "fit", *bench.options("v100", EXACT, *([] if on_card else ["--data.batch_size=4096"]))]
+    shared = [*WORKER, "fit", *bench.options("v100")]
+    baseline = [sys.executable, "-m", "benchmarks.baselines"]
+    commands = {"per-sample": [*baseline, "per-sample", str(bench.arrays), device]}
+    commands |= {
+        name: [bench.peers, "-m", "benchmarks.peers.loops", name, str(bench.arrays), device]
+        for name in PEERS
+        if bench.peers
+    }
+    commands |= {
+        "exact, fp32": [*exact, FP32],
+        "exact, mixed": exact,
+        "plain": [*baseline, "plain", str(bench.arrays), device],
+        "shared, mixed": shared,
+        "shared, fp32": [*shared, FP32],
+        "matmul": [*WORKER, "matmul", device, precision],
+    }
+    if on_card:
+        for name, command in (("exact", exact), ("shared", shared)):
+            commands[f"{name}, packed"] = [*command, "--model.layout=packed"]
+            commands[f"{name}, unpadded"] = [*command, "--model.pad_features_to=1"]
+    rates = take_turns(commands, 15, 0.5, bench.work)
+    matmul = rates.pop("matmul")
+    return {
+        "mixed": precision,
+        "loops": {
+            name: {"samples_per_second": statistics.median(each), **ratio(each, rates["plain"])}
+            for name, each in rates.items()
+        },
+        "matmul_gflops": statistics.median(matmul) / 1e9,
+        "share_of_matmul": ratio([rate * WINDOW_FLOPS for rate in rates["exact, mixed"]], matmul)["median"],
+    }
+
+
+def overhead(bench: Bench) -> dict[str, Any]:
+    commands = {name: [*WORKER, name, *bench.options("v100")] for name in ("fit", "bare")}
+    rates = take_turns(commands, 60, 0.3, bench.work)
+    empty = take_turns(
+        {name: [*WORKER, "empty_steps", bench.accelerator, name] for name in ("timed", "untimed")}, 30, 0.1, bench.work
+    )
+    cost = statistics.median(
+        1 / timed - 1 / untimed for timed, untimed in zip(empty["timed"], empty["untimed"], strict=True)
+    )
+    default = bench.call("run", *bench.options("v100", "--trainer.max_steps=10", "--trainer.limit_val_batches=0"))
+    settings = default["settings"]
+    passes = -(-settings["batch_size"] // (settings["labels_per_sequence"] * settings["micro_batch_size"]))
+    return {
+        "bare_over_fit": ratio(rates["bare"], rates["fit"]),
+        "timer_microseconds": 1e6 * cost,
+        "timer_share": passes * cost / default["step_seconds"]["p50"],
+    }

@@ -1,0 +1,150 @@
+"""stocklstm's side of the benchmarks, one function a process: python -m benchmarks.workers NAME [ARGUMENT ...]."""
+
+import json
+import sys
+import time
+from itertools import count, repeat
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from benchmarks.baselines import Network, WalkedWindows, turn_on
+from stocklstm import StepTimer
+from stocklstm.allocator import keep_freed_memory
+from stocklstm.data import placement, splits
+from stocklstm.data.plan import TrainingPlan
+from stocklstm.training import assembly
+from stocklstm.training.config import Config
+from stocklstm.training.evaluate import evaluate
+from stocklstm.training.fit import train
+from stocklstm.training.machine import this_machine
+from stocklstm.training.profiler import simple_profiler
+
+BARE_TRAINER: dict[str, Any] = {
+    "devices": 1,
+    "logger": False,
+    "enable_checkpointing": False,
+    "enable_progress_bar": False,
+}
+
+
+class TakeTurns(lightning.Callback):
+    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        self.turn, self.samples, self.step = turn_on(module.device.type), 0, 0
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        self.samples += getattr(batch, "num_samples", 1)
+        if trainer.global_step > self.step:
+            self.turn.step(self.samples)
+            self.samples, self.step = 0, trainer.global_step
+
+
+def fit(*args: str) -> None:
+    """The real `stocklstm fit`, with its default logging, profiler and timer."""
+    train(Config([*args, "--trainer.max_epochs=1000", "--trainer.limit_val_batches=0"]), extras=[TakeTurns()])
+
+
+def bare(*args: str) -> None:
+    """The same batches, model and optimizer, with no Lightning, metrics or logging."""
+    config = Config(args)
+    data, accelerator = assembly.make_data(config), assembly.accelerator_for(config)
+    precision = assembly.placement_for(config, accelerator, data).precision
+    dtype, k = placement.input_dtype(precision, accelerator), data.labels_per_sequence
+    model = assembly.make_model(config, data).to(accelerator)
+    card_bytes = this_machine().card_bytes if accelerator == "cuda" else None
+    micro = placement.micro_batch_size(data.options.look_back - 1 + k, model.state_width, dtype, card_bytes)
+    plan = TrainingPlan(data.samples.roles == splits.TRAIN, k, data.batch_size, micro)
+    windows, optimizer, turn = data.windows(model.device, dtype), model.configure_optimizers(), turn_on(accelerator)
+    scaler, samples = torch.amp.GradScaler(accelerator, enabled=precision == "16-mixed"), 0
+    keep_freed_memory()
+    for epoch in count():
+        for passes, batch in enumerate(windows.batches(plan.epoch(np.random.default_rng(epoch))), start=1):
+            with torch.autocast(accelerator, enabled=dtype != torch.float32):
+                loss = model.summed_loss(batch) * (batch.weight / plan.micro_batches)
+            scaler.scale(loss).backward()
+            samples += batch.num_samples
+            if passes % plan.micro_batches == 0:
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+                turn.step(samples)
+                samples = 0
+
+
+def matmul(accelerator: str, precision: str) -> None:
+    """Its "samples" are FLOPs."""
+    size = 8192 if accelerator == "cuda" else 2048
+    matrix = torch.randn(size, size, device=accelerator).to(placement.input_dtype(precision, accelerator))
+    product, turn = matrix @ matrix, turn_on(accelerator)
+    while True:
+        torch.mm(matrix, matrix, out=product)
+        turn.step(2 * size**3)
+
+
+class Wrapped(lightning.LightningModule):
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def training_step(self, batch: Any) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters())
+
+
+def empty_steps(accelerator: str, timed: str) -> None:
+    """Steps of almost no work, with and without StepTimer. The difference is the timer's whole cost."""
+    callbacks = [*([StepTimer()] if timed == "timed" else []), TakeTurns()]
+    trainer = lightning.Trainer(
+        accelerator=accelerator, max_epochs=-1, callbacks=callbacks, profiler=simple_profiler(None), **BARE_TRAINER
+    )
+    trainer.fit(Wrapped(torch.nn.Linear(1, 2)), repeat((torch.ones(1, 1), torch.zeros(1).long())))
+
+
+def per_sample_verdict(accelerator: str, arrays: str) -> dict[str, Any]:
+    timer = StepTimer(report=False)
+    loader = DataLoader(WalkedWindows(dict(np.load(arrays))), 1024, shuffle=True)
+    lightning.Trainer(accelerator=accelerator, max_steps=20, callbacks=[timer], **BARE_TRAINER).fit(
+        Wrapped(Network()), loader
+    )
+    return timer.summary()
+
+
+def run(*args: str) -> dict[str, Any]:
+    """A whole `fit`: its summary and curve, and the seconds from the imports to the end of its first step."""
+    started, first = time.perf_counter(), []
+
+    class FirstStep(lightning.Callback):
+        def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+            if trainer.global_step == 1 and not first:
+                first.append(time.perf_counter() - started)
+
+    finished = train(Config(args), started, [FirstStep()])
+    curve = json.loads(finished.metrics.to_json(orient="records"))
+    return finished.summary | {"first_step_seconds": first[0], "curve": curve, "folder": str(finished.folder.resolve())}
+
+
+def test(*args: str) -> dict[str, Any]:
+    return evaluate(Config(args), "test")
+
+
+def convert(*args: str) -> dict[str, Any]:
+    started = time.perf_counter()
+    table = assembly.make_data(Config(args)).samples.table
+    return {"seconds": time.perf_counter() - started, "rows": table.rows, "stocks": len(table.ids)}
+
+
+def read_csv(path: str) -> dict[str, Any]:
+    import pandas as pd
+
+    started = time.perf_counter()
+    pd.read_csv(path)
+    return {"seconds": time.perf_counter() - started}
+
+
+if __name__ == "__main__":
+    print(f"\n{json.dumps(globals()[sys.argv[1]](*sys.argv[2:]))}")
