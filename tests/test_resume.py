@@ -261,3 +261,13 @@ def test_a_strangers_checkpoint_runs_no_code(fit, command):
     torch.save(content, "named.ckpt")
     command("fit", "--ckpt_path=named.ckpt", "--trainer.max_epochs=2")
     assert not Path("theirs").exists()
+
+
+def test_a_limit_that_is_left_out_no_longer_holds(fit):
+    fit(**{"trainer.max_steps": 3, "trainer.max_epochs": 2})
+    assert fit(**{"trainer.max_epochs": 2}).summary["steps"] == 2 * STEPS
+
+
+def test_a_checkpoint_finds_its_own_cache_again(fit, command):
+    run = fit(**{"trainer.max_epochs": 1, "data.cache_dir": "elsewhere"})
+    assert "Converting" not in command("test", "--ckpt_path", run.folder)

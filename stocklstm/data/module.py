@@ -1,6 +1,7 @@
 """StockDataModule: the door to everything from a file to a batch."""
 
 import gc
+import itertools
 import os
 from dataclasses import fields, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from stocklstm.data import placement, splits
 from stocklstm.data.batches import Loader, Windows
 from stocklstm.data.cache import store_frame
 from stocklstm.data.options import DataOptions
-from stocklstm.data.panel import load_panel
+from stocklstm.data.panel import fits_fp16, load_panel
 from stocklstm.data.plan import Epoch, TrainingPlan, exact_windows
 from stocklstm.data.samples import Fitted, Samples
 from stocklstm.errors import UserError, suggestion
@@ -40,9 +41,8 @@ class StockDataModule(LightningDataModule):
         if isinstance(path, pd.DataFrame):
             path = store_frame(path, self.options.cache)
         self.options = replace(self.options, path=None if path is None else os.fspath(path))
-        self.save_hyperparameters(
-            self.options.as_dict() | {"cache_dir": None}, logger=False
-        )  # for load_from_checkpoint
+        # For load_from_checkpoint. A checkpoint must not choose where files are written.
+        self.save_hyperparameters(self.options.as_dict() | {"cache_dir": None}, logger=False)
         self._fitted: Fitted | None = None
         self._trained_path: str | None = None
         self._seed: int | None = None
@@ -63,6 +63,10 @@ class StockDataModule(LightningDataModule):
     @property
     def num_classes(self) -> int:
         return len(self.samples.table.classes)
+
+    @property
+    def fits_fp16(self) -> bool:
+        return fits_fp16(self.samples.table, self.options.scaling, self.samples.features)
 
     @property
     def batch_size(self) -> int:
@@ -125,7 +129,7 @@ class StockDataModule(LightningDataModule):
             console.say(
                 console.labelled("Batch", f"lowered from {self.options.batch_size:,} to {self.batch_size:,} {reason}")
             )
-        seed, passes = self._seed, iter(range(1 << 62))
+        seed, passes = self._seed, itertools.count()
 
         def position() -> tuple[Epoch, int]:
             # The trainer's own counters, so that a resumed run continues in the same order at the same place.

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 
 from stocklstm import console
-from stocklstm.data import placement
-from stocklstm.data.panel import fits_fp16
 from stocklstm.doctor import experiments as lab
 from stocklstm.doctor.findings import findings
 from stocklstm.doctor.results import DOCTOR_VERSION, save_chart, show_result
@@ -43,24 +41,17 @@ class DoctorOptions:
         require_at_least(0.1, "", seconds=self.seconds)
 
 
-def examine(config: Config) -> dict[str, Any]:
+def examine(config: Config) -> None:
     options = config.options(DoctorOptions)
     folder = Path(options.output) if options.output else config.root / "doctor" / config.name
     with quiet_libraries(), assembly.compute_settings(config.run.threads):
         result = _measure(config, options.seconds)
     write_json(folder / "doctor.json", result)
     save_chart(result, folder / "doctor.png")
-    note = (
-        f"Written by `stocklstm doctor` for {result['device_name']}. Stack it after your config with a second --config."
-    )
-    write_text(
-        folder / "fast.yaml",
-        config_text(
-            result["faster_settings"], note if result["faster_settings"] else f"{note}\nNothing beat the config."
-        ),
-    )
+    note = f"From `stocklstm doctor`, for {result['device_name']}. Stack it after your config with a second --config."
+    note += "" if result["faster_settings"] else "\nNothing beat the config."
+    write_text(folder / "fast.yaml", config_text(result["faster_settings"], note))
     show_result(result, folder)
-    return result
 
 
 def _measure(config: Config, seconds: float) -> dict[str, Any]:
@@ -72,88 +63,66 @@ def _measure(config: Config, seconds: float) -> dict[str, Any]:
     if data.options.path is None:
         console.say("Measuring on the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
     if chosen.index:
-        raise UserError(
-            "`stocklstm doctor` measures the first card. Choose it with CUDA_VISIBLE_DEVICES, not --trainer.devices."
-        )
-    model = assembly.make_model(config, data)
-    dtype, k = chosen.dtype, data.labels_per_sequence
-    card_bytes = machine.card_bytes if accelerator == "cuda" else None
-    micro = data.options.micro_batch_size or placement.micro_batch_size(
-        data.options.look_back - 1 + k, model.state_width, dtype, card_bytes
-    )
-    base = Setting(
-        accelerator, chosen.precision, config["model.layout"], data.batch_size, micro, torch.get_num_threads()
-    )
+        raise UserError("`stocklstm doctor` measures the first card. Choose another with CUDA_VISIBLE_DEVICES.")
+    model, k = assembly.make_model(config, data), data.labels_per_sequence
+    automatic = chosen.sequences_per_pass(data.options.look_back - 1 + k, model.state_width)
+    sizes = data.batch_size, data.options.micro_batch_size or automatic
+    base = Setting(accelerator, chosen.precision, config["model.layout"], *sizes, torch.get_num_threads())
+    bench, advice = Bench(data, config["model"].as_dict()), advice_for(data, accelerator)
 
-    bench = Bench(data, config["model"].as_dict())
-    in_range = fits_fp16(table, data.options.scaling, data.samples.features)
-    experiments = lab.plan_experiments(base, bench, machine, model.state_width, in_range)
-    each = 0.8 * seconds / (lab.ROUNDS * (len(experiments) + 1))
-    results = lab.run_rounds(bench, [base, *(experiment.setting for experiment in experiments)], each, "Experiments")
-    if results[base].out_of_memory:
-        fitting = [
-            setting.micro_batch_size
-            for setting, result in results.items()
-            if result.rate and setting.batch_size == base.batch_size
-        ]
-        raise UserError(
-            f"The config runs out of memory. Set --data.micro_batch_size={max(fitting, default=max(1, micro // 8))}."
-        )
-    faster, speedup = _confirmed(bench, base, lab.winners(base, experiments, results), 2 * each)
+    settings = {key: getattr(base, key) for key in ("threads", "batch_size", "micro_batch_size", "layout")}
+    settings |= {"labels_per_sequence": k, "look_back": data.options.look_back}
+    settings |= {key: model.hparams[key] for key in ("hidden_size", "num_layers")}
+    result: dict[str, Any] = stamp("doctor", DOCTOR_VERSION) | chosen.facts() | {"settings": settings}
+    result["data"] = {key: getattr(table, key) for key in ("source", "synthetic", "rows", "fingerprint")}
+    result |= _experiments(bench, base, model.state_width, 0.8 * seconds)
+    result |= _phases(bench, base, advice, seconds / 10)
 
-    advice = advice_for(data, accelerator)
-    timer = StepTimer(report=False)
-    bench.measure(base, seconds / 10, Result(), [timer])
-    timing = timer.summary()
-    timing["wall_seconds"] |= {
-        "total": timing["wall_seconds"]["train"],
-        "setup": 0.0,
-    }  # the trial's own start is no cost
-    batch = next(bench.batches(base))
-    by_batch = {
-        setting.batch_size: results[setting]
-        for setting in (base, *(e.setting for e in experiments if e.varies == "batch_size"))
-    }
-    disk_speed = read_speed(table.parquet)
-    checks = setup_checks(machine, base.threads, table.rows * data.num_features * dtype.itemsize, disk_speed)
-    rows = [("config", None, base), *((e.varies, e.value, e.setting) for e in experiments)]
-    result = stamp("doctor", DOCTOR_VERSION) | {
-        "device": accelerator,
-        "device_name": chosen.device_name,
-        "precision": chosen.precision,
-        "machine": asdict(machine),
-        "data": {
-            "source": table.source,
-            "synthetic": table.synthetic,
-            "rows": table.rows,
-            "fingerprint": table.fingerprint,
-        },
-        "settings": {key: getattr(base, key) for key in ("threads", "batch_size", "micro_batch_size", "layout")}
-        | {"labels_per_sequence": k, "look_back": data.options.look_back}
-        | {key: model.hparams[key] for key in ("hidden_size", "num_layers")},
+    batch, disk_speed = next(bench.batches(base)), read_speed(table.parquet)
+    checks = setup_checks(machine, base.threads, table.rows * data.num_features * chosen.dtype.itemsize, disk_speed)
+    result |= {
         "checks": [asdict(check) for check in checks],
-        "samples_per_second": results[base].rate,
-        "step_share": timing["step_share"],
-        "verdict": verdict(timing, advice),
-        "flops_per_second": results[base].rate * model.batch_flops(batch) / max(1, batch.num_samples),
+        "flops_per_second": result["samples_per_second"] * model.batch_flops(batch) / max(1, batch.num_samples),
         "matmul_flops_per_second": matmul_flops(accelerator, chosen.precision, seconds / 30),
         "loader_samples_per_second": bench.loader_rate(base, seconds / 60),
         "disk_bytes_per_second": disk_speed,
-        "experiments": [_row(*row, results[row[2]], results[base], data.samples.counts["train"]) for row in rows],
-        "enough_batch_size": lab.enough_batch(by_batch),
-        "faster_settings": faster,
-        "speedup": speedup,
     }
     ranked = findings(result)
     # An experiment is better evidence than the timer's shares.
     if shown := next((each for each in ranked if each.topic in ("input", "overhead") and each.speedup > 1), None):
-        result["verdict"] = {
-            "bound_by": shown.topic,
-            "evidence": shown.text,
-            "advice": advice[shown.topic],
-            "max_speedup": shown.speedup,
-        }
+        result["verdict"] |= {"bound_by": shown.topic, "evidence": shown.text}
+        result["verdict"] |= {"advice": advice[shown.topic], "max_speedup": shown.speedup}
     return result | {"findings": [asdict(finding) for finding in ranked]}
+
+
+def _experiments(bench: Bench, base: Setting, state_width: int, seconds: float) -> dict[str, Any]:
+    experiments = lab.plan_experiments(base, bench, this_machine(), state_width)
+    each = seconds / (lab.ROUNDS * (len(experiments) + 1))
+    results = lab.run_rounds(bench, [base, *(experiment.setting for experiment in experiments)], each, "Experiments")
+    if results[base].out_of_memory:
+        fitting = [e.value for e in experiments if e.varies == "micro_batch_size" and results[e.setting].rate]
+        size = max(fitting, default=max(1, base.micro_batch_size // 8))
+        raise UserError(f"The config runs out of memory. Set --data.micro_batch_size={size}.")
+    faster, speedup = _confirmed(bench, base, lab.winners(base, experiments, results), 2 * each)
+    by_batch = {e.value: results[e.setting] for e in experiments if e.varies == "batch_size"}
+    rows = [("config", None, base), *((e.varies, e.value, e.setting) for e in experiments)]
+    labels = bench.data.samples.counts["train"]
+    return {
+        "samples_per_second": results[base].rate,
+        "experiments": [_row(*row, results[row[2]], results[base], labels) for row in rows],
+        "enough_batch_size": lab.enough_batch(by_batch | {base.batch_size: results[base]}),
+        "faster_settings": faster,
+        "speedup": speedup,
+    }
+
+
+def _phases(bench: Bench, base: Setting, advice: dict[str, str], seconds: float) -> dict[str, Any]:
+    timer = StepTimer(report=False)
+    bench.measure(base, seconds, Result(), [timer])
+    timing = timer.summary()
+    # The trial's own start is no cost of a real run.
+    timing["wall_seconds"] |= {"total": timing["wall_seconds"]["train"], "setup": 0.0}
+    return {"step_share": timing["step_share"], "verdict": verdict(timing, advice)}
 
 
 def _confirmed(bench: Bench, base: Setting, best: Setting, seconds: float) -> tuple[dict[str, Any], float]:

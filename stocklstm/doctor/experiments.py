@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stocklstm import console
-from stocklstm.data import placement
 from stocklstm.doctor.trials import Bench, Result, Setting
+from stocklstm.training.assembly import Placement
 from stocklstm.training.hardware import card_problem, choose_precision
 from stocklstm.training.machine import Machine
 
@@ -31,9 +31,7 @@ class Experiment:
         return getattr(self.setting, self.varies)
 
 
-def plan_experiments(
-    base: Setting, bench: Bench, machine: Machine, state_width: int, fits_fp16: bool
-) -> list[Experiment]:
+def plan_experiments(base: Setting, bench: Bench, machine: Machine, state_width: int) -> list[Experiment]:
     data, on_card = bench.data, base.accelerator == "cuda"
     k, labels = data.labels_per_sequence, data.samples.counts["train"]
     sequences = -(-base.batch_size // k)
@@ -41,7 +39,7 @@ def plan_experiments(
     micro_sizes = {max(1, per_pass // 4), max(1, per_pass // 2)}
     micro_sizes |= {per_pass * factor for factor in (2, 4) if per_pass * factor // 2 < sequences}
     sizes = [k * count for count in (8, 32, 128, 512, 2048, *((8192, 32768, 131072) if on_card else ()))]
-    mixed = choose_precision("16-mixed", base.accelerator, machine, fits_fp16).value
+    mixed = choose_precision("16-mixed", base.accelerator, machine, data.fits_fp16).value
     values: dict[str, list[Any]] = {
         "preallocated": [True],
         "batch_size": [size for size in sizes if size <= labels],
@@ -53,9 +51,8 @@ def plan_experiments(
     experiments = [Experiment(name, replace(base, **{name: value})) for name in values for value in values[name]]
     if machine.card and not card_problem(machine):
         other = "cpu" if on_card else "cuda"
-        precision = choose_precision(None, other, machine, fits_fp16).value
-        dtype, steps = placement.input_dtype(precision, other), data.options.look_back - 1 + k
-        micro = placement.micro_batch_size(steps, state_width, dtype, None if on_card else machine.card_bytes)
+        precision = choose_precision(None, other, machine, data.fits_fp16).value
+        micro = Placement(other, precision).sequences_per_pass(data.options.look_back - 1 + k, state_width)
         experiments.append(
             Experiment("accelerator", replace(base, accelerator=other, precision=precision, micro_batch_size=micro))
         )

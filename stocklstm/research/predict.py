@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 import torch
 
 from stocklstm import console
-from stocklstm.data import placement
 from stocklstm.data.classes import NO_LABEL
 from stocklstm.data.options import iso_date
 from stocklstm.data.plan import exact_windows
@@ -25,7 +24,6 @@ from stocklstm.storage import atomic_file
 from stocklstm.training import assembly
 from stocklstm.training.config import Config, Overrides, arguments
 from stocklstm.training.evaluate import Trained, load_trained
-from stocklstm.training.machine import this_machine
 from stocklstm.training.quiet import quiet_libraries
 
 CheckpointPath = str | os.PathLike
@@ -171,10 +169,7 @@ def _probabilities(member: Trained, ends: np.ndarray) -> np.ndarray:
     accelerator, device, dtype = member.placement.accelerator, member.placement.device, member.placement.dtype
     options = member.data.options
     model = member.model.to(device).eval()
-    card_bytes = this_machine().card_bytes if accelerator == "cuda" else None
-    size = options.micro_batch_size or placement.micro_batch_size(
-        options.look_back, model.state_width, dtype, card_bytes
-    )
+    size = options.micro_batch_size or member.placement.sequences_per_pass(options.look_back, model.state_width)
     with (
         assembly.explained_failures(member.data),
         torch.autocast(accelerator, dtype) if dtype != torch.float32 else ExitStack(),

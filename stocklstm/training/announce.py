@@ -1,6 +1,5 @@
 """Say how a run is laid out, and note it for the summary. It is known only once the trainer has the data."""
 
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -9,7 +8,6 @@ from lightning.pytorch import Callback
 from stocklstm import console
 from stocklstm.data.module import StockDataModule
 from stocklstm.training.assembly import Placement
-from stocklstm.training.machine import this_machine
 from stocklstm.training.run_files import RunFiles
 
 
@@ -31,10 +29,8 @@ class Announce(Callback):
             "log_every_n_steps": trainer.log_every_n_steps,
             **{key: model.hparams[key] for key in ("layout", "hidden_size", "num_layers")},
         }
-        self._files.facts.update(
-            device=placement.accelerator, device_name=placement.device_name, precision=placement.precision
-        )
-        self._files.facts.update(steps_per_epoch=steps, settings=settings, machine=asdict(this_machine()))
+        facts = self._files.facts
+        facts.update(placement.facts(), steps_per_epoch=steps, settings=settings)
         where = (
             f"{settings['threads']} threads"
             if placement.accelerator == "cpu"
@@ -44,7 +40,7 @@ class Announce(Callback):
         windows = "exact windows" if data.labels_per_sequence == 1 else f"{data.labels_per_sequence} labels a sequence"
         console.say(
             console.labelled(
-                "Device", f"{count}{placement.accelerator} ({placement.device_name}), {placement.precision}, {where}"
+                "Device", f"{count}{placement.accelerator} ({facts['device_name']}), {placement.precision}, {where}"
             )
         )
         console.say(

@@ -5,7 +5,7 @@ import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,7 @@ from lightning.pytorch import Trainer
 
 from stocklstm import console
 from stocklstm.data.module import StockDataModule
-from stocklstm.data.panel import fits_fp16
-from stocklstm.data.placement import input_dtype
+from stocklstm.data.placement import input_dtype, micro_batch_size
 from stocklstm.errors import UserError
 from stocklstm.model import StockLSTM
 from stocklstm.training.checkpoint_files import Saved
@@ -39,10 +38,21 @@ class Placement:
     def dtype(self) -> torch.dtype:
         return input_dtype(self.precision, self.accelerator)
 
-    @property
-    def device_name(self) -> str:
+    def sequences_per_pass(self, steps: int, state_width: int) -> int:
+        """The automatic micro-batch, for work that has no trainer to ask."""
+        card_bytes = this_machine().card_bytes if self.accelerator == "cuda" else None
+        return micro_batch_size(steps, state_width, self.dtype, card_bytes)
+
+    def facts(self) -> dict[str, Any]:
+        """What a run's summary and a doctor's result both record, and `compare` reads."""
         machine = this_machine()
-        return machine.card.name if self.accelerator == "cuda" and machine.card else machine.cpu
+        name = machine.card.name if self.accelerator == "cuda" and machine.card else machine.cpu
+        return {
+            "device": self.accelerator,
+            "device_name": name,
+            "precision": self.precision,
+            "machine": asdict(machine),
+        }
 
 
 def accelerator_for(config: Config) -> str:
@@ -53,8 +63,7 @@ def accelerator_for(config: Config) -> str:
 
 
 def placement_for(config: Config, accelerator: str, data: StockDataModule) -> Placement:
-    in_range = fits_fp16(data.samples.table, data.options.scaling, data.samples.features)
-    choice = choose_precision(config["trainer.precision"], accelerator, this_machine(), in_range)
+    choice = choose_precision(config["trainer.precision"], accelerator, this_machine(), data.fits_fp16)
     if choice.note:
         console.warn(choice.note)
     devices = config["trainer.devices"]

@@ -6,35 +6,32 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer, seed_everything
-from lightning.pytorch import callbacks as lightning_callbacks
-from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
-from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch import Callback, seed_everything
+from lightning.pytorch.loggers import Logger
 
 from stocklstm import __version__, console
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.data.panel import load_panel
 from stocklstm.errors import UserError, require_at_least
+from stocklstm.storage import writing
 from stocklstm.timing.display import timing_text
 from stocklstm.timing.timer import StepTimer
 from stocklstm.training import assembly, inheritance
 from stocklstm.training.advice import advice_for
 from stocklstm.training.announce import Announce
-from stocklstm.training.checkpoint_files import AtomicCheckpointIO, Saved, find_checkpoint
+from stocklstm.training.checkpoint_files import Saved, find_checkpoint
 from stocklstm.training.cluster import Cluster, is_first_process
 from stocklstm.training.config import Config, ConfigSource, Overrides, arguments
 from stocklstm.training.config_files import flattened
-from stocklstm.training.curve import LossLog
 from stocklstm.training.options import DEFAULT_EPOCHS
-from stocklstm.training.profiler import simple_profiler
-from stocklstm.training.progress import ProgressBar
 from stocklstm.training.quiet import quiet_libraries
 from stocklstm.training.record import RunRecord
-from stocklstm.training.resume import ExactResume, leave_signals_to_us
+from stocklstm.training.resume import ExactResume
 from stocklstm.training.run import Run
 from stocklstm.training.run_files import RunFiles
-from stocklstm.training.saving import Saver, Stopped
+from stocklstm.training.saving import Stopped
 from stocklstm.training.start import Start, bring_best, continues, find_start, open_run, require_same_data
+from stocklstm.training.trainer import finish_wandb, run_trainer
 
 
 def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
@@ -98,15 +95,12 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
         run = cluster.from_first(lambda: open_run(config, name, start, stack, lambda: timer.summary()["steps"] > 0))
         if saved and start.resumed and start.run is None:
             record.progress.best = cluster.from_first(lambda: bring_best(saved, run, record.progress.best))
-        facts: dict[str, Any] = {"stocklstm": __version__, "data": data_summary}
-        files = RunFiles(run, record, timer, facts)
-        trainer = _trainer(
-            config, placement, cluster, files, [ExactResume(record, seed), Announce(data, placement, files), *extras]
-        )
-        stack.callback(_finish_wandb, trainer)
-        leave_signals_to_us(trainer)
+        files = RunFiles(run, record, timer, {"stocklstm": __version__, "data": data_summary})
+        ours = [ExactResume(record, seed), Announce(data, placement, files)]
+        trainer = run_trainer(config, placement, cluster, files, [*ours, *extras])
+        stack.callback(finish_wandb, trainer)
         try:
-            with assembly.explained_failures(data):
+            with assembly.explained_failures(data), writing(run.folder):
                 trainer.fit(model, data, ckpt_path=start.resumed.path if start.resumed else None, weights_only=True)
         except Stopped:
             trainer.profiler.describe()  # type: ignore[attr-defined]
@@ -145,49 +139,6 @@ def _settle_options(config: Config, cluster: Cluster) -> int:
     if not 0 <= config["seed_everything"] < 2**32:
         raise UserError(f"--seed_everything is {config['seed_everything']}. Give a number from 0 to {2**32 - 1}.")
     return config["seed_everything"]
-
-
-def _trainer(
-    config: Config, placement: assembly.Placement, cluster: Cluster, files: RunFiles, more: list[Callback | Logger]
-) -> Trainer:
-    given, folder, losses = (
-        config.trainer_arguments(),
-        files.run.folder,
-        LossLog(config["trainer.log_every_n_steps"] or 0),
-    )
-    callbacks = [
-        files.timer,
-        *([ProgressBar()] if given["enable_progress_bar"] is not False else []),
-        losses,
-        files.record,
-    ]
-    callbacks += [*(each for each in more if isinstance(each, Callback)), *assembly.as_list(given["callbacks"])]
-    loggers = [*(each for each in more if isinstance(each, Logger)), *assembly.as_list(given["logger"])]
-    if given["enable_checkpointing"] is not False:
-        callbacks.append(Saver(files, losses, config.run))
-    plugins = assembly.as_list(given["plugins"])
-    board = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
-    return assembly.make_trainer(
-        given,
-        placement,
-        devices=cluster.devices,
-        num_nodes=cluster.num_nodes,
-        strategy="ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"],
-        callbacks=callbacks,
-        logger=given["logger"] is not False and [board, *loggers],
-        plugins=plugins
-        if any(isinstance(each, CheckpointIO) for each in plugins)
-        else [*plugins, AtomicCheckpointIO()],
-        enable_progress_bar=any(isinstance(each, lightning_callbacks.ProgressBar) for each in callbacks),
-        profiler=simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"],
-    )
-
-
-def _finish_wandb(trainer: Trainer) -> None:
-    """Lightning leaves the W&B run open, and the next fit in this process would log into it."""
-    for logger in trainer.loggers:
-        if isinstance(logger, WandbLogger):
-            logger.experiment.finish()
 
 
 def _resume_command(config: Config, run: Run) -> str:

@@ -1,9 +1,11 @@
 """What a checkpoint passes on to a command, and which changes it refuses. No option is overridden in silence."""
 
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from stocklstm.data.options import DATE_KEYS, DataOptions
+from stocklstm.data.table import FACTS
 from stocklstm.errors import UserError
 from stocklstm.model import SHAPE_KEYS
 from stocklstm.training.checkpoint_files import Saved
@@ -45,7 +47,10 @@ def inherit_for_resume(config: Config, saved: Saved) -> list[str]:
     """Returns the changes that take effect, in words."""
     if saved.progress is None:
         raise UserError(f"{saved.path}: `stocklstm fit` did not write it, so it cannot be resumed. Use --init_from.")
-    before = _inherit(config, saved, [*_MODEL, *_DATA, *RUN_KEYS])
+    # The two limits go together: whoever gives one means the run to end there.
+    has_limit = config["trainer.max_epochs"] is not None or config["trainer.max_steps"] != -1
+    run_keys = [key for key in RUN_KEYS if not (has_limit and key.startswith("trainer.max_"))]
+    before = _inherit(config, saved, [*_MODEL, *_DATA, *run_keys])
     if config["seed_everything"] is True:
         config.config["seed_everything"] = before["seed_everything"]
     _refuse_changes(config, saved, _FIXED_FOR_RESUME, "Restore it to resume, or start a new run without --ckpt_path.")
@@ -75,6 +80,8 @@ def saved_options(saved: Saved) -> dict[str, Any]:
 
 def _inherit(config: Config, saved: Saved, keys: list[str]) -> dict[str, Any]:
     options = saved_options(saved)
+    if any(Path(str(options.get("data.cache_dir"))).glob(f"*/{FACTS}")):  # only a folder that is a cache already
+        keys = [*keys, "data.cache_dir"]
     try:
         config.inherit({key: options[key] for key in keys if key in options})
     except (UserError, TypeError) as error:

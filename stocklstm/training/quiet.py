@@ -1,6 +1,7 @@
 """Keep the libraries' tips and notes off the terminal. Their real warnings still show, on one line each."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,9 @@ _HARMLESS = (
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
     levels = {name: logging.getLogger(name).level for name in _LOGGERS}
+    thread_hook = threading.excepthook
+    # TensorBoard's writer thread prints a traceback on a full disk, and then raises the same error in ours.
+    threading.excepthook = lambda args: None if _is_writer_failure(args) else thread_hook(args)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
         for message in _HARMLESS:
@@ -33,8 +37,13 @@ def quiet_libraries() -> Iterator[None]:
         try:
             yield
         finally:
+            threading.excepthook = thread_hook
             for name, level in levels.items():
                 logging.getLogger(name).setLevel(level)
+
+
+def _is_writer_failure(args: threading.ExceptHookArgs) -> bool:
+    return isinstance(args.exc_value, OSError) and type(args.thread).__module__.startswith("tensorboard")
 
 
 def _show(message: Warning | str, *args: Any, **kwargs: Any) -> None:

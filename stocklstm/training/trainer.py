@@ -1,0 +1,59 @@
+"""The Trainer of a run: our callbacks, logger, profiler and checkpoint writer, joined with the user's."""
+
+from collections.abc import Sequence
+
+from lightning.pytorch import Callback, Trainer, callbacks
+from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.plugins.io import CheckpointIO
+
+from stocklstm.training.assembly import Placement, as_list, make_trainer
+from stocklstm.training.checkpoint_files import AtomicCheckpointIO
+from stocklstm.training.cluster import Cluster
+from stocklstm.training.config import Config
+from stocklstm.training.curve import LossLog
+from stocklstm.training.profiler import simple_profiler
+from stocklstm.training.progress import ProgressBar
+from stocklstm.training.resume import leave_signals_to_us
+from stocklstm.training.run_files import RunFiles
+from stocklstm.training.saving import Saver
+
+
+def run_trainer(
+    config: Config, placement: Placement, cluster: Cluster, files: RunFiles, extras: Sequence[Callback | Logger]
+) -> Trainer:
+    given, folder = config.trainer_arguments(), files.run.folder
+    added = [*extras, *as_list(given["callbacks"]), *as_list(given["logger"])]
+    has_own_bar = any(isinstance(each, callbacks.ProgressBar) for each in added)
+
+    losses = LossLog(given["log_every_n_steps"] or 0)
+    hooks = [files.timer, losses, files.record, *(each for each in added if isinstance(each, Callback))]
+    if given["enable_progress_bar"] is not False and not has_own_bar:
+        hooks.insert(1, ProgressBar())  # before the record, which prints where the bar was
+    if given["enable_checkpointing"] is not False:
+        hooks.append(Saver(files, losses, config.run))
+    board = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
+    plugins = as_list(given["plugins"])
+    if not any(isinstance(each, CheckpointIO) for each in plugins):
+        plugins.append(AtomicCheckpointIO())
+
+    trainer = make_trainer(
+        given,
+        placement,
+        devices=cluster.devices,
+        num_nodes=cluster.num_nodes,
+        strategy="ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"],
+        callbacks=hooks,
+        logger=given["logger"] is not False and [board, *(each for each in added if isinstance(each, Logger))],
+        plugins=plugins,
+        enable_progress_bar=has_own_bar,
+        profiler=simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"],
+    )
+    leave_signals_to_us(trainer)
+    return trainer
+
+
+def finish_wandb(trainer: Trainer) -> None:
+    """Lightning leaves the W&B run open, and the next fit in this process would log into it."""
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            logger.experiment.finish()
