@@ -21,7 +21,7 @@ def learning(bench: Bench) -> dict[str, Any]:
             if name != "v100.yaml":
                 run |= bench.call("test", *bench.options(config, f"--ckpt_path={run['folder']}"))
             runs[name].append(run)
-    target = mean(run["best"]["val_loss"] for run in runs["exact"])
+    target = mean(min(row["val_loss"] for row in run["curve"]) for run in runs["exact"])
     return {name: _figures(seeds, target) for name, seeds in runs.items()}
 
 

@@ -24,16 +24,16 @@ def scale(bench: Bench) -> dict[str, Any]:
 
 
 def all_crsp(bench: Bench) -> dict[str, Any]:
-    """It needs about 55 GB of disk."""
+    """300 steps and a validation, not a whole epoch. It needs about 50 GB of disk."""
     path = bench.synthetic("all_crsp.csv", Market(32_000, 26_000, lifetime=3440), "ciz")
-    result = _convert_and_train(bench, path)
+    result = _convert_and_train(bench, path, "--trainer.max_steps=300")
     path.unlink()
     return result
 
 
-def _convert_and_train(bench: Bench, path: Path) -> dict[str, float]:
+def _convert_and_train(bench: Bench, path: Path, *options: str) -> dict[str, float]:
     converted = first_conversion(bench, path)
-    trained = bench.call("run", *bench.options("v100", "--trainer.max_epochs=1", path=path))
+    trained = bench.call("run", *bench.options("v100", "--trainer.max_epochs=1", *options, path=path))
     forget(bench, path)
     return {
         "rows": converted["rows"],

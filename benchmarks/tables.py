@@ -27,18 +27,18 @@ def markdown(results: dict[str, Any]) -> str:
                 ", ".join(f"{loss:.4f}" for loss in run["val_loss"]),
                 "{mean:.4f} ± {deviation:.4f}".format(**run["test_loss"]) if run["test_loss"] else "",
                 f"{run['seconds']:.0f}",
-                f"{run['seconds_to_target']:.0f}" if run["seconds_to_target"] else "not reached",
+                "" if name == "exact" else _sooner(learning["exact"]["seconds"], run["seconds_to_target"]),
             )
             for name, run in learning.items()
         ]
         parts.append(
-            _table(("run", "best validation loss, 3 seeds", "test loss", "s in all", "s to exact's mean best"), rows)
+            _table(("run", "best validation loss, 3 seeds", "test loss", "s in all", "reaches exact's mean"), rows)
         )
     parts.append(_table(("measure", "result"), _measures(results)))
     sizes = {
         f"{layout}, {size}": run for layout, runs in results.get("scale", {}).items() for size, run in runs.items()
     }
-    if sizes := sizes | ({"ciz, all CRSP": results["all_crsp"]} if "all_crsp" in results else {}):
+    if sizes:
         formats = {
             "rows": ",.0f",
             "stocks": ",.0f",
@@ -89,6 +89,10 @@ def save_chart(speed: dict[str, Any], machine: str, path: Path) -> None:
         save_png(figure, path)
 
 
+def _sooner(exact_seconds: float, seconds: float | None) -> str:
+    return f"{exact_seconds / seconds:.1f} times sooner" if seconds else "no"
+
+
 def _by_speed(speed: dict[str, Any]) -> list[tuple[str, Any]]:
     return sorted(speed["loops"].items(), key=lambda item: item[1]["median"])
 
@@ -125,6 +129,9 @@ def _measures(results: dict[str, Any]) -> Iterable[tuple[str, str]]:
     if first := results.get("conversion"):
         figures = "{seconds:.1f} s, {over_read_csv:.2f} times `pandas.read_csv`, peak {peak_gb:.2f} GB".format(**first)
         yield f"first conversion of the {first['file_gb']:.2f} GB file", figures
+    if crsp := results.get("all_crsp"):
+        memory = "conversion {convert_gb:.2f} GB; training {train_own_gb:.2f} GB, {train_peak_gb:.2f} GB with the panel"
+        yield "all CRSP: {rows:,} synthetic CIZ rows, {stocks:,} stocks".format(**crsp), memory.format(**crsp)
     for layout, runs in results.get("scale", {}).items():
         ratios = [runs["large"][key] / runs["small"][key] for key in ("rows", "convert_seconds", "train_seconds")]
         yield (

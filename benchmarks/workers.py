@@ -20,7 +20,6 @@ from stocklstm.training import assembly
 from stocklstm.training.config import Config
 from stocklstm.training.evaluate import evaluate
 from stocklstm.training.fit import train
-from stocklstm.training.machine import this_machine
 from stocklstm.training.profiler import simple_profiler
 
 BARE_TRAINER: dict[str, Any] = {
@@ -51,11 +50,9 @@ def bare(*args: str) -> None:
     """The same batches, model and optimizer, with no Lightning, metrics or logging."""
     config = Config(args)
     data, accelerator = assembly.make_data(config), assembly.accelerator_for(config)
-    precision = assembly.placement_for(config, accelerator, data).precision
-    dtype, k = placement.input_dtype(precision, accelerator), data.labels_per_sequence
-    model = assembly.make_model(config, data).to(accelerator)
-    card_bytes = this_machine().card_bytes if accelerator == "cuda" else None
-    micro = placement.micro_batch_size(data.options.look_back - 1 + k, model.state_width, dtype, card_bytes)
+    chosen, k = assembly.placement_for(config, accelerator, data), data.labels_per_sequence
+    precision, dtype, model = chosen.precision, chosen.dtype, assembly.make_model(config, data).to(chosen.device)
+    micro = chosen.sequences_per_pass(data.options.look_back - 1 + k, model.state_width)
     plan = TrainingPlan(data.samples.roles == splits.TRAIN, k, data.batch_size, micro)
     windows, optimizer, turn = data.windows(model.device, dtype), model.configure_optimizers(), turn_on(accelerator)
     scaler, samples = torch.amp.GradScaler(accelerator, enabled=precision == "16-mixed"), 0
