@@ -99,7 +99,7 @@ def test_containers_agree(cells):
         archive.writestr("x/1.csv", csv(cells[:70]))
         archive.writestr("x/2.csv", csv(cells[70:]))
         archive.writestr("__MACOSX/x/._1.csv", b"\0\5")
-    frame = pd.read_csv("data.csv", float_precision="round_trip")
+    frame = pd.read_csv("data.csv")
     frame.to_parquet("data.parquet")
     for path in ("parts", "parts/*.csv*", "data.zip", "data.parquet"):
         assert table_of(Path(path)).fingerprint == expected, path

@@ -51,9 +51,7 @@ def test_later_rows_change_no_prediction(scaling):
     write_sample(Path("crsp.csv"), Market(stocks=10, days=200), "ciz")
     run = stocklstm.fit(None, TINY | {"data.path": "crsp.csv", "data.scaling": scaling, "trainer.precision": None})
     whole = stocklstm.predict(run, end="2024-09-30")
-    cut = stocklstm.predict(
-        run, pd.read_csv("crsp.csv", float_precision="round_trip").query("DlyCalDt <= '2024-09-30'")
-    )
+    cut = stocklstm.predict(run, pd.read_csv("crsp.csv").query("DlyCalDt <= '2024-09-30'"))
     assert cut.date.max() == pd.Timestamp("2024-09-30") and "market_cap" in cut
     pd.testing.assert_frame_equal(cut.iloc[:, :6], whole.iloc[:, :6], atol=1e-6, rtol=0)
 
