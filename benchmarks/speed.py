@@ -34,12 +34,14 @@ def speed(bench: Bench) -> dict[str, Any]:
         "shared, fp32": [*shared, FP32],
         "matmul": [*WORKER, "matmul", device, precision],
     }
+    if precision == "32-true":
+        del commands["exact, mixed"], commands["shared, mixed"]
     if on_card:
         for name, command in (("exact", exact), ("shared", shared)):
             commands[f"{name}, packed"] = [*command, "--model.layout=packed"]
             commands[f"{name}, unpadded"] = [*command, "--model.pad_features_to=1"]
     rates = take_turns(commands, 15, 0.5, bench.work)
-    matmul = rates.pop("matmul")
+    matmul, fastest_exact = rates.pop("matmul"), rates.get("exact, mixed", rates["exact, fp32"])
     return {
         "mixed": precision,
         "loops": {
@@ -47,7 +49,7 @@ def speed(bench: Bench) -> dict[str, Any]:
             for name, each in rates.items()
         },
         "matmul_gflops": statistics.median(matmul) / 1e9,
-        "share_of_matmul": ratio([rate * WINDOW_FLOPS for rate in rates["exact, mixed"]], matmul)["median"],
+        "share_of_matmul": ratio([rate * WINDOW_FLOPS for rate in fastest_exact], matmul)["median"],
     }
 
 

@@ -118,7 +118,7 @@ def _measures(results: dict[str, Any]) -> Iterable[tuple[str, str]]:
     if run := results.get("default_run"):
         for stocks, share in run["input_share"].items():
             yield f"waiting for data, {stocks} synthetic stocks", f"{share:.1%} of a step"
-        yield "validation in a default epoch", f"{run['validation_share']:.0%}"
+        yield "validation in a default epoch", f"{run['validation_share']:.1%}"
         yield "a later start: from the imports to the first step's end", f"{run['first_step_seconds']:.1f} s"
         yield "`original.yaml` on 40 stocks, peak memory", f"{run['original_peak_gb']:.2f} GB"
         yield "verdict on a default epoch", ", ".join(run["bound_by"])
