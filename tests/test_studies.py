@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import TINY, words
+import torch
+from helpers import TINY, feature_frame, saved, words
 
 import stocklstm
 from stocklstm import Run, StockDataModule
@@ -99,3 +100,32 @@ def test_optuna_learns_from_earlier_trials():
 )
 def test_bad_searches(command, option, message):
     assert message in command("sweep", option, status=2)
+
+
+def test_search_keys_of_one_section_add_up(command, small_file):
+    Path("search.yaml").write_text("search:\n  model:\n    dropout: [0.1]\n")
+    search = ["--search.model.learning_rate=[1e-3,0.01]", "--search.model.hidden_size", "[4,8]"]
+    command("sweep", *words(TINY), f"--data.path={small_file}", "--config=search.yaml", *search, "--name=s")
+    tried = pd.read_csv("runs/s/trials.csv")[["model.dropout", "model.learning_rate", "model.hidden_size"]]
+    assert sorted(tried.to_numpy().tolist()) == [[0.1, 0.001, 4], [0.1, 0.001, 8], [0.1, 0.01, 4], [0.1, 0.01, 8]]
+
+
+def test_a_sweep_tells_when_trials_were_validated_on_other_samples(command):
+    path = saved(feature_frame(lengths=(200, 200, 200)).query("PERMNO < 10003 or row >= 530"))
+    args = ["sweep", *words(TINY), f"--data.path={path}"]
+    assert "not on the same samples" in command(*args, "--search.data.look_back=[2,30]", "--name=a")
+    assert "not on the same samples" not in command(*args, "--search.data.look_back=[2,3]", "--name=b")
+
+
+def test_a_walk_forward_on_the_best_config_tests_after_the_dates_that_chose_it(command, small_file):
+    command("sweep", *words(TINY), f"--data.path={small_file}", "--search.model.dropout=[0]", "--name=s")
+    command("walk-forward", "--config=runs/s/best.yaml", "--folds=1", "--name=w")
+    tuned = torch.load("runs/s/trial_0/version_0/checkpoints/best.ckpt", weights_only=True)["StockDataModule"]
+    assert pd.read_parquet("runs/w/predictions.parquet").date.min() > pd.Timestamp(tuned["seen_until"])
+
+
+def test_a_walk_forward_without_validation(command, small_file):
+    args = ["walk-forward", *words(TINY), f"--data.path={small_file}", "--folds=1", "--name=w"]
+    assert "Give a number" in command(*args, "--seed_everything=true", status=2)
+    assert "no validation" in command(*args, "--trainer.limit_val_batches=0")
+    assert json.loads(Path("runs/w/evaluation.json").read_text())["folds"][0]["val_loss"] is None

@@ -22,6 +22,7 @@ class Trial:
     error: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     samples_per_second: float | None = None
+    val_labels: int | None = None
 
 
 def check_space(space: dict[str, Any], method: str) -> None:

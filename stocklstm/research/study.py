@@ -54,6 +54,10 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
         )
     if config.run.ckpt_path not in (None, "last"):
         raise UserError(f"`stocklstm {config.command}` continues by itself. Remove --ckpt_path.")
+    if isinstance(config["seed_everything"], bool):
+        raise UserError(
+            f"--seed_everything: `stocklstm {config.command}` needs one seed for all its runs. Give a number."
+        )
     study = Study(config.root / (config.name if config.run.name else f"{config.name}-{config.command}"))
     base = config.as_yaml()
     options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if key not in _MACHINE_KEYS}

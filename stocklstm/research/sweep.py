@@ -75,7 +75,7 @@ def sweep(config: Config) -> None:
                 save()
                 outcome = trial.error or f"val_loss {trial.losses[-1]:.4f}"
                 console.say(console.labelled(f"Trial {number}", f"{_words(trial.values)}: {trial.status}, {outcome}"))
-        _conclude(study, trials)
+        _conclude(study, trials, samples.dates)
 
 
 class _Pruner(Callback):
@@ -113,11 +113,12 @@ def _run_trial(study: Study, trial: Trial, pruner: _Pruner) -> None:
         return
     wall, logging = summary["wall_seconds"], summary["step_share"]["logging"] * summary["wall_seconds"]["train"]
     trial.status, trial.samples_per_second = "pruned" if trial.pruned else "finished", summary["samples_per_second"]
+    trial.val_labels = summary["data"]["labels"]["val"]
     trial.seconds = {"train": wall["train"] - logging, "validation": wall["validation"], "logging": logging}
     trial.seconds |= {"setup": wall["setup"] + wall["teardown"], "checkpoint": wall["checkpoint"]}
 
 
-def _conclude(study: Study, trials: list[Trial]) -> None:
+def _conclude(study: Study, trials: list[Trial], dates: dict[str, str | None]) -> None:
     rows = [
         {"trial": trial.number, "status": trial.status, **{key: str(value) for key, value in trial.values.items()}}
         | {"val_loss": trial.losses[-1] if trial.seconds else None, "samples_per_second": trial.samples_per_second}
@@ -136,8 +137,15 @@ def _conclude(study: Study, trials: list[Trial]) -> None:
     header = [name.replace("_seconds", " s").replace("samples_per_second", "samples/s") for name in table.columns]
     cells = shown.astype(object).where(shown.notna(), "").itertuples(index=False)
     console.say(f"\n{console.table(header, cells, text_columns=2)}\n")
+    if len(counts := {trial.val_labels for trial in trials if trial.val_labels}) > 1:
+        console.warn(
+            f"the trials' losses are not on the same samples: their validation periods hold {min(counts):,} to "
+            f"{max(counts):,}, as a longer window needs more history. Read small differences as ties."
+        )
     best = trials[table.trial.iloc[0]]
-    config = yaml.safe_load(Config(arguments(study.base_config, best.values)).as_yaml()) | {"name": None}
+    # With these dates, a walk-forward on the best config starts its tests after the period that chose it.
+    chosen = {f"data.{key}": dates[key] for key in ("val_start", "test_start")} | best.values
+    config = yaml.safe_load(Config(arguments(study.base_config, chosen)).as_yaml()) | {"name": None}
     write_text(study.folder / "best.yaml", yaml.safe_dump(config, sort_keys=False))
     console.say(console.labelled("Best", f"trial {best.number}: {_words(best.values)}"))
     console.say(f"{'Saved':<11}best.yaml and trials.csv in {study.folder}")

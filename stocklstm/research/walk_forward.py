@@ -64,11 +64,11 @@ def walk_forward(config: Config) -> None:
                 overrides = {f"data.{key}": date for key, date in fold.items()} | {"seed_everything": seed}
                 runs.append(study.train(f"fold_{number}_seed_{seed}", overrides))
                 by_seed[seed].append(_predictions(runs[-1]))
-                rows.append({"fold": number, "seed": seed, **fold, "val_loss": runs[-1].summary["best"]["val_loss"]})
+                loss = runs[-1].summary["best"]["val_loss"]
+                rows.append({"fold": number, "seed": seed, **fold, "val_loss": np.nan if loss is None else loss})
                 period = f"test {fold['test_start']} to {fold['test_end']}"
-                console.say(
-                    console.labelled(f"Fold {number}", f"seed {seed}: {period}, val_loss {rows[-1]['val_loss']:.4f}")
-                )
+                outcome = "no validation" if loss is None else f"val_loss {loss:.4f}"
+                console.say(console.labelled(f"Fold {number}", f"seed {seed}: {period}, {outcome}"))
         frames = {seed: pd.concat(parts, ignore_index=True) for seed, parts in by_seed.items()}
         forecasts = [*(f"p_{i}" for i in range(len(table.classes))), "score"]
         joined = frames[seeds[0]].assign(

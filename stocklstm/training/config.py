@@ -82,6 +82,8 @@ class Config(LightningCLI):
                 continue
             if option.startswith("--"):
                 self.require_known(option[2:].removesuffix("+"))
+            if option.partition(".")[0] == "--search":
+                word = self._search_word(option.partition(".")[2], value if equals else next(words, ""))
             self._words.append(word)
         self.config = parser.parse_args(self._words)
         for action in parser._actions:  # the parser lets a key with no value through, whatever its type
@@ -148,6 +150,15 @@ class Config(LightningCLI):
             line = file.lines.get(str(error).split()[0].removeprefix("--"))
             raise UserError(f"{file.path}{f', line {line}' if line else ''}: {error}") from error
         return word
+
+    def _search_word(self, key: str, value: str) -> str:
+        """The whole search so far. The parser would let --search.model.b replace --search.model.a."""
+        if not key:
+            return f"--search={value}"
+        earlier = [word for word in self._words if word.startswith(("--config=", "--search="))]
+        space = self.parser.parse_args([*earlier, f"--search.added={value}"], defaults=False)["search"]
+        added = space.pop("added")
+        return f"--search={json.dumps(flattened(space) | {key: added})}"
 
     def require_known(self, key: str, place: str = "") -> None:
         known = [option[2:] for option in self.parser._option_string_actions if option[-1] != "+" and option[1] == "-"]
