@@ -101,7 +101,8 @@ class Bench:
             result.out_of_memory = True
             return
         result.rates.append(stopwatch.rate)
-        result.memory_bytes = stopwatch.memory_bytes
+        # A round may begin on an epoch's last batch, which is short.
+        result.memory_bytes = max(result.memory_bytes, stopwatch.memory_bytes)
 
     def batches(self, setting: Setting) -> Iterator[Batch]:
         device = torch.device("cuda:0" if setting.accelerator == "cuda" else setting.accelerator)
