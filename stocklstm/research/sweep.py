@@ -131,9 +131,10 @@ def _conclude(study: Study, trials: list[Trial], dates: dict[str, str | None]) -
         raise UserError(
             f"{study.folder}: every trial failed. The first: {trials[0].error} Mend it, and give a new --name."
         )
-    shown = table.round(
-        {"val_loss": 4, "samples_per_second": 0} | {name: 1 for name in table if name.endswith("_seconds")}
-    )
+    shown = table.round({"val_loss": 4} | {name: 1 for name in table if name.endswith("_seconds")})
+    shown["samples_per_second"] = table.samples_per_second.map("{:,.0f}".format, na_action="ignore")
+    for key in trials[0].values:
+        shown[key] = [_short(trials[number].values[key]) for number in table.trial]
     header = [name.replace("_seconds", " s").replace("samples_per_second", "samples/s") for name in table.columns]
     cells = shown.astype(object).where(shown.notna(), "").itertuples(index=False)
     console.say(f"\n{console.table(header, cells, text_columns=2)}\n")
@@ -152,6 +153,8 @@ def _conclude(study: Study, trials: list[Trial], dates: dict[str, str | None]) -
 
 
 def _words(values: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
-    )
+    return ", ".join(f"{key}={_short(value)}" for key, value in values.items())
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
