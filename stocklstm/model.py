@@ -76,16 +76,22 @@ class StockLSTM(LightningModule):
         self.save_hyperparameters()
         self.state_width = hidden_size * num_layers  # the data module sizes micro-batches by it
         self._total_steps = 0.0
+        # The weights fit one scaler and one order of features, whichever data module they meet later.
         self._trained_data: dict[str, Any] | None = None
         if num_features and num_classes:
             self._build(num_features, num_classes)
 
-    def setup(self, stage: str) -> None:
+    def _stock_data(self) -> Any:
+        """The trainer's StockDataModule, or None. Found by its methods, since the model does not import the data."""
         data = getattr(self.trainer, "datamodule", None)
-        if self._trained_data and data is not None and hasattr(data, "take_scaler"):
+        return data if hasattr(data, "take_scaler") else None
+
+    def setup(self, stage: str) -> None:
+        data = self._stock_data()
+        if self._trained_data and data is not None:
             data.take_scaler(self._trained_data)
         if not hasattr(self, "lstm"):
-            if data is None or not hasattr(data, "num_features"):
+            if data is None:
                 raise UserError("StockLSTM needs a StockDataModule, or the arguments num_features and num_classes.")
             self._build(data.num_features, data.num_classes)
         keep_freed_memory()
@@ -184,6 +190,8 @@ class StockLSTM(LightningModule):
         if endless and self.hparams["schedule"] != "constant":
             raise UserError("A schedule needs an end. Set --trainer.max_epochs, or --model.schedule=constant.")
         self._total_steps = self.trainer.estimated_stepping_batches
+        if (data := self._stock_data()) is not None:
+            self._trained_data = data.state_dict()
 
     def learning_rate_at(self, step: int) -> float:
         """A function of the step alone, so a resumed run follows its current options and length."""
@@ -214,7 +222,6 @@ class StockLSTM(LightningModule):
         (nn.utils.clip_grad_value_ if by_value else nn.utils.clip_grad_norm_)(self.parameters(), gradient_clip_val)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """The weights fit one scaler and one order of features, whichever data module they meet later."""
         self._trained_data = checkpoint.get("StockDataModule")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -181,3 +181,16 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_spoils_no_checkpoint(small_
             },
         )
     assert all(tensor.isfinite().all() for tensor in weights(run.last_checkpoint).values())
+
+
+def test_a_model_in_memory_keeps_its_scaler_like_a_loaded_one(small_file, capsys):
+    frame, model, trainer = pd.read_csv(small_file), StockLSTM(hidden_size=8), plain_trainer()
+    trainer.fit(model, StockDataModule(frame))
+    trainer.save_checkpoint("plain.ckpt")
+    late = frame.drop(columns="PRC").query("date > '2024-09-01'").iloc[:, ::-1]
+    batches = plain_trainer().predict(model, StockDataModule(late))
+    np.testing.assert_allclose(torch.cat(batches)[:, 0], stocklstm.predict("plain.ckpt", late).p_0, atol=1e-6)
+    with pytest.raises(stocklstm.UserError, match="no column 'gap'"):
+        plain_trainer().predict(model, StockDataModule(late.drop(columns="gap")))
+    plain_trainer().predict(model, StockDataModule(late, look_back=5))
+    assert "trained with data.look_back 21, and this data has 5" in "".join(capsys.readouterr())

@@ -106,6 +106,9 @@ class StockDataModule(LightningDataModule):
         fitted = Fitted.from_dict(state_dict)
         if fitted != self._fitted:
             self._fitted, self._trained_path = fitted, state_dict["options"]["path"]
+            for key in ("look_back", "label_lag"):
+                if (trained := state_dict["options"][key]) != (now := getattr(self.options, key)):
+                    console.warn(f"the weights were trained with data.{key} {trained}, and this data has {now}.")
             self._windows.clear()
             self.__dict__.pop("samples", None)
 
