@@ -271,3 +271,12 @@ def test_a_limit_that_is_left_out_no_longer_holds(fit):
 def test_a_checkpoint_finds_its_own_cache_again(fit, command):
     run = fit(**{"trainer.max_epochs": 1, "data.cache_dir": "elsewhere"})
     assert "Converting" not in command("test", "--ckpt_path", run.folder)
+
+
+def test_an_earlier_checkpoint_alone_continues_under_its_own_name(command, small_file):
+    run = stocklstm.fit(None, TINY | {"data.path": small_file, "name": "mine"})
+    command("fit", "--ckpt_path", run.best_checkpoint, "--trainer.max_epochs=3")
+    assert sorted(path.as_posix() for path in Path("runs").glob("*/version_*")) == [
+        "runs/mine/version_0",
+        "runs/mine/version_1",
+    ]

@@ -68,7 +68,6 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
         stack.callback(cluster.close)
         stack.enter_context(assembly.compute_settings(config.run.threads, cluster.local_size))
 
-        name = config.name  # before a checkpoint's data path can change it
         start = cluster.from_first(lambda: find_start(config, stack))
         saved, changes = _inherit(config, start)
         seed = _settle_options(config, cluster)
@@ -92,7 +91,7 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
         model = assembly.make_model(config, data, saved)
         advice |= advice_for(data, accelerator)
 
-        run = cluster.from_first(lambda: open_run(config, name, start, stack, lambda: timer.summary()["steps"] > 0))
+        run = cluster.from_first(lambda: open_run(config, start, stack, lambda: timer.summary()["steps"] > 0))
         if saved and start.resumed and start.run is None:
             record.progress.best = cluster.from_first(lambda: bring_best(saved, run, record.progress.best))
         files = RunFiles(run, record, timer, {"stocklstm": __version__, "data": data_summary})

@@ -98,9 +98,9 @@ def _limits(options: dict[str, Any]) -> list[float]:
     return [math.inf if limit in (None, -1) else limit for limit in limits]
 
 
-def open_run(config: Config, name: str, start: Start, locks: ExitStack, has_trained: Callable[[], bool]) -> Run:
+def open_run(config: Config, start: Start, locks: ExitStack, has_trained: Callable[[], bool]) -> Run:
     """Make the folder ready for the first step."""
-    run, saved = start.run or new_run(config.root / name), start.resumed
+    run, saved = start.run or new_run(config.root / _name(config, start)), start.resumed
     if start.run is None:
         locks.callback(_discard_if_unused, run, has_trained)
         locks.enter_context(sole_writer(run.folder))
@@ -110,6 +110,15 @@ def open_run(config: Config, name: str, start: Start, locks: ExitStack, has_trai
             run.last_checkpoint.replace(run.last_checkpoint.with_suffix(".damaged"))  # or it would become previous.ckpt
     write_text(run.folder / "config.yaml", config.as_yaml())
     return run
+
+
+def _name(config: Config, start: Start) -> str:
+    """A run that continues an earlier checkpoint is a new version of that checkpoint's run, unless it is named."""
+    if start.resumed and not config.run.name and not config["trainer.fast_dev_run"]:
+        folder = start.resumed.path.resolve().parent.parent
+        if folder.name.startswith("version_") and (folder / "config.yaml").exists():
+            return folder.parent.name
+    return config.name
 
 
 def _discard_if_unused(run: Run, has_trained: Callable[[], bool]) -> None:
