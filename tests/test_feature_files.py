@@ -113,6 +113,14 @@ def test_a_future_return_among_the_features_is_warned_of():
     assert table_of(feature_frame([400] * 3)).warnings == []
 
 
+def test_forward_returns_that_cannot_be_returns():
+    frame = feature_frame().assign(forward_return=[-99, -1, np.inf, 0.5] * 45)
+    np.testing.assert_array_equal(rows_of(frame).forward_return[:4], [np.nan, -1, np.nan, 0.5])
+    assert table_of(frame).counts["forward returns below -1 or infinite, read as missing"] == 90
+    with pytest.raises(UserError, match="'forward_return' seems to be in per cent"):
+        table_of(frame.assign(forward_return=3 * frame.x))
+
+
 def test_the_forward_return_is_stored_and_never_a_feature():
     frame = feature_frame().assign(fwd=0.01)
     options = {"columns": {"forward_return": "fwd"}}

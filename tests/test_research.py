@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, TINY, saved, words
+from helpers import ROOT, TINY, feature_frame, saved, words
 
 import stocklstm
 from stocklstm import StockLSTM
@@ -129,3 +129,31 @@ def test_a_short_or_narrow_price_file_is_warned_of(command):
     run = stocklstm.fit(None, TINY | {"data.path": "crsp.csv"})
     output = command("predict", "--ckpt_path", run.folder, "--data.path", saved(pd.read_csv("crsp.csv")[:30]))
     assert "need 271 days" in output and "1 stocks, and training had 10" in output
+
+
+def test_a_run_on_undated_rows_predicts(command):
+    frame = feature_frame().drop(columns="date")
+    run = stocklstm.fit(None, TINY | {"data.path": saved(frame), "data.split": "none"})
+    assert len(stocklstm.predict(run)) == 3 * (60 - 20)
+    assert "test_loss" in command("test", "--ckpt_path", run.folder, "--data.path", saved(frame[:-1], "other.csv"))
+
+
+def test_quantiles_and_thresholds_do_not_average():
+    write_sample(Path("crsp.csv"), Market(stocks=10, days=200), "ciz")
+    options = TINY | {"data.path": "crsp.csv"}
+    runs = [stocklstm.fit(None, options | {"data.thresholds": cuts}) for cuts in (None, [-0.01, 0.01])]
+    with pytest.raises(stocklstm.UserError, match="thresholds"):
+        stocklstm.predict(runs)
+
+
+def test_the_report_doubts_returns_of_another_horizon_and_a_short_test(command, run, small_file):
+    doubts = "do not follow forward_return", "Cannot tell"
+    fitting = command("report", run.folder)
+    longer = command("report", stocklstm.fit(None, TINY | {"data.path": small_file, "data.horizon": 20}).folder)
+    assert [(doubt in fitting, doubt in longer) for doubt in doubts] == [(False, True)] * 2
+
+
+def test_validating_on_a_changed_file_warns_of_dates_that_were_seen(command, run, small_file):
+    assert "has seen dates" not in command("validate", "--ckpt_path", run.folder)
+    changed = saved(pd.read_csv(small_file)[:-1])
+    assert "has seen dates" in command("validate", "--ckpt_path", run.folder, "--data.path", changed)

@@ -11,6 +11,7 @@ import numpy as np
 from stocklstm.data.classes import NO_LABEL, ClassValue, find_classes
 from stocklstm.data.options import ReadingOptions
 from stocklstm.data.pieces import Pieces
+from stocklstm.data.prices.cleaning import refuse_percentages
 from stocklstm.data.prices.features import BUILT_IN
 from stocklstm.data.prices.rows import price_rows
 from stocklstm.data.reading.chunks import read_chunks
@@ -82,6 +83,12 @@ def _feature_rows(
             coded = np.isin(piece.values[name], (-44, -55, -66, -77, -88, -99))
             counts["CRSP return codes read as missing"] += int(coded.sum())
             piece.values[name][coded] = np.nan
+        if "forward_return" in extras:
+            forward = piece.values[extras["forward_return"]]
+            refuse_percentages(forward, extras["forward_return"])
+            impossible = (forward < -1) | np.isinf(forward)
+            counts["forward returns below -1 or infinite, read as missing"] += int(impossible.sum())
+            forward[impossible] = np.nan
         yield Rows(
             piece.stock,
             piece.day,

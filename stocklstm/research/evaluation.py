@@ -12,6 +12,7 @@ from stocklstm.research import statistics as stats
 
 T_LIMIT = 2.33  # one-sided 1%: stricter than 2, because several things are tested
 COLLAPSE_SHARE = 0.95
+OUT_OF_ORDER_SHARE = 0.05  # 5-day returns give over 0.2 with the terciles of 20-day ones
 NAMES = {
     "model": "LSTM",
     "prior": "class prior",
@@ -46,6 +47,12 @@ def evaluate_predictions(frame: pd.DataFrame, classes: list[ClassValue], horizon
     gains |= {(name, "rank IC"): rank_ics["model"] - rank_ics[name] for name in scores if name != "model"}
     _conclude(gains, stats.newey_west(rank_ics["model"], lags), lags, result)
     if has_returns:
+        if _out_of_order_share(frame) > OUT_OF_ORDER_SHARE:
+            result.notes.append(
+                "The classes do not follow forward_return, so it may span other days than the label. IC, portfolios, "
+                f"reversal and momentum take it for the label's {horizon}-day return, and are wrong if it is not. "
+                "Name the right column with --data.columns.forward_return, and train again."
+            )
         _portfolios(
             frame[["id", "date", "forward_return", *frame.columns.intersection(["market_cap"])]].assign(**scores),
             list(scores),
@@ -62,6 +69,12 @@ def evaluate_predictions(frame: pd.DataFrame, classes: list[ClassValue], horizon
             f"The test period has {days} days, too few for a t-statistic with {lags} lags. Lengthen it."
         )
     return result
+
+
+def _out_of_order_share(frame: pd.DataFrame) -> float:
+    """How often a date's next higher return has a lower class: never, if the classes were cut from these returns."""
+    ordered = frame[["date", "forward_return", "class"]].dropna().sort_values(["date", "forward_return", "class"])
+    return (ordered.groupby("date")["class"].diff().dropna() < 0).mean()
 
 
 def _forecasts(frame: pd.DataFrame, classes: list[ClassValue], result: Evaluation) -> dict[str, pd.Series]:
@@ -143,7 +156,9 @@ def _conclude(gains: dict[tuple[str, str], pd.Series], rank_ic: stats.Estimate, 
     beaten = [name for name, found in outcomes.items() if "better" in found and "worse" not in found]
     unbeaten = [name for name in outcomes.index if name not in beaten]
     forecasts, ranks = NAMES["prior"] in beaten, bool(rank_ic.t > T_LIMIT)
-    if not forecasts and not ranks:
+    if table.t.isna().all() and np.isnan(rank_ic.t):
+        headline = "Cannot tell. The test period is too short to separate skill from noise."
+    elif not forecasts and not ranks:
         headline, beaten = "No. The model shows no skill beyond noise.", []
     elif unbeaten:
         headline = f"Partly. The model has some skill, but is not reliably better than {' or '.join(unbeaten)}."
@@ -158,6 +173,8 @@ def _conclude(gains: dict[tuple[str, str], pd.Series], rank_ic: stats.Estimate, 
 
 
 def _standing(t: Any) -> str:
+    if np.isnan(t):
+        return "not testable against"
     return "reliably better than" if t > T_LIMIT else "reliably worse than" if t < -T_LIMIT else "within noise of"
 
 

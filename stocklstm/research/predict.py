@@ -150,7 +150,7 @@ def as_frame(tables: Iterator[pa.Table]) -> pd.DataFrame:
 def _question(member: Trained) -> dict[str, object]:
     """What checkpoints must share for their average to mean anything."""
     fitted, options = member.saved.fitted, member.data.options
-    shared = {key: getattr(options, key) for key in ("path", "label_lag")}
+    shared = {key: getattr(options, key) for key in ("path", "label_lag", "thresholds")}
     return shared | {"label": fitted.label.casefold(), "list of classes": fitted.classes, "horizon": fitted.horizon}
 
 

@@ -70,8 +70,9 @@ def evaluate(config: Config, period: str) -> dict[str, float]:
             f"As while fitting, 1 date in {data.samples.val_stride} was scored. --data.val_stride=1 scores all."
         )
     seen_until = trained.saved.fitted.seen_until
-    if period == "test" and table.dates and str(days.min()) <= seen_until:
-        console.warn(f"the model has seen dates up to {seen_until}, which flatters it. Set a later --data.test_start.")
+    if (period == "test" or data.samples.is_new_data) and table.dates and str(days.min()) <= seen_until:
+        fix = f"Set a later --data.{period}_start."
+        console.warn(f"the model has seen dates up to {seen_until}, which flatters it. {fix}")
     return scores
 
 

@@ -66,7 +66,9 @@ def inherit_for_fine_tuning(config: Config, saved: Saved) -> None:
 
 def inherit_for_scoring(config: Config, saved: Saved) -> None:
     """Split dates are not among the options: they hold only for the same data, which `Samples` finds out."""
-    own = {*_DATES, "data.micro_batch_size", "data.split"}
+    own = {*_DATES, "data.micro_batch_size"}
+    if saved.fitted.seen_until:  # a run on undated rows passes on that it has no split
+        own.add("data.split")
     _inherit(config, saved, [*_MODEL, *(key for key in _DATA if key not in own), "trainer.precision"])
     _refuse_changes(config, saved, _FIXED_FOR_SCORING, "Remove the option; the checkpoint brings its own.")
 

@@ -53,7 +53,7 @@ def clean(piece: Piece, schema: Schema, options: ReadingOptions, counts: Counter
         columns[role] = np.where(columns[role] > 0, columns[role], np.nan)
 
     if "ret" in columns:
-        _refuse_percentages(columns["ret"], schema.roles["ret"])
+        refuse_percentages(columns["ret"], schema.roles["ret"])
         columns["ret"][count("return codes below -1 read as missing", columns["ret"] < -1)] = np.nan
     else:
         columns["ret"] = _returns_from_prices(piece.stock, columns)
@@ -92,7 +92,7 @@ def compound(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.round((1 + first) * (1 + second) - 1, 12)
 
 
-def _refuse_percentages(ret: np.ndarray, name: str) -> None:
+def refuse_percentages(ret: np.ndarray, name: str) -> None:
     """Returns in per cent would lose each fall of over 1% as a missing-value code. Real codes are -44 to -99."""
     impossible = ret[(ret < -1) & (ret > -44)]
     if len(impossible) > max(5, 0.01 * len(ret)):
