@@ -225,3 +225,30 @@ def test_returns_in_per_cent_are_refused():
 def test_a_merges_suffix_is_no_label_and_an_unused_label_is_mentioned():
     table = table_of(stock(1, 9, TICKER_x="A", TICKER_y="A", target=1))
     assert table.kind == "CRSP legacy export" and "'target' is not used" in table.warnings[-1]
+
+
+def test_a_delisting_on_every_row_is_refused_and_zeros_are_not():
+    with pytest.raises(UserError, match=r"data\.csv, line 3: .* earlier day too"):
+        own_rows(stock(1, 8, DLSTCD=574))
+    assert own_rows(stock(1, 8, DLRET=[0] * 7 + [-0.5])).ret.tolist() == pytest.approx([0.01] * 7 + [-0.495])
+
+
+def test_a_column_that_bears_on_returns_must_be_in_every_file():
+    Path("years").mkdir()
+    saved(stock(1, 8), "years/a.csv")
+    saved(stock(2, 8, DLRET=[None] * 7 + [-0.9]), "years/b.csv")
+    with pytest.raises(UserError, match=r"b\.csv: it has the column 'DLRET'.*a\.csv lacks"):
+        table_of(Path("years"))
+
+
+def test_long_halts_and_thin_weekends_are_counted():
+    halted = stock(1, 15, [0.01] * 5 + [None] * 10, DLRET=[None] * 14 + [-0.9])
+    assert table_of(beside_others(halted)).counts["no label: halted for the whole horizon"] == 1
+    daily = pd.DataFrame({"PERMNO": 1, "date": pd.date_range(DAYS[0], DAYS[19]), "RET": 0.01})
+    assert table_of(beside_others(daily)).counts["weekend dates of a few stocks, market days for all"] == 8
+
+
+@pytest.mark.parametrize("odd", [pd.arrays.SparseArray([0.0] * 8), np.ones(8, complex), [b"\xff"] * 8])
+def test_a_dataframe_column_that_cannot_be_stored_is_named(odd):
+    with pytest.raises(UserError, match="column 'odd'"):
+        StockDataModule(stock(1, 8, odd=odd))

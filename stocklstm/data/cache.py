@@ -71,7 +71,13 @@ def store_frame(frame: pd.DataFrame, cache: Path) -> str:
     for position, name in enumerate(map(str, frame.columns)):
         if name in columns:
             raise UserError(f"The DataFrame has two columns named {name!r}. Rename or drop one.")
-        columns[name] = _as_arrow(frame.iloc[:, position])
+        column = frame.iloc[:, position]
+        try:
+            columns[name] = _as_arrow(column)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise UserError(
+                f"The DataFrame's column {name!r} ({column.dtype}) cannot be stored. Change its type, or drop it."
+            ) from error
     content = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), content, use_dictionary=False, compression="none")
     data = content.getvalue()

@@ -17,7 +17,7 @@ from stocklstm.data.prices.rows import price_rows
 from stocklstm.data.reading.chunks import read_chunks
 from stocklstm.data.reading.header import Header, read_header
 from stocklstm.data.reading.sources import Source
-from stocklstm.data.schema import FEATURE_FILE, Schema, find_schema, is_known_name, simple_name
+from stocklstm.data.schema import FEATURE_FILE, ROLES, Schema, find_schema, is_known_name, simple_name
 from stocklstm.data.staging import CRSP_RETURNS, Staging
 from stocklstm.data.synthetic.market import TICKER_PATTERN
 from stocklstm.data.table import FACTS, TABLE_VERSION
@@ -25,6 +25,7 @@ from stocklstm.data.table_writer import Rows, TableWriter
 from stocklstm.errors import UserError
 from stocklstm.storage import stamp, write_json
 
+_RETURN_ROLES = ("ret", "adj_close", "price_factor", "delisting_return", "delisting_code")
 _LABEL_NAMES = {"label", "target", "y", "class"}
 _CODE_NAMES = {"index", "level0", "permno", "permco", "gvkey", "cusip", "ncusip", "siccd", "shrcd", "exchcd", "distcd"}
 
@@ -32,6 +33,7 @@ _CODE_NAMES = {"index", "level0", "permno", "permco", "gvkey", "cusip", "ncusip"
 def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
     headers = [read_header(source, options, partial(is_known_name, options=options)) for source in sources]
     schema = find_schema(headers[0], options, len(headers) > 1, trained_on)
+    _require_same_returns(schema, headers)
     staging = Staging(schema, options, folder)
     staging.read(headers)
 
@@ -122,6 +124,19 @@ def _doubtful_columns(schema: Schema, features: list[str]) -> list[str]:
         if codes
         else []
     )
+
+
+def _require_same_returns(schema: Schema, headers: list[Header]) -> None:
+    """Columns come from the first file. Passing over one of these in a later file would change its returns."""
+    lacking = [role for role in _RETURN_ROLES if role not in schema.roles and schema.kind != FEATURE_FILE]
+    names = {name for role in lacking for name in ROLES[role].split()}
+    first = {simple_name(name) for name in headers[0].names}
+    for header in headers:
+        for name in (name for name in header.names if simple_name(name) in names - first):
+            raise UserError(
+                f"{header.source}: it has the column {name!r}, which bears on returns, and {headers[0].source} lacks "
+                "it. Add it to every file, or remove it from all."
+            )
 
 
 def _only_in_later_files(headers: list[Header]) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """Put staged records in the table's order, one row for each stock and day."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Piece:
     day: np.ndarray  # the date's place in the calendar
     label: np.ndarray  # the label's code
     values: dict[str, np.ndarray]  # by column
+    place: Callable[[int], str]  # a row's file and line
 
 
 class Pieces:
@@ -42,7 +44,11 @@ class Pieces:
                 records["date"] = self._day_of_code[records["date"]]
                 records = self._one_row_a_day(records, counts)
             values = dict(zip(self._staging.columns, np.ascontiguousarray(records["values"].T), strict=True))
-            yield Piece(records["stock"].copy(), records["date"].copy(), records["label"].copy(), values)
+            stock, day, label, file, line = (records[key].copy() for key in ("stock", "date", "label", "file", "line"))
+            yield Piece(stock, day, label, values, partial(self._place, file, line))
+
+    def _place(self, file: np.ndarray, line: np.ndarray, row: int) -> str:
+        return self._headers[int(file[row])].place(int(line[row]))
 
     def _one_row_a_day(self, records: np.ndarray, counts: Counter[str]) -> np.ndarray:
         records = sorted_by(records, self._keys(records))

@@ -59,6 +59,7 @@ def clean(piece: Piece, schema: Schema, options: ReadingOptions, counts: Counter
         columns["ret"] = _returns_from_prices(piece.stock, columns)
     if columns.keys() & {"delisting_return", "delisting_code"}:
         final = _delisting_returns(columns, counts)
+        _refuse_second_delistings(piece, final)
         delisted_rows = count("delisting returns compounded in", ~np.isnan(final))
         columns["ret"] = np.where(delisted_rows, compound(np.nan_to_num(columns["ret"]), final), columns["ret"])
     if "delisting_flag" in columns:
@@ -116,6 +117,16 @@ def _delisting_returns(columns: dict[str, np.ndarray], counts: Counter[str]) -> 
         counts[f"missing delisting returns set to {value:.0%} ({exchange})"] += int((lacking & rows).sum())
         final[lacking & rows] = value
     return final
+
+
+def _refuse_second_delistings(piece: Piece, final: np.ndarray) -> None:
+    """A merge on PERMNO alone copies a delisting to every row, which would leak it into the stock's whole past."""
+    rows = np.flatnonzero(np.nan_to_num(final))
+    for again in rows[1:][np.diff(piece.stock[rows]) == 0]:
+        raise UserError(
+            f"{piece.place(again)}: this stock has a delisting return or code on an earlier day too. "
+            "Keep them on its last row alone: merge delistings on PERMNO and date."
+        )
 
 
 def _fold_same_day_delistings(piece: Piece, ret: np.ndarray) -> np.ndarray:

@@ -35,12 +35,16 @@ def price_rows(
 
     market = MarketMeans(len(clock))
     quantiles = DailyQuantiles(folder, len(clock), options.quantiles)
+    stocks_on = np.zeros(len(clock), np.int64)
     with console.progress("Cleaning", len(pieces.ids), " stocks") as bar:
         for prices, forward in cleaned(counts):
             market.add(prices.day, prices.columns, prices.eligible)
+            stocks_on += np.bincount(prices.day, minlength=len(clock))
             if options.thresholds is None:
                 quantiles.add(prices.day[prices.eligible], forward[prices.eligible])
             bar.update(int(prices.stock[-1]) + 1 - bar.n)
+    thin = ~np.is_busday(pieces.calendar) & (2 * stocks_on < np.maximum(np.roll(stocks_on, 1), np.roll(stocks_on, 2)))
+    counts["weekend dates of a few stocks, market days for all"] += int(thin.sum())
     borders = quantiles.borders() if options.thresholds is None else np.tile(options.thresholds, (len(clock), 1))
 
     for prices, forward in cleaned(Counter()):
@@ -51,6 +55,9 @@ def price_rows(
         # Rows that fail a filter get a label too: whether a sample is used is decided on its window's last day.
         label = classify(forward, borders[prices.day])
         counts["no label: too few stocks on the date"] += int(((label == NO_LABEL) & ~np.isnan(forward)).sum())
+        has_later_rows = np.append(prices.stock[1:] == prices.stock[:-1], False)
+        halted = np.isnan(forward) & prices.traded & has_later_rows & (clock[prices.day] + schema.horizon <= clock[-1])
+        counts["no label: halted for the whole horizon"] += int(halted.sum())
         extras = {"ret": prices.columns["ret"], "forward_return": forward, "eligible": prices.eligible}
         if "market_cap" in prices.columns:
             extras["market_cap"] = prices.columns["market_cap"]
