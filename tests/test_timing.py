@@ -1,5 +1,6 @@
 """Planted faults are sleeps many times longer than a step, so a noisy machine cannot change a verdict."""
 
+import enum
 import json
 import time
 from pathlib import Path
@@ -111,6 +112,41 @@ def test_manual_optimization_and_accumulation():
     assert timed("backward", manual=True)["step_share"]["backward"] > 0.5
     summary = timed("forward", accumulate_grad_batches=3, profiler="simple")
     assert summary["steps"] == 4 and summary["step_seconds"]["p50"] > 2.9 * PAUSE
+
+
+def plain_fit(model, *loaders, **options):
+    timer = StepTimer(report=False)
+    quiet = {"logger": False, "enable_checkpointing": False, "num_sanity_val_steps": 0}
+    lightning.Trainer(accelerator="cpu", callbacks=[timer], **quiet, **options).fit(model, *loaders)
+    return timer.summary()
+
+
+@pytest.mark.parametrize("slow", ["input", "validation"])
+def test_building_a_loader_is_charged_to_its_phase(slow):
+    class Rebuilt(Foreign):
+        def loader(self, phase):
+            time.sleep(6 * PAUSE * (phase == slow))
+            return DataLoader(TensorDataset(torch.randn(24, 4)), 8)
+
+        def train_dataloader(self):
+            return self.loader("input")
+
+        def val_dataloader(self):
+            return self.loader("validation")
+
+    summary = plain_fit(Rebuilt(), max_epochs=4, reload_dataloaders_every_n_epochs=1)
+    assert summary["verdict"]["bound_by"] == slow
+
+
+def test_an_enum_in_the_batch_and_an_optimizer_that_lightning_does_not_see():
+    class Direct(Foreign):
+        def training_step(self, batch):
+            self.layer(batch["x"]).sum().backward()
+            self.optimizers(use_pl_optimizer=False).step()
+
+    batches = [{"split": enum.Enum("Split", "train test").train, "x": torch.randn(8, 4)}] * 5
+    summary = plain_fit(Direct(manual=True), DataLoader(batches, None), max_epochs=1)
+    assert (summary["steps"], summary["samples"]) == (5, 40)
 
 
 def recorded(busy=None, **changes):

@@ -18,6 +18,7 @@ class Batch:
     y: torch.Tensor  # [K, B]
     first: torch.Tensor  # [B], the table row on which each sequence's first window ends
     num_samples: int  # real labels, known without asking the device
+    samples_over_ranks: int
     weight: float  # for the summed loss
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
@@ -64,7 +65,9 @@ class Windows:
                 y.fill_(NO_LABEL)
             elif counts is not None:
                 y.masked_fill_(offsets[warm:] >= counts[part], NO_LABEL)
-            yield Batch(x.view(*rows.shape, -1), y, first, epoch.labels[i], epoch.weights[i])
+            yield Batch(
+                x.view(*rows.shape, -1), y, first, epoch.labels[i], epoch.labels_over_ranks[i], epoch.weights[i]
+            )
 
 
 class Loader:

@@ -19,6 +19,7 @@ class Epoch:
     starts: list[int]
     stops: list[int]
     labels: list[int]  # in each micro-batch
+    labels_over_ranks: list[int]  # in the micro-batches that all ranks run at the same time
     longest: list[int]  # the largest count in each micro-batch
     weights: list[float]  # what makes the micro-batches' summed losses give the step's mean
 
@@ -54,8 +55,18 @@ class TrainingPlan:
         weights = np.repeat(parts / _labels_between(count, step_edges[:-1], step_edges[1:]), self.micro_batches)
         starts, stops = edges[:, :-1][:, rank :: self._ranks].ravel(), edges[:, 1:][:, rank :: self._ranks].ravel()
         longest = [1 if count is None else int(count[a:b].max(initial=1)) for a, b in zip(starts, stops, strict=True)]
-        labels = _labels_between(count, starts, stops)
-        return Epoch(first, count, starts.tolist(), stops.tolist(), labels.tolist(), longest, weights.tolist())
+        labels = _labels_between(count, starts, stops).tolist()
+        over_ranks = _labels_between(count, edges[:, :-1].ravel(), edges[:, 1:].ravel()).reshape(-1, self._ranks)
+        return Epoch(
+            first,
+            count,
+            starts.tolist(),
+            stops.tolist(),
+            labels,
+            over_ranks.sum(axis=1).tolist(),
+            longest,
+            weights.tolist(),
+        )
 
     def _sequences(self, random: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray | None]:
         k, run_first, run_length = self._k, self._run_first, self._run_length
@@ -80,7 +91,9 @@ def exact_windows(ends: np.ndarray, micro_batch_size: int, rank: int = 0, ranks:
     batches = _ceil(len(ends), micro_batch_size * ranks)
     starts = np.minimum((np.arange(batches) * ranks + rank) * micro_batch_size, len(ends))
     stops = np.minimum(starts + micro_batch_size, len(ends))
-    return Epoch(ends, None, starts.tolist(), stops.tolist(), (stops - starts).tolist(), [1] * batches, [1.0] * batches)
+    over_ranks = np.diff(np.minimum(np.arange(batches + 1) * ranks * micro_batch_size, len(ends)))
+    sizes = (stops - starts).tolist(), over_ranks.tolist()
+    return Epoch(ends, None, starts.tolist(), stops.tolist(), *sizes, [1] * batches, [1.0] * batches)
 
 
 def _labels_between(count: np.ndarray | None, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

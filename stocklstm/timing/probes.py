@@ -1,4 +1,4 @@
-"""Hear of the things for which Lightning has no callback hook: fetches, transfers, loggers and saves."""
+"""Hear of the things for which Lightning has no callback hook: loaders, transfers, loggers and saves."""
 
 from collections.abc import Callable
 from functools import cache
@@ -53,6 +53,10 @@ def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[s
 
     patch(trainer.profiler, "start", listening(trainer.profiler.start, enter))
     patch(trainer.profiler, "stop", listening(trainer.profiler.stop, leave))
+    # Whole calls, since loaders are built and started before any hook. The sanity check is over, and counts as set-up.
+    fitting, validating = trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop
+    patch(fitting, "setup_data", timed(fitting.setup_data, "input"))
+    patch(validating, "run", timed(validating.run, "validation"))
     for logger in trainer.loggers:
         for name in ("log_metrics", "save"):
             patch(logger, name, timed(getattr(logger, name), "logging"))

@@ -14,6 +14,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from stocklstm import console
 from stocklstm.storage import write_json
+from stocklstm.timing.counting import count_samples
 from stocklstm.timing.display import timing_scalars, timing_text
 from stocklstm.timing.ledger import WARM_UP_STEPS, Ledger
 from stocklstm.timing.probes import attach_probes
@@ -44,6 +45,7 @@ class StepTimer(Callback):
         self._ledger = Ledger()
         self._stack = ["setup"]
         self._step = self._steps_here = self._samples = self._flops = 0
+        self._optimized = False
         self._peaks = {"host": 0, "gpu": 0}
         self._device = torch.device("cpu")
         self._busy: GpuBusy | None = None
@@ -104,7 +106,7 @@ class StepTimer(Callback):
             self._switch("other")
         count_flops = getattr(pl_module, "batch_flops", None)
         flops = count_flops(batch) if count_flops else getattr(pl_module, "flops_per_batch", None) or 0
-        self._samples += _count_samples(batch) * trainer.world_size
+        self._samples += getattr(batch, "samples_over_ranks", None) or count_samples(batch) * trainer.world_size
         self._flops += flops * trainer.world_size
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: torch.Tensor) -> None:
@@ -114,25 +116,19 @@ class StepTimer(Callback):
         self._leave("backward")
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
-        if trainer.global_step == self._step or self._timeline is None:
+        # Lightning does not count the steps of an optimizer that the module calls directly.
+        if (trainer.global_step == self._step and not self._optimized) or self._timeline is None:
             return  # gradients are still accumulating
         self._timeline.mark(self._stack[-1])
         self._timeline.then(partial(self._ledger.end_step, self._samples, self._flops))
         self._timeline.drain(wait=False)
-        self._step, self._samples, self._flops = trainer.global_step, 0, 0
+        self._step, self._samples, self._flops, self._optimized = trainer.global_step, 0, 0, False
         self._steps_here += 1
         if self._trace_steps and trainer.is_global_zero and self._steps_here == WARM_UP_STEPS:
             with self.phase("setup"):
                 self._trace = Trace(_log_folder(trainer) / "trace.json", self._device.type == "cuda")
         elif self._steps_here == WARM_UP_STEPS + self._trace_steps:
             self._finish_trace()
-
-    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._detach:  # the sanity check counts as set-up
-            self._enter("validation")
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._leave("validation")
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         scalars = timing_scalars(self.summary())
@@ -165,6 +161,7 @@ class StepTimer(Callback):
         return "validation" in self._stack or "checkpoint" in self._stack
 
     def _enter(self, phase: str) -> None:
+        self._optimized |= phase == "optimizer"
         if self._timeline and (not self._is_aside or phase == "checkpoint"):
             self._timeline.mark(self._stack[-1])
             self._stack.append(phase)
@@ -204,21 +201,6 @@ class StepTimer(Callback):
     def _peak_memory(self) -> dict[str, int]:
         gpu = torch.cuda.max_memory_allocated(self._device) if self._device.type == "cuda" else 0
         return {"host": max(self._peaks["host"], peak_host_bytes()), "gpu": max(self._peaks["gpu"], gpu)}
-
-
-def _count_samples(batch: Any) -> int:
-    if isinstance(samples := getattr(batch, "num_samples", None), int):
-        return samples
-    if isinstance(batch, torch.nn.utils.rnn.PackedSequence):
-        return int(batch.batch_sizes[0])
-    if hasattr(batch, "shape"):
-        return batch.shape[0] if len(batch.shape) else 0
-    if isinstance(batch, str):
-        return 0
-    parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, list | tuple) else None
-    return next(
-        filter(None, map(_count_samples, getattr(batch, "__dict__", {}).values() if parts is None else parts)), 0
-    )
 
 
 def _log_folder(trainer: Trainer) -> Path:
