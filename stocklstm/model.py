@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 from stocklstm.allocator import keep_freed_memory
 from stocklstm.errors import UserError, require_at_least, require_one_of
 from stocklstm.metrics import Scores
-from stocklstm.storage import stamp
+from stocklstm.storage import plain, stamp
 
 CHECKPOINT_VERSION = 1
 WARM_UP_SHARE = 0.05
@@ -74,12 +74,13 @@ class StockLSTM(LightningModule):
         if not 0 <= dropout < 1:
             raise UserError(f"--model.dropout is {dropout}. Give a number from 0 to below 1.")
         self.save_hyperparameters()
-        self.state_width = hidden_size * num_layers  # the data module sizes micro-batches by it
+        self.hparams.update({name: plain(value) for name, value in self.hparams.items()})
+        self.state_width = int(hidden_size * num_layers)  # the data module sizes micro-batches by it
         self._total_steps = 0.0
         # The weights fit one scaler and one order of features, whichever data module they meet later.
         self._trained_data: dict[str, Any] | None = None
         if num_features and num_classes:
-            self._build(num_features, num_classes)
+            self._build(int(num_features), int(num_classes))
 
     def _stock_data(self) -> Any:
         """The trainer's StockDataModule, or None. Found by its methods, since the model does not import the data."""

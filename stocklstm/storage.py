@@ -11,6 +11,14 @@ from typing import IO, Any
 from stocklstm.errors import UserError
 
 
+def plain(value: Any) -> Any:
+    """NumPy's and pandas' values as Python's own, which alone load from a checkpoint with `weights_only`."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    return value
+
+
 @contextmanager
 def writing(path: Path, fix: str = "Free some space, or choose a folder that you can write to.") -> Iterator[None]:
     """Turn a full disk or a read-only folder into a message."""

@@ -40,7 +40,7 @@ def loopback():
 def assert_matches_one_process(small_file):
     two, one = Run("runs/two/version_0"), stocklstm.fit(None, OPTIONS | {"data.path": small_file})
     assert [path.name for path in Path("runs/two").iterdir()] == ["version_0"]
-    assert two.summary["settings"]["devices"] == 2
+    assert two.summary["settings"]["devices"] == 2 and two.summary["samples"] == one.summary["samples"]
     assert_same_weights(two.last_checkpoint, one.last_checkpoint, tolerance=1e-5)
     np.testing.assert_allclose(*(run.metrics[["step", "train_loss", "val_loss"]] for run in (two, one)), atol=1e-5)
 
@@ -83,3 +83,13 @@ def test_two_devices_stop_and_resume(small_file, loopback):
     assert finish(process, 143).count("To resume") == 1
     finish(start(*args, env=loopback))
     assert_matches_one_process(small_file)
+
+
+def test_a_second_fit_in_one_script_is_refused(small_file, loopback):
+    options = OPTIONS | {"data.path": str(small_file), "trainer.devices": 2, "trainer.max_epochs": 1}
+    Path("twice.py").write_text(
+        f"import stocklstm\nstocklstm.fit(None, {options})\n"
+        f"try:\n    stocklstm.fit(None, {options})\nexcept stocklstm.UserError as error:\n    print(error)\n"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": loopback}
+    assert "only once" in finish(subprocess.Popen([sys.executable, "twice.py"], **pipes))

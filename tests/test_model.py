@@ -194,3 +194,12 @@ def test_a_model_in_memory_keeps_its_scaler_like_a_loaded_one(small_file, capsys
         plain_trainer().predict(model, StockDataModule(late.drop(columns="gap")))
     plain_trainer().predict(model, StockDataModule(late, look_back=5))
     assert "trained with data.look_back 21, and this data has 5" in "".join(capsys.readouterr())
+
+
+def test_numpy_and_pandas_arguments_give_a_checkpoint_that_loads(small_file):
+    model = StockLSTM(hidden_size=np.int64(8), learning_rate=np.float64(0.01), head_sizes=np.array([4]))
+    data = StockDataModule(small_file, batch_size=np.int64(500), features=pd.Index(["gap", "ret_1"]), exclude=("gap",))
+    trainer = plain_trainer()
+    trainer.fit(model, data)
+    trainer.save_checkpoint("plain.ckpt")
+    assert len(stocklstm.predict("plain.ckpt")) == len(data.samples.all_ends())

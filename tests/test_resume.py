@@ -80,7 +80,8 @@ def test_a_stopped_run_ends_as_if_it_had_not_stopped(fit, stop):
     [
         {"trainer.max_steps": 13},
         {"data.split": "none", "trainer.max_epochs": 2},
-        {"trainer.val_check_interval": 6, "patience": 5},
+        {"trainer.val_check_interval": 2, "patience": 5},
+        {"trainer.precision": "64-true"},
         {"trainer.check_val_every_n_epoch": 2, "trainer.num_sanity_val_steps": 1, "trainer.max_epochs": 4},
         {"patience": 1, "trainer.min_epochs": 5},
         {"checkpoint_minutes": 0, "trainer.precision": None},
@@ -280,3 +281,24 @@ def test_an_earlier_checkpoint_alone_continues_under_its_own_name(command, small
         "runs/mine/version_0",
         "runs/mine/version_1",
     ]
+
+
+@pytest.mark.parametrize(("limit", "interval"), [(4, 2), (0.8, 0.5)])
+@pytest.mark.parametrize(("first", "then"), [(21, 500), (500, 21)])
+def test_limits_count_steps_whatever_the_micro_batch(fit, limit, interval, first, then):
+    options = {"trainer.limit_train_batches": limit, "trainer.val_check_interval": interval}
+    options |= {"trainer.max_epochs": 3, "model.dropout": 0, "patience": None}
+    with pytest.raises(KeyboardInterrupt):
+        fit(interrupt={"at_pass": 4}, **options, **{"data.micro_batch_size": first})
+    resumed = fit(**options, **{"data.micro_batch_size": then})
+    assert resumed.metrics.step.tolist() == [4, 8, 12]
+    assert [step + 1 for step, _ in curves(resumed.folder)["val_loss"]] == [2, 4, 6, 8, 10, 12]
+    assert_same_weights(resumed.last_checkpoint, fit("straight", **options).last_checkpoint, tolerance=1e-4)
+
+
+def test_a_time_limit_says_that_it_ended_the_run(fit, capsys):
+    for _ in range(2):
+        fit(**{"trainer.max_time": "00:00:00:00"})
+        assert "trainer.max_time is used up" in capsys.readouterr().out
+    assert fit(**{"trainer.max_time": "00:01:00:00"}).summary["epochs"] > 2
+    assert "used up" not in capsys.readouterr().out

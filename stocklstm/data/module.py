@@ -17,10 +17,12 @@ from stocklstm.data import placement, splits
 from stocklstm.data.batches import Loader, Windows
 from stocklstm.data.cache import store_frame
 from stocklstm.data.options import DataOptions
+from stocklstm.data.pacing import set_passes
 from stocklstm.data.panel import fits_fp16, load_panel
 from stocklstm.data.plan import Epoch, TrainingPlan, exact_windows
 from stocklstm.data.samples import Fitted, Samples
 from stocklstm.errors import UserError, suggestion
+from stocklstm.storage import plain
 
 _CPU = torch.device("cpu")
 
@@ -37,6 +39,7 @@ class StockDataModule(LightningDataModule):
         known = [field.name for field in fields(DataOptions)]
         for name in options.keys() - known:
             raise UserError(f"StockDataModule has no option {name!r}.{suggestion(name, known)}")
+        options = {name: plain(value) for name, value in options.items()}  # Lightning reads this local below
         self.options = DataOptions(**options)
         if isinstance(path, pd.DataFrame):
             path = store_frame(path, self.options.cache)
@@ -124,7 +127,8 @@ class StockDataModule(LightningDataModule):
                 raise UserError(
                     "trainer.accumulate_grad_batches is set for you. Raise --data.batch_size instead; any size fits."
                 )
-            trainer.accumulate_grad_batches = self._accumulation = plan.micro_batches
+            set_passes(trainer, plan.micro_batches, plan.steps)
+            self._accumulation = plan.micro_batches
         if self.batch_size < self.options.batch_size and self.options.min_steps_per_epoch > 1:
             reason = (
                 f"so that an epoch has at least {self.options.min_steps_per_epoch} steps (data.min_steps_per_epoch)"

@@ -16,6 +16,8 @@ Shared = TypeVar("Shared")
 class Cluster:
     """One process, or this one among several. The Trainer later joins the same process group."""
 
+    _was_launched = False  # a second group in one script would race with the end of the first, and can hang
+
     def __init__(self, accelerator: str, devices: Any, num_nodes: int) -> None:
         self.devices = _launched_here() if devices == "auto" else devices
         if (
@@ -43,6 +45,9 @@ class Cluster:
         self.local_size = len(getattr(fabric.strategy, "parallel_devices", []))
         self.size = self.local_size * num_nodes
         if self.size > 1:
+            if Cluster._was_launched:
+                raise UserError("A script can fit on several devices only once. Start a new process for each fit.")
+            Cluster._was_launched = True
             fabric.launch()
             self._fabric, self.rank = fabric, fabric.global_rank
 

@@ -16,6 +16,7 @@ from stocklstm.data.cache import data_name, store_frame
 from stocklstm.data.options import DataOptions
 from stocklstm.errors import UserError, suggestion
 from stocklstm.model import StockLSTM
+from stocklstm.storage import plain
 from stocklstm.training.config_files import CONFIG_VERSION, SECTIONS, ConfigFile, flattened, read_config
 from stocklstm.training.options import TRAINER_DEFAULTS, RunOptions
 
@@ -192,9 +193,7 @@ def arguments(config: ConfigSource, overrides: Overrides) -> list[str]:
 
 
 def _as_word(value: Any) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = plain(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return (
-        json.dumps(value, default=str) if value is None or isinstance(value, bool | list | tuple | dict) else str(value)
-    )
+    return json.dumps(value, default=str) if value is None or isinstance(value, bool | list | dict) else str(value)

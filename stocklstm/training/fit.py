@@ -31,7 +31,7 @@ from stocklstm.training.run import Run
 from stocklstm.training.run_files import RunFiles
 from stocklstm.training.saving import Stopped
 from stocklstm.training.start import Start, bring_best, continues, find_start, open_run, require_same_data
-from stocklstm.training.trainer import finish_wandb, run_trainer
+from stocklstm.training.trainer import finish_wandb, is_out_of_time, run_trainer
 
 
 def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
@@ -89,6 +89,8 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
         load_panel(data.samples.table, data.samples.fitted.scaler, placement.dtype)  # while Ctrl-C still acts at once
         seed_everything(seed, verbose=False)
         model = assembly.make_model(config, data, saved)
+        if placement.precision == "64-true":  # Lightning widens the weights only after it has restored them
+            model.double()
         advice |= advice_for(data, accelerator)
 
         run = cluster.from_first(lambda: open_run(config, start, stack, lambda: timer.summary()["steps"] > 0))
@@ -108,7 +110,7 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
             )
             raise
         if cluster.rank == 0:
-            _show_result(config, files.write("finished"), files)
+            _show_result(config, files.write("finished"), files, is_out_of_time(trainer))
         return run
 
 
@@ -129,6 +131,8 @@ def _settle_options(config: Config, cluster: Cluster) -> int:
         config.config["trainer.max_epochs"] = DEFAULT_EPOCHS if config["trainer.max_steps"] == -1 else -1
     for key in ("max_epochs", "max_steps"):
         require_at_least(1, "trainer.", **{key: None if config[f"trainer.{key}"] == -1 else config[f"trainer.{key}"]})
+    if config["trainer.limit_train_batches"] == 0:
+        raise UserError("--trainer.limit_train_batches is 0, which trains nothing. `stocklstm validate` only scores.")
     if config["trainer.accumulate_grad_batches"] != 1:
         raise UserError(
             "--trainer.accumulate_grad_batches is set for you. Raise --data.batch_size instead; any size fits."
@@ -153,7 +157,9 @@ def _resume_command(config: Config, run: Run) -> str:
     )
 
 
-def _show_result(config: Config, summary: dict[str, Any], files: RunFiles) -> None:
+def _show_result(config: Config, summary: dict[str, Any], files: RunFiles, out_of_time: bool) -> None:
+    if out_of_time:
+        console.say("Stopped: trainer.max_time is used up. To continue, raise it and add --ckpt_path=last.")
     if files.record.out_of_patience:
         console.say(f"Stopped early: {config.run.patience} validations without a lower loss.")
     console.say(timing_text(summary))

@@ -16,6 +16,7 @@ _HARMLESS = (
     ".*LeafSpec.*",  # Lightning calls a name that torch has deprecated
     ".*was called before the ``update`` method.*",  # the epoch's scores came from a checkpoint
     ".*GPU available but not used.*",
+    r".*add the following callbacks: \['Timer'\]",  # a resume without max_time
     ".*Profiler clears events.*",
     ".*Total length of `list` across ranks is zero.*",  # no validation without a split
 )

@@ -1,0 +1,31 @@
+"""Tell a Trainer how many passes make a step. Its batches are our passes, whose number follows the hardware."""
+
+from lightning.pytorch import Trainer
+
+from stocklstm.errors import UserError
+
+
+def set_passes(trainer: Trainer, passes: int, steps: int) -> None:
+    """`limit_train_batches` and `val_check_interval` then count whole steps, of which an epoch has `steps`."""
+    before = trainer.accumulate_grad_batches  # above 1 if an earlier call has scaled the two already
+
+    def in_steps(value: float, whole: int) -> int:
+        return value // before if isinstance(value, int) else max(1, int(value * whole))
+
+    if _is_set(limit := trainer.limit_train_batches):
+        steps = min(steps, in_steps(limit, steps))
+        trainer.limit_train_batches = steps * passes
+    if isinstance(interval := trainer.val_check_interval, int | float) and _is_set(interval):
+        every = in_steps(interval, steps)
+        if every > steps and trainer.check_val_every_n_epoch is not None and trainer.limit_val_batches:
+            raise UserError(
+                f"--trainer.val_check_interval is {every}, and an epoch has {steps} steps. Lower it, or set "
+                "--trainer.check_val_every_n_epoch=null."
+            )
+        trainer.val_check_interval = every * passes
+    trainer.accumulate_grad_batches = passes
+
+
+def _is_set(value: float) -> bool:
+    """The float 1.0 is the whole epoch, and the integer 1 is one step."""
+    return isinstance(value, int) or value != 1
