@@ -44,11 +44,12 @@ class Pieces:
                 records["date"] = self._day_of_code[records["date"]]
                 records = self._one_row_a_day(records, counts)
             values = dict(zip(self._staging.columns, np.ascontiguousarray(records["values"].T), strict=True))
-            stock, day, label, file, line = (records[key].copy() for key in ("stock", "date", "label", "file", "line"))
-            yield Piece(stock, day, label, values, partial(self._place, file, line))
+            stock, day, label = (records[key].copy() for key in ("stock", "date", "label"))
+            origins = {key: records[key].copy() for key in ("file", "line")}  # a view would keep all the records
+            yield Piece(stock, day, label, values, partial(self._place, origins))
 
-    def _place(self, file: np.ndarray, line: np.ndarray, row: int) -> str:
-        return self._headers[int(file[row])].place(int(line[row]))
+    def _place(self, records: np.ndarray | dict[str, np.ndarray], row: int) -> str:
+        return self._headers[int(records["file"][row])].place(int(records["line"][row]))
 
     def _one_row_a_day(self, records: np.ndarray, counts: Counter[str]) -> np.ndarray:
         records = sorted_by(records, self._keys(records))
@@ -61,7 +62,7 @@ class Pieces:
         differs = np.column_stack([~same, first["label"] != again["label"]])
         if differs.any():
             pair, column = np.argwhere(differs)[0]
-            raise self._conflict(first[pair], again[pair], int(column))
+            raise self._conflict(records, int(repeats[pair]), int(column))
         counts["repeated rows merged"] += len(repeats)
         return np.delete(records, repeats)
 
@@ -72,8 +73,8 @@ class Pieces:
             keys += records["values"][:, self._staging.columns.index(flag)] == 1
         return keys
 
-    def _conflict(self, first: np.ndarray, again: np.ndarray, column: int) -> UserError:
-        staging = self._staging
+    def _conflict(self, records: np.ndarray, repeat: int, column: int) -> UserError:
+        staging, first, again = self._staging, records[repeat - 1], records[repeat]
         assert self.calendar is not None
         if column < len(staging.columns):
             name, values = staging.columns[column], [str(row["values"][column]) for row in (first, again)]
@@ -82,7 +83,7 @@ class Pieces:
                 str(staging.schema.label),
                 [[*staging.labels.words, "blank"][row["label"]] for row in (first, again)],
             )
-        places = [self._headers[int(row["file"])].place(int(row["line"])) for row in (first, again)]
+        places = [self._place(records, row) for row in (repeat - 1, repeat)]
         stock, fix = self.ids[int(first["stock"])], "Delete the wrong row"
         if "id" not in staging.schema.roles:
             fix += ", or name the column that tells the stocks apart with --data.id_column"

@@ -51,22 +51,14 @@ class TrainingPlan:
             step_edges = np.arange(self.steps + 1) * len(first) // self.steps
         parts = self.micro_batches * self._ranks
         edges = step_edges[:-1, None] + np.diff(step_edges)[:, None] * np.arange(parts + 1) // parts
+        labels = np.diff(edges if count is None else np.append(0, np.cumsum(count))[edges])  # [steps, parts]
         # Lightning divides each loss by the number of micro-batches, and DDP averages over the ranks.
-        weights = np.repeat(parts / _labels_between(count, step_edges[:-1], step_edges[1:]), self.micro_batches)
+        weights = np.repeat(parts / labels.sum(axis=1), self.micro_batches)
         starts, stops = edges[:, :-1][:, rank :: self._ranks].ravel(), edges[:, 1:][:, rank :: self._ranks].ravel()
         longest = [1 if count is None else int(count[a:b].max(initial=1)) for a, b in zip(starts, stops, strict=True)]
-        labels = _labels_between(count, starts, stops).tolist()
-        over_ranks = _labels_between(count, edges[:, :-1].ravel(), edges[:, 1:].ravel()).reshape(-1, self._ranks)
-        return Epoch(
-            first,
-            count,
-            starts.tolist(),
-            stops.tolist(),
-            labels,
-            over_ranks.sum(axis=1).tolist(),
-            longest,
-            weights.tolist(),
-        )
+        by_rank = labels.reshape(-1, self._ranks)
+        own, over_ranks = by_rank[:, rank].tolist(), by_rank.sum(axis=1).tolist()
+        return Epoch(first, count, starts.tolist(), stops.tolist(), own, over_ranks, longest, weights.tolist())
 
     def _sequences(self, random: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray | None]:
         k, run_first, run_length = self._k, self._run_first, self._run_length
@@ -94,13 +86,6 @@ def exact_windows(ends: np.ndarray, micro_batch_size: int, rank: int = 0, ranks:
     over_ranks = np.diff(np.minimum(np.arange(batches + 1) * ranks * micro_batch_size, len(ends)))
     sizes = (stops - starts).tolist(), over_ranks.tolist()
     return Epoch(ends, None, starts.tolist(), stops.tolist(), *sizes, [1] * batches, [1.0] * batches)
-
-
-def _labels_between(count: np.ndarray | None, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    if count is None:
-        return stops - starts
-    before = np.append(0, np.cumsum(count))
-    return before[stops] - before[starts]
 
 
 def _ceil(numerator: Any, denominator: int) -> Any:
