@@ -135,6 +135,7 @@ def test_configs_stack_and_print(capsys):
         ("fit --data.path=DATA --trainer.precision=16-true", "not supported"),
         ("fit --data.path=DATA --trainer.strategy=guess", "Lightning refuses"),
         ("fit --data.path=DATA --trainer.val_check_interval=100", "an epoch has"),
+        ("fit --data.path=DATA --trainer.limit_val_batches=0.0001", "Lightning refuses"),
         ("fit --data.path=DATA --trainer.limit_train_batches=0", "trains nothing"),
         ("fit --data.path=DATA --config=cpu --trainer.max_epochs=-1", "A schedule needs an end"),
         ("fit --data.features=a,b", "square brackets"),
