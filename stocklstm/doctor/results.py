@@ -40,7 +40,7 @@ def save_chart(result: dict[str, Any], path: Path) -> None:
         left.set_xticks(sizes, [f"{size:,}" for size in sizes], rotation=30)
         left.minorticks_off()
         left.set_title(f"Batch size, on {result['device_name']}")
-        left.legend(loc="upper left")
+        figure.legend(loc="outside lower left", ncols=3)
         colours = [
             COLOURS[1] if row["varies"] == "config" else COLOURS[4] if row["tie"] else COLOURS[0] for row in others
         ]
