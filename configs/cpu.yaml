@@ -4,6 +4,7 @@ patience: 2
 data:
   look_back: 21
   labels_per_sequence: 42
+  scoring: shared
   batch_size: 4096
   min_steps_per_epoch: 100
 model:

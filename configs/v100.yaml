@@ -5,6 +5,7 @@ patience: 3
 data:
   look_back: 21
   labels_per_sequence: 42
+  scoring: shared
   batch_size: 32768
   min_steps_per_epoch: 40
 model:

@@ -40,6 +40,12 @@ def say(message: str) -> None:
         sys.stdout.flush()
 
 
+def note(message: str) -> None:
+    """Why the user is waiting. Like a progress bar, it shows in a sweep's inner runs and leaves the output clean."""
+    if not _bars_muted:
+        tqdm.write(message, file=sys.stderr)
+
+
 def warn(message: str) -> None:
     if not _muted:
         tqdm.write(f"warning: {message}", file=sys.stderr)

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from stocklstm.allocator import keep_freed_memory
 from stocklstm.errors import UserError, require_at_least, require_one_of
+from stocklstm.fused.choice import KERNELS, Kernel, choose_kernel
 from stocklstm.metrics import Scores
 from stocklstm.storage import plain, stamp
 
@@ -31,6 +32,7 @@ class Batch(Protocol):
     x: torch.Tensor  # [T, B, features]
     y: torch.Tensor  # [K, B], labels of the last K steps; -1 is padding
     weight: float
+    wanted: torch.Tensor | None  # [K, B], the steps to predict; None for the last of each sequence
 
 
 class StockLSTM(LightningModule):
@@ -48,6 +50,7 @@ class StockLSTM(LightningModule):
         schedule: linear and cosine warm up over 5% of the steps, then decay to zero.
         num_features: Inputs a day. Default: taken from the data module.
         num_classes: Default: taken from the data module.
+        kernel: What runs the LSTM on a CPU: our fused kernel or torch's. auto goes by the hardware and the shape.
     """
 
     def __init__(
@@ -63,6 +66,7 @@ class StockLSTM(LightningModule):
         schedule: Literal["constant", "linear", "cosine"] | None = "constant",
         num_features: int | None = None,
         num_classes: int | None = None,
+        kernel: Literal["auto", "fused", "torch"] = "auto",
     ) -> None:
         super().__init__()
         head_sizes, schedule = list(head_sizes), schedule or "constant"
@@ -71,6 +75,7 @@ class StockLSTM(LightningModule):
         require_at_least(0, "model.", learning_rate=learning_rate, weight_decay=weight_decay)
         require_one_of("model.layout", layout, ("dense", "packed"))
         require_one_of("model.schedule", schedule, SCHEDULES)
+        require_one_of("model.kernel", kernel, KERNELS)
         if not 0 <= dropout < 1:
             raise UserError(f"--model.dropout is {dropout}. Give a number from 0 to below 1.")
         self.save_hyperparameters()
@@ -110,16 +115,30 @@ class StockLSTM(LightningModule):
 
     def forward(self, x: torch.Tensor, scored: int = 1) -> torch.Tensor:
         """[T, B, features] to the logits of the last `scored` steps, [scored, B, classes]."""
+        dtype = self.dtype
+        if x.is_cpu and dtype == torch.float32 and torch.is_autocast_enabled("cpu"):
+            dtype = torch.get_autocast_dtype("cpu")
+        if _is_plain_input(x, self.lstm.input_size) and self.kernel_for(x.device.type, dtype).name == "fused":
+            # Imported here, so that a run on a GPU never loads Numba.
+            from stocklstm.fused.lstm import HAS_BF16_DOT, fused_lstm
+
+            states = fused_lstm(self.lstm, x, min(scored, len(x)), bf16=HAS_BF16_DOT and dtype == torch.bfloat16)
+        else:
+            states = self._torch_lstm(x)[-scored:]
+        return self.head(functional.dropout(states, self.hparams["dropout"], self.training))
+
+    def kernel_for(self, device_type: str, dtype: torch.dtype) -> Kernel:
+        return choose_kernel(self.hparams["kernel"], self.lstm, device_type, dtype)
+
+    def _torch_lstm(self, x: torch.Tensor) -> torch.Tensor:
         steps, batch, features = x.shape
         if features < self.lstm.input_size:
             x = functional.pad(x, (0, self.lstm.input_size - features))
         if self.hparams["layout"] == "packed":
             # All sequences are equally long, so packing is a view. cuDNN wants the sizes on the CPU.
             packed = PackedSequence(x.reshape(steps * batch, -1), torch.full((steps,), batch, device="cpu"))
-            states = self.lstm(packed)[0].data.view(steps, batch, -1)
-        else:
-            states = self.lstm(x)[0]
-        return self.head(functional.dropout(states[-scored:], self.hparams["dropout"], self.training))
+            return self.lstm(packed)[0].data.view(steps, batch, -1)
+        return self.lstm(x)[0]
 
     def summed_loss(self, batch: Batch, scores: Scores | None = None) -> torch.Tensor:
         logits = self(batch.x, len(batch.y)).flatten(0, 1).float()
@@ -145,8 +164,10 @@ class StockLSTM(LightningModule):
         self.summed_loss(batch, self.test_scores)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> torch.Tensor:
-        """Class probabilities, [B, classes]."""
-        return self(batch.x)[0].float().softmax(dim=1)
+        """Class probabilities, [samples, classes], in the order of the table's rows."""
+        wanted = getattr(batch, "wanted", None)
+        logits = self(batch.x)[0] if wanted is None else self(batch.x, len(wanted)).transpose(0, 1)[wanted.T]
+        return logits.float().softmax(dim=1)
 
     def on_train_epoch_start(self) -> None:
         self.train_scores.reset()
@@ -227,3 +248,9 @@ class StockLSTM(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(stamp("checkpoint", CHECKPOINT_VERSION))
+
+
+def _is_plain_input(x: torch.Tensor, inputs: int) -> bool:
+    """Tracing, export and torch.func cannot see into the fused kernel, and torch has the errors for a wrong shape."""
+    transformed = torch.jit.is_tracing() or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    return not transformed and x.dim() == 3 and x.numel() > 0 and x.shape[2] <= inputs

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from stocklstm import StockDataModule, UserError
 from stocklstm.data import external_sort, placement
-from stocklstm.data.plan import TrainingPlan, exact_windows
+from stocklstm.data.plan import TrainingPlan
 from stocklstm.data.prefetch import ahead
+from stocklstm.data.scoring import exact_windows
 
 
 def plain_windows(frame, look_back, lag, max_gap):

@@ -7,6 +7,9 @@ from stocklstm.research.report import report
 _PASSED_ON = {
     "data.path": "where the run's data is now, if it has moved",
     "data.cache_dir": "where its Parquet table goes",
+    "data.scoring": "exact or shared; default: as the run was validated",
+    "model.kernel": "auto, fused or torch",
+    "threads": "CPU threads; default: the cores that this process may use",
     "trainer.accelerator": "auto, cpu, cuda or mps",
 }
 

@@ -20,6 +20,7 @@ class Batch:
     num_samples: int  # real labels, known without asking the device
     samples_over_ranks: int
     weight: float  # for the summed loss
+    wanted: torch.Tensor | None = None  # [K, B], in shared scoring: the steps that are asked for, labelled or not
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         if self.x.device == device:
@@ -50,6 +51,7 @@ class Windows:
         # The epoch's order goes to the panel's device once, so that no step copies or waits.
         firsts = torch.from_numpy(epoch.first).to(home)
         counts = None if epoch.count is None else torch.from_numpy(epoch.count).to(home)
+        masks = None if epoch.wanted is None else torch.from_numpy(epoch.wanted).to(home)
         steps = torch.arange(-warm, max(epoch.longest, default=1), device=home, dtype=firsts.dtype)[:, None]
         for i in range(start, len(epoch.starts)):
             # A rank with nothing left still joins the pass, on a sequence without labels.
@@ -61,13 +63,15 @@ class Windows:
             )
             torch.index_select(self.panel, 0, rows.view(-1), out=x)
             y = self.labels[rows[warm:]].long()
+            wanted = None if masks is None else masks[part, : len(y)].T
             if not epoch.labels[i]:
                 y.fill_(NO_LABEL)
+            elif wanted is not None:
+                y.masked_fill_(~wanted, NO_LABEL)
             elif counts is not None:
                 y.masked_fill_(offsets[warm:] >= counts[part], NO_LABEL)
-            yield Batch(
-                x.view(*rows.shape, -1), y, first, epoch.labels[i], epoch.labels_over_ranks[i], epoch.weights[i]
-            )
+            counted = epoch.labels[i], epoch.labels_over_ranks[i], epoch.weights[i]
+            yield Batch(x.view(*rows.shape, -1), y, first, *counted, wanted)
 
 
 class Loader:

@@ -3,7 +3,7 @@
 import gc
 import itertools
 import os
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,8 +19,9 @@ from stocklstm.data.cache import store_frame
 from stocklstm.data.options import DataOptions
 from stocklstm.data.pacing import set_passes
 from stocklstm.data.panel import fits_fp16, load_panel
-from stocklstm.data.plan import Epoch, TrainingPlan, exact_windows
+from stocklstm.data.plan import Epoch, TrainingPlan
 from stocklstm.data.samples import Fitted, Samples
+from stocklstm.data.scoring import Sharing, exact_windows, shared_windows, weeks_between_rows
 from stocklstm.errors import UserError, suggestion
 from stocklstm.storage import plain
 
@@ -47,17 +48,19 @@ class StockDataModule(LightningDataModule):
         # For load_from_checkpoint. A checkpoint must not choose where files are written.
         self.save_hyperparameters(self.options.as_dict() | {"cache_dir": None}, logger=False)
         self._fitted: Fitted | None = None
-        self._trained_path: str | None = None
+        self._trained: dict[str, Any] | None = None  # the state of the data module that trained the weights
         self._seed: int | None = None
         self._saved_micro_batch_size: int | None = None
         self._card_bytes: int | None = None
         self._accumulation = 1
+        self._said_exact = False
         self._windows: dict[tuple[torch.device, torch.dtype], Windows] = {}
 
     @cached_property
     def samples(self) -> Samples:
         """Converts on first use. A lock lets one process do it while the others wait."""
-        return Samples(self.options, self._fitted, same_file=self._trained_path == self.options.path)
+        same_file = self._trained is not None and self._trained["options"]["path"] == self.options.path
+        return Samples(self.options, self._fitted, same_file)
 
     @property
     def num_features(self) -> int:
@@ -82,6 +85,27 @@ class StockDataModule(LightningDataModule):
         return 1 if self.options.look_back == 1 else min(self.options.labels_per_sequence, self.batch_size)
 
     @property
+    def sharing(self) -> Sharing:
+        """That of the weights: this module's own while it trains them, else their checkpoint's."""
+        trained = None if self.trainer and self.trainer.state.fn == "fit" else self._trained
+        if trained and "sharing" in trained:
+            return Sharing(**trained["sharing"])
+        labels = self.labels_per_sequence if trained is None else _most_labels(trained["options"])
+        if trained is None or not self.samples.is_new_data:
+            labels = min(labels, self.labels_per_sequence, self.samples.longest_training_run)
+        return Sharing(max(1, labels), weeks_between_rows(self.samples.table))
+
+    @property
+    def scored_per_sequence(self) -> int:
+        """1 for exact windows."""
+        return min(self.sharing.labels, self.options.labels_per_sequence) if self.options.scoring == "shared" else 1
+
+    @property
+    def scoring(self) -> str:
+        """The option, unless the weights have never seen shared windows."""
+        return "shared" if self.scored_per_sequence > 1 else "exact"
+
+    @property
     def micro_batch_size(self) -> int:
         given = self.options.micro_batch_size or self._saved_micro_batch_size
         return given or self._sequences_per_pass(self.labels_per_sequence)
@@ -95,7 +119,8 @@ class StockDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         state = {"options": self.options.as_dict(), "seed": self._seed, "device": self._device.type}
-        return self.samples.fitted.as_dict() | state | {"micro_batch_size": self.micro_batch_size}
+        state |= {"micro_batch_size": self.micro_batch_size, "sharing": asdict(self.sharing)}
+        return self.samples.fitted.as_dict() | state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.take_scaler(state_dict)
@@ -106,9 +131,9 @@ class StockDataModule(LightningDataModule):
 
     def take_scaler(self, state_dict: dict[str, Any]) -> None:
         """Use a checkpoint's scaler, features and classes."""
-        fitted = Fitted.from_dict(state_dict)
+        fitted, self._trained = Fitted.from_dict(state_dict), state_dict
         if fitted != self._fitted:
-            self._fitted, self._trained_path = fitted, state_dict["options"]["path"]
+            self._fitted = fitted
             for key in ("look_back", "label_lag"):
                 if (trained := state_dict["options"][key]) != (now := getattr(self.options, key)):
                     console.warn(f"the weights were trained with data.{key} {trained}, and this data has {now}.")
@@ -156,10 +181,19 @@ class StockDataModule(LightningDataModule):
         return self.loader(self.samples.all_ends())
 
     def loader(self, ends: np.ndarray) -> Loader:
-        """The exact windows that end on these rows."""
-        size = self.options.micro_batch_size or self._sequences_per_pass(1)
-        epoch = exact_windows(ends, size, *self._rank)
+        """The windows that end on these rows."""
+        size = self.options.micro_batch_size or self._sequences_per_pass(self.scored_per_sequence)
+        epoch = self.scoring_plan(ends, size)
         return Loader(self.windows(), len(epoch.starts), lambda: (epoch, 0))
+
+    def scoring_plan(self, ends: np.ndarray, micro_batch_size: int) -> Epoch:
+        if self.scoring == "shared":
+            sharing = replace(self.sharing, labels=self.scored_per_sequence)
+            return shared_windows(self.samples.table, self.samples.roles, ends, sharing, micro_batch_size, *self._rank)
+        if self.options.scoring == "shared" and self.sharing.labels == 1 and not self._said_exact:
+            console.warn("data.scoring is shared, but a model trained on exact windows is scored on exact windows.")
+            self._said_exact = True
+        return exact_windows(ends, micro_batch_size, *self._rank)
 
     def windows(self, device: torch.device | None = None, dtype: torch.dtype | None = None) -> Windows:
         device, dtype = device or self._device, dtype or self._dtype
@@ -189,6 +223,11 @@ class StockDataModule(LightningDataModule):
     @property
     def _rank(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+
+def _most_labels(options: dict[str, Any]) -> int:
+    """In a training sequence, for a checkpoint that has its options and no record of its sharing."""
+    return 1 if options["look_back"] == 1 else min(options["labels_per_sequence"], options["batch_size"])
 
 
 def _card_memory(device: torch.device) -> tuple[int, int]:

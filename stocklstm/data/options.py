@@ -87,13 +87,14 @@ class DataOptions(ReadingOptions):
         val_start: First day of validation. Default: 70% into the dates.
         test_start: First day of the test. Default: 85% into the dates.
         test_end: Last day of the test. Default: the file's last.
-        val_stride: Validate on every n-th date. Default: the horizon.
+        val_stride: Validate on every n-th date. Default: the horizon, or 1 with shared scoring.
         scaling: Median and MAD of the training rows, ranks within each date, or none.
         shuffle: Draw a new order and new cut points each epoch.
         batch_size: Labels in an optimizer step, over all devices.
         min_steps_per_epoch: Lower batch_size on small data until an epoch has this many steps.
         micro_batch_size: Sequences in one pass. It changes speed and memory only. Default: from the hardware.
         labels_per_sequence: Labels that share one pass over a sequence. 1 gives exact windows.
+        scoring: Validate, test and predict on exact windows, or on windows shared as in training, which is faster.
     """
 
     path: str | None = None
@@ -113,6 +114,7 @@ class DataOptions(ReadingOptions):
     min_steps_per_epoch: int = 1
     micro_batch_size: int | None = None
     labels_per_sequence: int = 42
+    scoring: Literal["exact", "shared"] = "exact"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,6 +123,7 @@ class DataOptions(ReadingOptions):
         require_at_least(1, "data.", **{name: getattr(self, name) for name in counts.split()})
         require_one_of("data.split", self.split, ("date", "none"))
         require_one_of("data.scaling", self.scaling, SCALINGS)
+        require_one_of("data.scoring", self.scoring, ("exact", "shared"))
         # Plain text, because a Path or a date in a checkpoint would break weights_only loading.
         for key in DATE_KEYS:
             object.__setattr__(self, key, iso_date(f"data.{key}", getattr(self, key)))
@@ -139,6 +142,11 @@ class DataOptions(ReadingOptions):
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def default_val_stride(scoring: str, horizon: int) -> int:
+    """Labels less than a horizon apart overlap, so exact scoring skips them. A shared sequence passes them anyway."""
+    return 1 if scoring == "shared" else horizon
 
 
 def iso_date(option: str, value: object) -> str | None:

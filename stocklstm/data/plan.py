@@ -22,6 +22,7 @@ class Epoch:
     labels_over_ranks: list[int]  # in the micro-batches that all ranks run at the same time
     longest: list[int]  # the largest count in each micro-batch
     weights: list[float]  # what makes the micro-batches' summed losses give the step's mean
+    wanted: np.ndarray | None = None  # [sequences, K], for shared scoring: the windows that are asked for
 
 
 class TrainingPlan:
@@ -34,8 +35,7 @@ class TrainingPlan:
         self.labels = int(np.count_nonzero(ends))
         self._k, self._batch_size, self._ranks = labels_per_sequence, batch_size, ranks
         self.steps = _ceil(self.labels, batch_size)
-        edges = np.flatnonzero(np.diff(ends, prepend=False, append=False)).astype(np.int32)
-        self._run_first, self._run_length = edges[::2], edges[1::2] - edges[::2]
+        self._run_first, self._run_length = runs_of(ends)
         if self._k == 1:
             most = min(batch_size, self.labels)
         else:
@@ -78,14 +78,10 @@ class TrainingPlan:
         return (run_first[run] + begin).astype(np.int32)[order], (end - begin).astype(np.int32)[order]
 
 
-def exact_windows(ends: np.ndarray, micro_batch_size: int, rank: int = 0, ranks: int = 1) -> Epoch:
-    """Windows for scoring, in order. `ends` lists their last rows. All ranks get the same number of batches."""
-    batches = _ceil(len(ends), micro_batch_size * ranks)
-    starts = np.minimum((np.arange(batches) * ranks + rank) * micro_batch_size, len(ends))
-    stops = np.minimum(starts + micro_batch_size, len(ends))
-    over_ranks = np.diff(np.minimum(np.arange(batches + 1) * ranks * micro_batch_size, len(ends)))
-    sizes = (stops - starts).tolist(), over_ranks.tolist()
-    return Epoch(ends, None, starts.tolist(), stops.tolist(), *sizes, [1] * batches, [1.0] * batches)
+def runs_of(ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row and the length of each stretch of neighbouring windows."""
+    edges = np.flatnonzero(np.diff(ends, prepend=False, append=False)).astype(np.int32)
+    return edges[::2], edges[1::2] - edges[::2]
 
 
 def _ceil(numerator: Any, denominator: int) -> Any:

@@ -9,7 +9,8 @@ import numpy as np
 from stocklstm.data import splits
 from stocklstm.data.cache import load_table
 from stocklstm.data.classes import NO_LABEL, ClassValue
-from stocklstm.data.options import DataOptions
+from stocklstm.data.options import DataOptions, default_val_stride
+from stocklstm.data.plan import runs_of
 from stocklstm.data.scaling import Scaler, fit_scaler
 from stocklstm.data.schema import FEATURE_FILE
 from stocklstm.data.table import Table
@@ -75,6 +76,11 @@ class Samples:
         return {period: int(np.count_nonzero(self.roles == role)) for period, role in splits.PERIODS.items()}
 
     @cached_property
+    def longest_training_run(self) -> int:
+        """The most neighbouring windows of one stock that training has."""
+        return int(runs_of(self.roles == splits.TRAIN)[1].max(initial=0))
+
+    @cached_property
     def features(self) -> list[str]:
         """The table's spelling of the model's inputs, in the model's order."""
         if self._fitted is None:
@@ -103,7 +109,7 @@ class Samples:
 
     @property
     def val_stride(self) -> int:
-        return self.options.val_stride or self.table.horizon
+        return self.options.val_stride or default_val_stride(self.options.scoring, self.table.horizon)
 
     def require(self, *periods: str) -> None:
         splits.require_windows(self.table, self.options, self.roles)
@@ -118,7 +124,7 @@ class Samples:
         """The last rows of a period's labelled windows. Validation takes every `val_stride`-th date."""
         self.require(period)
         ends = np.flatnonzero(self.roles == splits.PERIODS[period])
-        if period == "val":
+        if period == "val" and self.val_stride > 1:
             day = self.table.index["day"][ends]
             ends = ends[(day - day.min()) % self.val_stride == 0]
         return ends

@@ -68,10 +68,16 @@ def assign_windows(table: Table, options: DataOptions, split: Split) -> np.ndarr
     """For each row, what becomes of the window that ends on it: one of the constants above."""
     roles = np.empty(table.rows, np.uint8)
     starts = table.stock_starts
-    for first, last in pairwise([*np.unique(starts[:-1] // _PIECE_ROWS, return_index=True)[1], len(starts) - 1]):
-        rows = slice(starts[first], starts[last])
-        roles[rows] = _assign(table, table.index[rows], np.diff(starts[first : last + 1]), options, split)
+    for stocks in stock_groups(table):
+        rows = slice(starts[stocks.start], starts[stocks.stop])
+        roles[rows] = _assign(table, table.index[rows], np.diff(starts)[stocks], options, split)
     return roles
+
+
+def stock_groups(table: Table) -> list[slice]:
+    """The stocks in groups of about a million rows, so that work on each row needs little memory."""
+    firsts = np.unique(table.stock_starts[:-1] // _PIECE_ROWS, return_index=True)[1]
+    return [slice(*pair) for pair in pairwise([*firsts, len(table.ids)])]
 
 
 def _assign(table: Table, index: np.ndarray, stock_rows: np.ndarray, options: DataOptions, split: Split) -> np.ndarray:

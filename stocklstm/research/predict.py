@@ -16,7 +16,6 @@ import torch
 from stocklstm import console
 from stocklstm.data.classes import NO_LABEL
 from stocklstm.data.options import iso_date
-from stocklstm.data.plan import exact_windows
 from stocklstm.data.reading.sources import find_sources
 from stocklstm.errors import UserError
 from stocklstm.research.tables import defused
@@ -169,12 +168,13 @@ def _probabilities(member: Trained, ends: np.ndarray) -> np.ndarray:
     accelerator, device, dtype = member.placement.accelerator, member.placement.device, member.placement.dtype
     options = member.data.options
     model = member.model.to(device).eval()
-    size = options.micro_batch_size or member.placement.sequences_per_pass(options.look_back, model.state_width)
+    steps = options.look_back - 1 + member.data.scored_per_sequence
+    size = options.micro_batch_size or member.placement.sequences_per_pass(steps, model.state_width)
     with (
         assembly.explained_failures(member.data),
         torch.autocast(accelerator, dtype) if dtype != torch.float32 else ExitStack(),
     ):
-        batches = member.data.windows(device, dtype).batches(exact_windows(ends, size))
+        batches = member.data.windows(device, dtype).batches(member.data.scoring_plan(ends, size))
         probabilities = torch.cat([model.predict_step(batch.to(device)) for batch in batches]).cpu().numpy()
     if not np.isfinite(probabilities).all():
         raise UserError(

@@ -1,6 +1,7 @@
 """`stocklstm report`: evaluate a run's best checkpoint on its test period."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -27,15 +28,15 @@ def report(path: Path, args: list[str]) -> None:
         )
     if summary["status"] != "finished":
         console.warn(f"{run.folder} has not finished; this is its best checkpoint so far.")
-    frame, label_lag = out_of_sample(run, args)
+    frame, method = out_of_sample(run, args)
     evaluation = evaluate_predictions(frame, summary["data"]["classes"], summary["data"]["horizon"])
-    evaluation.method["label_lag"] = label_lag
+    evaluation.method |= method
     title = "/".join(run.folder.resolve().parts[-2:])
     write_report(run.folder, title, evaluation, [run], (run.folder / "config.yaml").read_text(encoding="utf-8"))
 
 
-def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, int]:
-    """The test samples with the model's and the baselines' forecasts, and the run's `label_lag`."""
+def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The test samples with the model's and the baselines' forecasts, and how they were made."""
     with ensemble(args, [str(run.folder)]) as (trained,):
         samples, fitted = trained.data.samples, trained.saved.fitted
         if samples.is_new_data or samples.dates != fitted.dates:
@@ -53,4 +54,4 @@ def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, int]:
         frame = as_frame(scored_tables([trained], ends))
         console.say("Fitting the baselines.")
         frame = frame.assign(**{"class": samples.labels[ends]}, **baseline_columns(trained.data, ends))
-        return frame, samples.options.label_lag
+        return frame, {"label_lag": samples.options.label_lag, "scoring": trained.data.scoring}

@@ -8,7 +8,7 @@ from stocklstm.errors import UserError
 
 # A search over these would compare losses on different questions.
 _FIXED = "path label horizon classes quantiles thresholds label_lag split val_start test_start test_end val_stride"
-_FIXED_KEYS = {f"data.{key}" for key in [*_FIXED.split(), "common_stocks", "min_price", "min_market_cap"]}
+_FIXED_KEYS = {f"data.{key}" for key in [*_FIXED.split(), "scoring", "common_stocks", "min_price", "min_market_cap"]}
 _OURS = {"name", "ckpt_path", "trainer.default_root_dir", "trainer.devices", "trainer.limit_val_batches"}
 
 

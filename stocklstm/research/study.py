@@ -17,13 +17,14 @@ from stocklstm.storage import read_json, stamp, write_json, write_text, writing
 from stocklstm.training.config import Config, arguments
 from stocklstm.training.config_files import flattened
 from stocklstm.training.fit import train
+from stocklstm.training.inheritance import keep_exact_scoring
 from stocklstm.training.run import Run, sole_writer
 
 STUDY_VERSION = 1
 # These may change between one sitting and the next.
 _MACHINE_KEYS = {
     *("name", "threads", "checkpoint_minutes", "data.path", "data.cache_dir", "data.micro_batch_size"),
-    *("trainer.accelerator", "trainer.devices", "trainer.default_root_dir", "trainer.logger"),
+    *("trainer.accelerator", "trainer.devices", "trainer.default_root_dir", "trainer.logger", "model.kernel"),
 }
 
 
@@ -59,13 +60,20 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
             f"--seed_everything: `stocklstm {config.command}` needs one seed for all its runs. Give a number."
         )
     study = Study(config.root / (config.name if config.run.name else f"{config.name}-{config.command}"))
+    path = study.folder / "study.json"
+    # A study from before that option goes on without the key, and so with exact scoring.
+    is_older = path.exists() and "data.scoring" not in read_json(path, "study", STUDY_VERSION)["options"]
+    unrecorded = _MACHINE_KEYS | ({"data.scoring"} if is_older else set())
+    if is_older:
+        keep_exact_scoring(config)
+        if config["data.scoring"] != "exact":
+            raise UserError(f"{study.folder}: it was begun with data.scoring exact. Restore it, or give a new --name.")
     base = config.as_yaml()
-    options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if key not in _MACHINE_KEYS}
+    options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if key not in unrecorded}
     now = json.loads(json.dumps(options | plan | {"the data": samples.table.fingerprint}, default=str))
     with writing(study.folder):
         study.folder.mkdir(parents=True, exist_ok=True)
     with sole_writer(study.folder):
-        path = study.folder / "study.json"
         if path.exists():
             before = read_json(path, "study", STUDY_VERSION)["options"]
             for key in (key for key in before if now.get(key) != before[key]):

@@ -77,7 +77,8 @@ def walk_forward(config: Config) -> None:
         with atomic_file(study.folder / "predictions.parquet") as file:
             joined.to_parquet(file, index=False)
         evaluation = evaluate_predictions(joined, table.classes, table.horizon)
-        evaluation.method["label_lag"] = samples.options.label_lag
+        scoring = runs[-1].summary["settings"].get("scoring", "exact")
+        evaluation.method |= {"label_lag": samples.options.label_lag, "scoring": scoring}
         evaluation.tables |= {"folds": pd.DataFrame(rows), "seeds": _spread(frames, table)}
         write_report(study.folder, study.folder.name, evaluation, runs, config.as_yaml())
 

@@ -17,6 +17,7 @@ from stocklstm import console
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.placement import input_dtype, micro_batch_size
 from stocklstm.errors import UserError
+from stocklstm.fused.choice import Kernel
 from stocklstm.model import StockLSTM
 from stocklstm.training.checkpoint_files import Saved
 from stocklstm.training.config import Config
@@ -90,6 +91,20 @@ def make_model(config: Config, data: StockDataModule, weights: Saved | None = No
                 f"{weights.path}: its weights do not fit its own options. Use another checkpoint."
             ) from error
     return model
+
+
+def ready_kernel(model: StockLSTM, placement: Placement) -> Kernel:
+    """Compile it now if need be: that is set-up, and Ctrl-C still acts at once."""
+    kernel = model.kernel_for(
+        placement.accelerator, torch.float64 if placement.precision == "64-true" else placement.dtype
+    )
+    if kernel.name == "fused":
+        from stocklstm.fused.compiling import compiled
+
+        compiled()
+    elif model.hparams["kernel"] == "fused":
+        console.warn(f"Using torch's LSTM in place of model.kernel=fused: {kernel.reason}.")
+    return kernel
 
 
 def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -> Trainer:

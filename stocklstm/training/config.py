@@ -17,7 +17,7 @@ from stocklstm.data.options import DataOptions
 from stocklstm.errors import UserError, suggestion
 from stocklstm.model import StockLSTM
 from stocklstm.storage import plain
-from stocklstm.training.config_files import CONFIG_VERSION, SECTIONS, ConfigFile, flattened, read_config
+from stocklstm.training.config_files import CONFIG_VERSION, SECTIONS, SHIPPED, ConfigFile, flattened, read_config
 from stocklstm.training.options import TRAINER_DEFAULTS, RunOptions
 
 Options = TypeVar("Options")
@@ -107,6 +107,11 @@ class Config(LightningCLI):
     def inherit(self, saved: Mapping[str, Any]) -> None:
         """Put a checkpoint's options beneath the user's, which therefore always win."""
         self.config = self.parser.parse_args([f"--config={json.dumps(saved)}", *self._words])
+
+    def is_from_shipped_config(self, key: str) -> bool:
+        """True if nothing sets the key but configs named like the shipped ones, which change with each release."""
+        typed = any(word.partition("=")[0] in (f"--{key}", f"--{key.partition('.')[0]}") for word in self.args)
+        return not typed and all((SHIPPED / file.path.name).exists() for file in self.files if key in file.values)
 
     def options(self, kind: type[Options]) -> Options:
         return kind(**{field.name: self[field.name] for field in fields(kind)})  # type: ignore[arg-type]

@@ -40,9 +40,9 @@ def load_trained(config: Config, ckpt_path: str | None) -> Trained:
         console.say("Scoring the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
     if data.samples.is_new_data:
         warn_of_unlike_data(data.samples, saved.fitted)
-    return Trained(
-        saved, assembly.make_model(config, data, saved), data, assembly.placement_for(config, accelerator, data)
-    )
+    model, placement = assembly.make_model(config, data, saved), assembly.placement_for(config, accelerator, data)
+    assembly.ready_kernel(model, placement)
+    return Trained(saved, model, data, placement)
 
 
 def evaluate(config: Config, period: str) -> dict[str, float]:
@@ -63,7 +63,8 @@ def evaluate(config: Config, period: str) -> dict[str, float]:
             scores = dict(run(trained.model, data.loader(ends), verbose=False)[0])
     table = data.samples.table
     days = table.calendar[table.index["day"][ends]]
-    console.say(f"{trained.saved.path} on {len(ends):,} samples of {table.source}, {days.min()} to {days.max()}:")
+    span = f"{days.min()} to {days.max()}, with {data.scoring} scoring"
+    console.say(f"{trained.saved.path} on {len(ends):,} samples of {table.source}, {span}:")
     console.say("\n".join(f"  {name:<14} {value:.6f}" for name, value in scores.items()))
     if period == "val" and len(ends) < data.samples.counts["val"] and not data.samples.is_new_data:
         console.say(

@@ -91,13 +91,14 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
         model = assembly.make_model(config, data, saved)
         if placement.precision == "64-true":  # Lightning widens the weights only after it has restored them
             model.double()
+        kernel = assembly.ready_kernel(model, placement)
         advice |= advice_for(data, accelerator)
 
         run = cluster.from_first(lambda: open_run(config, start, stack, lambda: timer.summary()["steps"] > 0))
         if saved and start.resumed and start.run is None:
             record.progress.best = cluster.from_first(lambda: bring_best(saved, run, record.progress.best))
         files = RunFiles(run, record, timer, {"stocklstm": __version__, "data": data_summary})
-        ours = [ExactResume(record, seed), Announce(data, placement, files)]
+        ours = [ExactResume(record, seed), Announce(data, placement, kernel, files)]
         trainer = run_trainer(config, placement, cluster, files, [*ours, *extras])
         stack.callback(finish_wandb, trainer)
         try:

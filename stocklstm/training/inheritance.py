@@ -4,7 +4,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from stocklstm.data.options import DATE_KEYS, DataOptions
+from stocklstm import console
+from stocklstm.data.options import DATE_KEYS, DataOptions, default_val_stride
 from stocklstm.data.table import FACTS
 from stocklstm.errors import UserError
 from stocklstm.model import SHAPE_KEYS
@@ -17,7 +18,7 @@ def _keys(section: str, names: str) -> list[str]:
 
 
 _SHAPE = [f"model.{key}" for key in SHAPE_KEYS]
-_MODEL = [*_SHAPE, *_keys("model.", "dropout layout learning_rate weight_decay schedule")]
+_MODEL = [*_SHAPE, *_keys("model.", "dropout layout kernel learning_rate weight_decay schedule")]
 _DATES = [f"data.{key}" for key in DATE_KEYS]
 _BATCHING = _keys("data.", "shuffle batch_size min_steps_per_epoch labels_per_sequence")
 # A stranger's checkpoint must not choose where files are written, nor name a class, so only these are taken.
@@ -51,15 +52,17 @@ def inherit_for_resume(config: Config, saved: Saved) -> list[str]:
     has_limit = config["trainer.max_epochs"] is not None or config["trainer.max_steps"] != -1
     run_keys = [key for key in RUN_KEYS if not (has_limit and key.startswith("trainer.max_"))]
     before = _inherit(config, saved, [*_MODEL, *_DATA, *run_keys])
+    _keep_scoring(config, saved)
     if config["seed_everything"] is True:
         config.config["seed_everything"] = before["seed_everything"]
     _refuse_changes(config, saved, _FIXED_FOR_RESUME, "Restore it to resume, or start a new run without --ckpt_path.")
-    changed = [key for key in (*_MODEL, *RUN_KEYS, "data.micro_batch_size") if _differs(config[key], before.get(key))]
+    free = [*_MODEL, *RUN_KEYS, "data.micro_batch_size", "data.scoring"]
+    changed = [key for key in free if _differs(config[key], before.get(key))]
     return [f"{key} from {before.get(key)} to {config[key]}" for key in changed]
 
 
 def inherit_for_fine_tuning(config: Config, saved: Saved) -> None:
-    own = {*_DATES, *_BATCHING, "data.path", "data.micro_batch_size", "data.split"}
+    own = {*_DATES, *_BATCHING, "data.path", "data.micro_batch_size", "data.split", "data.scoring"}
     _inherit(config, saved, [*_SHAPE, *(key for key in _DATA if key not in own)])
     _refuse_changes(config, saved, _FIXED_BY_WEIGHTS, "Remove the option, or train from scratch.")
 
@@ -70,11 +73,13 @@ def inherit_for_scoring(config: Config, saved: Saved) -> None:
     if saved.fitted.seen_until:  # a run on undated rows passes on that it has no split
         own.add("data.split")
     _inherit(config, saved, [*_MODEL, *(key for key in _DATA if key not in own), "trainer.precision"])
+    _keep_scoring(config, saved)
     _refuse_changes(config, saved, _FIXED_FOR_SCORING, "Remove the option; the checkpoint brings its own.")
 
 
 def saved_options(saved: Saved) -> dict[str, Any]:
-    options = {f"model.{key}": value for key, value in saved.content["hyper_parameters"].items()}
+    options: dict[str, Any] = {"model.kernel": "auto", "data.scoring": "exact"}  # for checkpoints older than these
+    options |= {f"model.{key}": value for key, value in saved.content["hyper_parameters"].items()}
     options |= {f"data.{key}": value for key, value in saved.data["options"].items()}
     run = (saved.progress or {}).get("options", {})
     return options | {key: run[key] for key in RUN_KEYS if key in run and not isinstance(run[key], dict | list)}
@@ -91,6 +96,25 @@ def _inherit(config: Config, saved: Saved, keys: list[str]) -> dict[str, Any]:
     return options
 
 
+def keep_exact_scoring(config: Config) -> None:
+    """For work stored before `data.scoring` existed. The shipped config that began it has changed; the user has not."""
+    if config["data.scoring"] == "shared" and config.is_from_shipped_config("data.scoring"):
+        config.config["data.scoring"] = "exact"
+        console.say("This was begun with exact scoring, and keeps it whatever the shipped config now says.")
+
+
+def _keep_scoring(config: Config, saved: Saved) -> None:
+    if "scoring" not in saved.data["options"]:
+        keep_exact_scoring(config)
+    # Another way of scoring has another default stride, and would validate on other dates.
+    if config["data.val_stride"] is None and config["data.scoring"] != saved_options(saved)["data.scoring"]:
+        config.config["data.val_stride"] = _default_val_stride(saved)
+
+
+def _default_val_stride(saved: Saved) -> int:
+    return default_val_stride(saved_options(saved)["data.scoring"], saved.fitted.horizon)
+
+
 def _refuse_changes(config: Config, saved: Saved, keys: list[str], fix: str) -> None:
     before, fitted = saved_options(saved), saved.fitted
     now = {f"data.{key}": value for key, value in config.data.as_dict().items()}
@@ -99,7 +123,7 @@ def _refuse_changes(config: Config, saved: Saved, keys: list[str], fix: str) -> 
         "label": fitted.label,
         "horizon": fitted.horizon,
         "classes": fitted.classes,
-        "val_stride": fitted.horizon,
+        "val_stride": _default_val_stride(saved),
     }
     resolved |= {"features": fitted.scaler.features, **fitted.dates}
     changes = []

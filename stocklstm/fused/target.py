@@ -1,0 +1,24 @@
+"""The processor that Numba compiles for: this one, unless NUMBA_CPU_NAME and NUMBA_CPU_FEATURES name another."""
+
+from llvmlite import binding
+from numba.core import codegen, config
+
+_settings = vars(config)
+TRIPLE: str = binding.get_process_triple()
+CPU: str = _settings["CPU_NAME"] or binding.get_host_cpu_name()
+FEATURES: str = codegen.get_host_cpu_features() if _settings["CPU_FEATURES"] is None else _settings["CPU_FEATURES"]
+
+
+def _has(feature: str) -> bool:
+    return f"+{feature}" in FEATURES.split(",")
+
+
+IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+HAS_BF16_DOT = _has("avx512bf16")
+# Floats in one SIMD register. NEON and SSE both hold four.
+WIDTH = 16 if _has("avx512f") else 8 if _has("avx") else 4
+# A matrix product keeps a block of ROWS x VECTORS sums in registers. AVX-512 and NEON have 32 of those, the rest 16.
+ROWS = 8 if WIDTH == 16 or IS_ARM else 4
+VECTORS = 3
+# The most sequences that go through the LSTM together, one in each lane of the registers.
+TILE = VECTORS * WIDTH
