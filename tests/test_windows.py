@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from stocklstm import StockDataModule, UserError
 from stocklstm.data import external_sort, placement
+from stocklstm.data.background import ahead
 from stocklstm.data.plan import TrainingPlan
-from stocklstm.data.prefetch import ahead
 from stocklstm.data.scoring import exact_windows
 
 

@@ -1,5 +1,6 @@
 """The `stocklstm` command. It imports nothing heavy until it knows what to do, so --help answers at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -38,17 +39,36 @@ HELP = "\n".join(
 
 
 def main() -> NoReturn:
+    started = time.perf_counter()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a column's name may not fit a Windows code page
             stream.reconfigure(errors="backslashreplace")
     # Until training installs its own handler, unwind on SIGTERM so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    sys.exit(run(sys.argv[1:]))
+    if sys.argv[1:2] and sys.argv[1] in COMMANDS:
+        _import_for_good(sys.argv[1])
+    sys.exit(run(sys.argv[1:], started))
 
 
-def run(words: Sequence[str]) -> int:
+def _import_for_good(command: str) -> None:
+    """torch and Lightning make a million objects that never die. Searching them for garbage takes seconds."""
+    gc.disable()
+    try:
+        import_module(f"stocklstm.cli.{COMMANDS[command][0]}")
+    except KeyboardInterrupt:
+        sys.exit(_interrupted())
+    gc.freeze()
+    gc.enable()
+
+
+def _interrupted() -> int:
+    print("Interrupted.", file=sys.stderr)
+    return 128 + signal.SIGINT
+
+
+def run(words: Sequence[str], started: float | None = None) -> int:
     """Returns the exit status."""
-    started = time.perf_counter()
+    started = started or time.perf_counter()
     command = words[0] if words else "--help"
     if command in ("-h", "--help", "help", "--version"):
         print(f"stocklstm {__version__}" if command == "--version" else HELP)
@@ -66,8 +86,7 @@ def run(words: Sequence[str]) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
+        return _interrupted()
 
 
 class Call:

@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from stocklstm.data.background import ahead
 from stocklstm.data.classes import NO_LABEL, ClassValue, find_classes
 from stocklstm.data.options import ReadingOptions
 from stocklstm.data.pieces import Pieces
@@ -56,7 +58,9 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         classes = [*range(len(options.thresholds) + 1 if options.thresholds else options.quantiles)]
         rows = price_rows(pieces, schema, options, folder, counts)
 
-    facts = TableWriter(pieces.ids, pieces.calendar, schema.label, classes).write(rows, folder, staging.rows, counts)
+    writer, written = TableWriter(pieces.ids, pieces.calendar, schema.label, classes), Counter[str]()
+    with closing(ahead(rows)) as coming:
+        facts = writer.write(coming, folder, staging.rows, written)
     for scratch in folder.glob("*.tmp"):
         scratch.unlink()
     facts["warnings"] += _unsupported_features(schema, options) + _doubtful_columns(schema, features)
@@ -69,7 +73,7 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         "classes": classes,
         "horizon": schema.horizon,
         "left_out": _only_in_later_files(headers) | dict.fromkeys(text, "text") | schema.left_out,
-        "counts": dict(+counts),
+        "counts": dict(counts + written),
     }
     write_json(folder / FACTS, stamp("table", TABLE_VERSION) | facts)
 

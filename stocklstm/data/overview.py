@@ -83,9 +83,10 @@ def _periods(samples: Samples) -> str:
     counts, dates = samples.counts, samples.dates
     if samples.options.split == "none":
         return f"{counts['train']:,} for training; no split, so no validation"
+    scored = f" (1 date in {samples.val_stride} is scored)" if samples.val_stride > 1 else ""
     return (
-        f"train {counts['train']:,}; validation {counts['val']:,} from {dates['val_start']} (1 date in "
-        f"{samples.val_stride} is scored); test {counts['test']:,} from {dates['test_start']}; "
+        f"train {counts['train']:,}; validation {counts['val']:,} from {dates['val_start']}{scored}; "
+        f"test {counts['test']:,} from {dates['test_start']}; "
         f"{samples.options.label_lag + samples.table.horizon} days purged before each"
     )
 

@@ -13,6 +13,7 @@ import psutil
 import torch
 
 from stocklstm import console
+from stocklstm.data.background import ahead
 from stocklstm.data.cache import building
 from stocklstm.data.external_sort import ExternalSort, groups
 from stocklstm.data.scaling import Scaler, ranks_within_date
@@ -61,10 +62,10 @@ def _write_panel(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path) -
     if scaler.method == "rank":
         pieces = _ranked(table, scaler.features)
     else:
-        pieces = (scaler.apply(values).T for _, values in table.matrices(scaler.features))
+        pieces = ahead(scaler.apply(values).T.copy() for _, values in table.matrices(scaler.features))
     with atomic_file(path) as file, console.progress("Scaling", table.rows, " rows") as bar:
         for piece in pieces:
-            file.write(torch.from_numpy(piece.flatten()).to(dtype).view(torch.uint8).numpy().data)
+            file.write(torch.from_numpy(np.ascontiguousarray(piece).ravel()).to(dtype).view(torch.uint8).numpy().data)
             bar.update(len(piece))
 
 

@@ -1,17 +1,16 @@
 """Bring batches to the card ahead of the step, for a panel too large to live there."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
+
+from stocklstm.data.background import ahead
 
 if TYPE_CHECKING:
     from stocklstm.data.batches import Batch
 
-Item = TypeVar("Item")
 DEPTH = 2
 
 
@@ -26,18 +25,9 @@ def prefetched(pinned: Iterator["Batch"], device: torch.device) -> Iterator["Bat
                 on_card = replace(batch, y=batch.y.pin_memory()).to(device, non_blocking=True)
             yield on_card, side.record_event()
 
-    for batch, copied in ahead(copies()):
+    for batch, copied in ahead(copies(), DEPTH):
         stream = torch.cuda.current_stream(device)
         stream.wait_event(copied)
         for tensor in (batch.x, batch.y):
             tensor.record_stream(stream)  # or the allocator could hand it to the next copy too early
         yield batch
-
-
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items, made by another thread up to DEPTH ahead of their use."""
-    with ThreadPoolExecutor(1, "stocklstm-prefetch") as thread:
-        coming = deque(thread.submit(next, items, None) for _ in range(DEPTH))
-        while (item := coming.popleft().result()) is not None:
-            coming.append(thread.submit(next, items, None))
-            yield item

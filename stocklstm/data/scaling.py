@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from stocklstm.data.background import ahead
 from stocklstm.data.cache import building
 from stocklstm.data.table import Table
 from stocklstm.storage import short_hash, write_json
@@ -67,19 +68,26 @@ def _training_values(table: Table, features: list[str], first_day: int, stop_day
     chosen = (day >= first_day) & (day < stop_day) & table.index["eligible"]
     stride = max(1, -(-int(chosen.sum()) // MAX_FIT_ROWS))
     parts, seen = [], 0
-    for rows, values in table.matrices(features):
+    for rows, values in ahead(table.matrices(features)):
         training = np.flatnonzero(chosen[rows])
-        parts.append(values[:, training[-seen % stride :: stride]])
+        parts.append(values.take(training[-seen % stride :: stride], axis=1))
         seen += len(training)
     return np.concatenate(parts, axis=1)
 
 
 def _center_and_scale(values: np.ndarray) -> tuple[float, float]:
-    known = values[~np.isnan(values)].astype(np.float64)
+    known = values[~np.isnan(values)]
     if not len(known):
         return 0.0, 1.0
-    center = np.median(known)
-    distance = np.abs(known - center)
+    center = _median(known)
+    distance = np.abs(known.astype(np.float64) - center)
     # A dummy that is mostly 0 has no MAD, but still carries information.
-    scale = _MAD_TO_SIGMA * np.median(distance) or distance.mean() or 1.0
+    scale = _MAD_TO_SIGMA * _median(distance) or distance.mean() or 1.0
     return float(center), float(np.clip(scale, 1e-30, 1e38))
+
+
+def _median(values: np.ndarray) -> float:
+    """np.median selects several places at once, which is five times slower than selecting one."""
+    middle = len(values) // 2
+    parted = np.partition(values, middle)
+    return float(parted[middle]) if len(values) % 2 else (float(parted[:middle].max()) + float(parted[middle])) / 2

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stocklstm import console
+from stocklstm.data.background import ahead
 from stocklstm.data.classes import MAX_CLASSES, find_classes, tidy_label
 from stocklstm.data.external_sort import ExternalSort
 from stocklstm.data.options import ReadingOptions
@@ -70,7 +71,7 @@ class Staging:
             for file, header in enumerate(headers):
                 self._decimal = self._options.decimal or find_decimal_mark(header, numeric)
                 done = 0
-                for chunk in read_chunks(header, names):
+                for chunk in ahead(read_chunks(header, names)):
                     bar.update(chunk.position - done)
                     done = chunk.position
                     self._sort.add(self._records(self._without_filler(chunk), file))

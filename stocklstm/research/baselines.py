@@ -33,26 +33,31 @@ class LogisticRegression:
     """Multinomial, on the window's last day. Standardised, with scikit-learn's default penalty (C = 1)."""
 
     def __init__(self, x: torch.Tensor, y: torch.Tensor, classes: int) -> None:
-        x = x.double()
-        self._mean, self._scale = x.mean(dim=0), x.std(dim=0, correction=0).clamp(min=1e-12)
-        x = (x - self._mean) / self._scale
-        self._weight = torch.zeros(classes, x.shape[1], dtype=x.dtype, requires_grad=True)
-        self._bias = torch.zeros(classes, dtype=x.dtype, requires_grad=True)
-        optimizer = torch.optim.LBFGS([self._weight, self._bias], max_iter=200, line_search_fn="strong_wolfe")
+        self._mean = x.mean(dim=0, dtype=torch.float64)
+        x = x - self._mean
+        covariance = x.T @ x / len(x)
+        scale = covariance.diagonal().sqrt().clamp(min=1e-12)
+        # Features are close copies of each other. Searching in decorrelated ones finds the same optimum far sooner.
+        variances, directions = torch.linalg.eigh(covariance / scale.outer(scale))
+        whitening = (directions / (variances.clamp(min=0) + classes / len(x)).sqrt()).T
+        searched = torch.zeros(classes, x.shape[1], dtype=x.dtype, requires_grad=True)
+        self._bias = torch.zeros(classes, 1, dtype=x.dtype, requires_grad=True)
+        optimizer = torch.optim.LBFGS([searched, self._bias], max_iter=200, line_search_fn="strong_wolfe")
 
         def loss() -> torch.Tensor:
             optimizer.zero_grad()
-            value = functional.cross_entropy(functional.linear(x, self._weight, self._bias), y)
-            value = value + self._weight.square().sum() / (2 * len(x))
+            weight = searched @ whitening
+            value = functional.cross_entropy(torch.addmm(self._bias, weight / scale, x.T)[None], y[None])
+            value = value + weight.square().sum() / (2 * len(x))
             value.backward()
             return value.detach()
 
         optimizer.step(loss)
+        self._weight = searched.detach() @ whitening / scale
 
     @torch.no_grad()
     def probabilities(self, x: torch.Tensor) -> np.ndarray:
-        logits = functional.linear((x.double() - self._mean) / self._scale, self._weight, self._bias)
-        return logits.softmax(dim=1).float().numpy()
+        return torch.addmm(self._bias, self._weight, (x - self._mean).T).softmax(dim=0).T.float().numpy()
 
 
 def past_return_signals(table: Table, ends: np.ndarray) -> dict[str, np.ndarray]:

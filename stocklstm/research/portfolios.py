@@ -34,14 +34,18 @@ def backtest(frame: pd.DataFrame, score: str, groups: int, weight: str | None = 
     share = size / size.groupby([held.date, group]).transform("sum")
     returns = (share * held.forward_return).groupby([held.date, group]).sum().unstack().reindex(columns=range(groups))
 
-    traded = pd.Series(0.0, returns.index)
-    for side in (0, groups - 1):
-        rows, carried = group == side, pd.Series(dtype=np.float64)
-        for date, leg in held[rows].assign(share=share[rows]).set_index("id").groupby("date"):
-            traded[date] += leg.share.sub(carried, fill_value=0).abs().sum()
-            grown = leg.share * (1 + leg.forward_return)  # weights drift until the next rebalancing
-            carried = grown / grown.sum() if grown.sum() > 0 else grown
-    return Backtest(returns, returns[groups - 1] - returns[0], traded)
+    short, long = (_traded(held[group == side], share[group == side], returns.index) for side in (0, groups - 1))
+    return Backtest(returns, returns[groups - 1] - returns[0], short + long)
+
+
+def _traded(leg: pd.DataFrame, share: pd.Series, dates: pd.Index) -> pd.Series:
+    """Bought plus sold on each date, against the weights to which the date before has drifted."""
+    grown = share * (1 + leg.forward_return)
+    total = grown.groupby(leg.date).transform("sum")
+    period, stock = dates.get_indexer(leg.date), pd.factorize(leg.id)[0]
+    changes = pd.Series(np.append(share, -grown / total.where(total > 0, 1)))
+    trades = changes.groupby([np.append(period, period + 1), np.tile(stock, 2)]).sum().abs()
+    return trades.groupby(level=0).sum().reindex(range(len(dates))).set_axis(dates)
 
 
 def performance(test: Backtest, periods_per_year: float) -> dict[str, Any]:

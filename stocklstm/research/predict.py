@@ -166,10 +166,8 @@ def _ends(members: list[Trained], start: object, end: object) -> np.ndarray:
 @torch.inference_mode()
 def _probabilities(member: Trained, ends: np.ndarray) -> np.ndarray:
     accelerator, device, dtype = member.placement.accelerator, member.placement.device, member.placement.dtype
-    options = member.data.options
     model = member.model.to(device).eval()
-    steps = options.look_back - 1 + member.data.scored_per_sequence
-    size = options.micro_batch_size or member.placement.sequences_per_pass(steps, model.state_width)
+    size = member.placement.micro_batch_size(member.data, model, member.data.scored_per_sequence)
     with (
         assembly.explained_failures(member.data),
         torch.autocast(accelerator, dtype) if dtype != torch.float32 else ExitStack(),

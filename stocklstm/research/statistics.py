@@ -51,12 +51,22 @@ def matthews(confusion: np.ndarray) -> float:
 
 def daily_correlation(date: pd.Series, score: pd.Series, outcome: pd.Series, ranked: bool) -> pd.Series:
     """Pearson's, or with `ranked` Spearman's, on each date. NaN where it is undefined."""
-    pairs = pd.DataFrame({"x": score, "y": outcome}).astype(np.float64).dropna()
-    date = date[pairs.index]
-    if ranked:
-        pairs = pairs.groupby(date).rank()
-    by_date = pairs.groupby(date)
-    defined = (by_date.size() >= MIN_STOCKS_FOR_IC) & (by_date.max() > by_date.min()).all(axis=1)
-    pairs = pairs - by_date.transform("mean")
-    sums = pd.DataFrame({"xy": pairs.x * pairs.y, "xx": pairs.x**2, "yy": pairs.y**2}).groupby(date).sum()
-    return (sums.xy / np.sqrt(sums.xx * sums.yy)).where(defined)
+    x, y = score.to_numpy(np.float64), outcome.to_numpy(np.float64)
+    known = ~(np.isnan(x) | np.isnan(y))
+    x, y, by_date = x[known], y[known], date[known].groupby(date[known])
+    correlations = {day: _correlation(x[rows], y[rows], ranked) for day, rows in by_date.indices.items()}
+    return pd.Series(correlations.values(), pd.Index(correlations, date.dtype, name=date.name), np.float64).sort_index()
+
+
+def _correlation(x: np.ndarray, y: np.ndarray, ranked: bool) -> float:
+    if len(x) < MIN_STOCKS_FOR_IC or x.min() == x.max() or y.min() == y.max():
+        return np.nan
+    x, y = (_ranks(x), _ranks(y)) if ranked else (x, y)
+    x, y = x - x.mean(), y - y.mean()
+    return float(x @ y / np.sqrt((x @ x) * (y @ y)))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share the mean of their ranks."""
+    _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(ties) - (ties - 1) / 2)[place]

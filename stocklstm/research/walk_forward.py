@@ -13,7 +13,7 @@ from stocklstm.data.overview import data_facts, show_data
 from stocklstm.data.samples import Samples
 from stocklstm.data.table import Table
 from stocklstm.errors import UserError, require_at_least
-from stocklstm.research.evaluation import evaluate_predictions
+from stocklstm.research.evaluation import Evaluation, evaluate_predictions
 from stocklstm.research.page import write_report
 from stocklstm.research.report import out_of_sample
 from stocklstm.research.study import open_study
@@ -79,7 +79,11 @@ def walk_forward(config: Config) -> None:
         evaluation = evaluate_predictions(joined, table.classes, table.horizon)
         scoring = runs[-1].summary["settings"].get("scoring", "exact")
         evaluation.method |= {"label_lag": samples.options.label_lag, "scoring": scoring}
-        evaluation.tables |= {"folds": pd.DataFrame(rows), "seeds": _spread(frames, table)}
+        by_seed_judged = {
+            seed: evaluate_predictions(frame, table.classes, table.horizon) if len(seeds) > 1 else evaluation
+            for seed, frame in frames.items()
+        }
+        evaluation.tables |= {"folds": pd.DataFrame(rows), "seeds": _spread(by_seed_judged)}
         write_report(study.folder, study.folder.name, evaluation, runs, config.as_yaml())
 
 
@@ -117,14 +121,13 @@ def _predictions(run: Run) -> pd.DataFrame:
     return pd.read_parquet(path)
 
 
-def _spread(frames: dict[int, pd.DataFrame], table: Table) -> pd.DataFrame:
-    def measures(frame: pd.DataFrame) -> dict[str, Any]:
-        tables = evaluate_predictions(frame, table.classes, table.horizon).tables
+def _spread(by_seed: dict[int, Evaluation]) -> pd.DataFrame:
+    def measures(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
         wanted = {"forecasts": ("log_loss", "mcc"), "ic": ("rank_ic",), "portfolios": ("annual_return", "sharpe")}
         return {
             column: tables[name][column][0] for name, columns in wanted.items() if name in tables for column in columns
         }
 
-    each = pd.DataFrame({str(seed): measures(frame) for seed, frame in frames.items()}).T
+    each = pd.DataFrame({str(seed): measures(judged.tables) for seed, judged in by_seed.items()}).T
     summary = each.agg(["mean", "std"]).rename({"std": "standard deviation"})
     return pd.concat([each, summary] if len(each) > 1 else [each]).rename_axis("seed").reset_index()

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
 
 from stocklstm import console
+from stocklstm.data.background import ahead
 from stocklstm.data.classes import NO_LABEL
 from stocklstm.data.market_clock import market_clock
 from stocklstm.data.options import ReadingOptions
@@ -37,7 +39,7 @@ def price_rows(
     quantiles = DailyQuantiles(folder, len(clock), options.quantiles)
     stocks_on = np.zeros(len(clock), np.int64)
     with console.progress("Cleaning", len(pieces.ids), " stocks") as bar:
-        for prices, forward in cleaned(counts):
+        for prices, forward in ahead(cleaned(counts)):
             market.add(prices.day, prices.columns, prices.eligible)
             stocks_on += np.bincount(prices.day, minlength=len(clock))
             if options.thresholds is None:
@@ -47,7 +49,7 @@ def price_rows(
     counts["weekend dates of a few stocks, market days for all"] += int(thin.sum())
     borders = quantiles.borders() if options.thresholds is None else np.tile(options.thresholds, (len(clock), 1))
 
-    for prices, forward in cleaned(Counter()):
+    def finished(prices: Prices, forward: np.ndarray) -> Rows:
         history = History(prices.stock, prices.columns, market.on(prices.day))
         features = {
             name: prices.own[name] if name in prices.own else compute_feature(name, history) for name in schema.features
@@ -61,4 +63,6 @@ def price_rows(
         extras = {"ret": prices.columns["ret"], "forward_return": forward, "eligible": prices.eligible}
         if "market_cap" in prices.columns:
             extras["market_cap"] = prices.columns["market_cap"]
-        yield Rows(prices.stock, prices.day, features, label, extras, prices.traded, prices.eligible)
+        return Rows(prices.stock, prices.day, features, label, extras, prices.traded, prices.eligible)
+
+    return starmap(finished, cleaned(Counter()))
