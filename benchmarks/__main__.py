@@ -1,10 +1,12 @@
-"""Measure everything in docs/benchmarks.md and print its tables. It takes about an hour on two cores."""
+"""Measure everything in docs/benchmarks.md and print its tables. It takes about two hours on two cores."""
 
 import argparse
 import json
 from pathlib import Path
 
 from benchmarks.bench import Bench
+from benchmarks.jobs import job, walk_forward
+from benchmarks.kernel import kernel
 from benchmarks.learning import learning
 from benchmarks.runs import conversion, default_run
 from benchmarks.scale import all_crsp, scale
@@ -16,7 +18,8 @@ from stocklstm.training.hardware import choose_accelerator
 from stocklstm.training.machine import this_machine
 
 SECTIONS = {
-    section.__name__: section for section in (speed, overhead, default_run, conversion, learning, scale, all_crsp)
+    section.__name__: section
+    for section in (speed, kernel, job, walk_forward, overhead, default_run, conversion, learning, scale, all_crsp)
 }
 
 
@@ -24,8 +27,13 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--features", type=Path, help="a feature file with 36 features; default: a synthetic one")
     parser.add_argument(
-        "--dates", nargs=2, metavar=("VAL", "TEST"), help="where validation and the test start, for `learning`"
+        "--dates",
+        nargs=2,
+        metavar=("VAL", "TEST"),
+        help="where validation and the test start, for `learning` and `job`",
     )
+    parser.add_argument("--prices", type=Path, help="a price file for the whole jobs; default: a synthetic one")
+    parser.add_argument("--before", default="9daac8e", help="the commit to compare them with; default: %(default)s")
     parser.add_argument("--peers", type=Path, metavar="PYTHON", help="a Python with benchmarks/peers/requirements.txt")
     parser.add_argument(
         "--only", nargs="*", choices=SECTIONS, default=list(SECTIONS), help="earlier results of the others are kept"
@@ -37,7 +45,8 @@ def main() -> None:
     args.work.mkdir(parents=True, exist_ok=True)
     accelerator = choose_accelerator(args.accelerator, machine, on_sample=False).value
     dates = [f"--data.val_start={args.dates[0]}", f"--data.test_start={args.dates[1]}"] if args.dates else []
-    bench = Bench(args.work.resolve(), Path(), dates, accelerator, args.peers and str(args.peers.absolute()))
+    peers, prices = args.peers and str(args.peers.absolute()), args.prices and args.prices.resolve()
+    bench = Bench(args.work.resolve(), Path(), dates, accelerator, peers, args.before, prices)
     bench.features = (
         args.features.resolve() if args.features else bench.synthetic("synthetic.csv", Market(700, 4200), "features")
     )

@@ -8,6 +8,7 @@ from benchmarks.bench import Bench
 SEEDS = (0, 1, 2)
 # Each is the best that docs/benchmarks.md lists as tried.
 EXACT = {"data.labels_per_sequence": 1, "data.batch_size": 4096, "model.learning_rate": 0.006, "trainer.max_epochs": 1}
+EXACT |= {"data.scoring": "exact"}
 CONTENDERS = {"exact": ("cpu", EXACT), "cpu.yaml": ("cpu", {}), "v100.yaml": ("v100", {})}
 
 
@@ -18,6 +19,9 @@ def learning(bench: Bench) -> dict[str, Any]:
         for name, (config, options) in CONTENDERS.items():
             changes = [f"--{key}={value}" for key, value in options.items()]
             run = bench.call("run", *bench.options(config, *bench.dates, *changes, f"--seed_everything={seed}"))
+            if name == "exact":  # it validates on one date in five, and the losses must be of the same samples
+                loss = bench.call("validate", f"--ckpt_path={run['folder']}", "--data.val_stride=1")["val_loss"]
+                run["best"]["val_loss"] = run["curve"][0]["val_loss"] = loss
             if name != "v100.yaml":
                 run |= bench.call("test", *bench.options(config, f"--ckpt_path={run['folder']}"))
             runs[name].append(run)

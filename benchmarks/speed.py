@@ -10,7 +10,6 @@ from stocklstm.training.hardware import choose_precision
 from stocklstm.training.machine import this_machine
 
 EXACT, FP32 = "--data.labels_per_sequence=1", "--trainer.precision=32-true"
-WINDOW_FLOPS = 6 * (21 * 4 * 72 * (36 + 5 * 72) + 72 * 3)
 PEERS = ("Qlib", "Darts", "NeuralForecast", "PyTorch Forecasting")
 
 
@@ -32,7 +31,6 @@ def speed(bench: Bench) -> dict[str, Any]:
         "plain": [*baseline, "plain", str(bench.arrays), device],
         "shared, mixed": shared,
         "shared, fp32": [*shared, FP32],
-        "matmul": [*WORKER, "matmul", device, precision],
     }
     if precision == "32-true":
         del commands["exact, mixed"], commands["shared, mixed"]
@@ -41,15 +39,12 @@ def speed(bench: Bench) -> dict[str, Any]:
             commands[f"{name}, packed"] = [*command, "--model.layout=packed"]
             commands[f"{name}, unpadded"] = [*command, "--model.pad_features_to=1"]
     rates = take_turns(commands, 15, 0.5, bench.work)
-    matmul, fastest_exact = rates.pop("matmul"), rates.get("exact, mixed", rates["exact, fp32"])
     return {
         "mixed": precision,
         "loops": {
             name: {"samples_per_second": statistics.median(each), **ratio(each, rates["plain"])}
             for name, each in rates.items()
         },
-        "matmul_gflops": statistics.median(matmul) / 1e9,
-        "share_of_matmul": ratio([rate * WINDOW_FLOPS for rate in fastest_exact], matmul)["median"],
     }
 
 

@@ -34,6 +34,13 @@ def markdown(results: dict[str, Any]) -> str:
         parts.append(
             _table(("run", "best validation loss, 3 seeds", "test loss", "s in all", "reaches exact's mean"), rows)
         )
+    if kernel := results.get("kernel"):
+        rows = [
+            (*map(str, row["shape"]), row["kernel"], f"{row['training']:.2f}", f"{row['scoring']:.2f}")
+            for row in kernel["auto"]["rows"]
+        ]
+        header = ("days", "sequences", "features", "units", "layers", "threads", "`auto` is", "training", "scoring")
+        parts.append(_table(header, rows))
     parts.append(_table(("measure", "result"), _measures(results)))
     sizes = {
         f"{layout}, {size}": run for layout, runs in results.get("scale", {}).items() for size, run in runs.items()
@@ -93,6 +100,10 @@ def _sooner(exact_seconds: float, seconds: float | None) -> str:
     return f"{exact_seconds / seconds:.1f} times sooner" if seconds else "no"
 
 
+def _against_before(job: dict[str, Any], key: str) -> str:
+    return f"{job['sooner'][key]:.1f} times sooner: {job['now'][key]:,.1f} s against {job['before'][key]:,.1f} s"
+
+
 def _by_speed(speed: dict[str, Any]) -> list[tuple[str, Any]]:
     return sorted(speed["loops"].items(), key=lambda item: item[1]["median"])
 
@@ -103,11 +114,26 @@ def _loop_name(name: str, speed: dict[str, Any]) -> str:
 
 
 def _measures(results: dict[str, Any]) -> Iterable[tuple[str, str]]:
-    if speed := results.get("speed"):
+    if kernel := results.get("kernel"):
+        for windows, share in kernel["share_of_matmul"].items():
+            rate = f"{share:.0%} of a large matrix product's {kernel['matmul_gflops']:,.0f} GFLOP/s"
+            yield f"the kernel alone, fp32, {windows} windows", rate
+    if job := results.get("job"):
+        yield "`fit` with `cpu.yaml`, then `report`", _against_before(job, "seconds")
+        yield "its validation loss", f"{job['now']['val_loss']:.4f}; before, {job['before']['val_loss']:.4f}"
+        yield "scoring the test period, shared against exact before", _against_before(job, "scoring_seconds")
         yield (
-            "exact windows against a large matrix product",
-            f"{speed['share_of_matmul']:.0%} of {speed['matmul_gflops']:,.0f} GFLOP/s",
+            "one checkpoint's validation loss",
+            "{shared:.4f} shared, {exact:.4f} exact".format(**job["val_loss_by_scoring"]),
         )
+    if folds := results.get("walk_forward"):
+        yield "four walk-forward folds, `look_back` 240", _against_before(folds, "seconds")
+    for name, each in (("`fit` and `report`", job), ("walk-forward", folds)):
+        if each:
+            yield (
+                f"peak memory of {name}",
+                f"{each['now']['peak_gb']:.2f} GB; before, {each['before']['peak_gb']:.2f} GB",
+            )
     if cost := results.get("overhead"):
         slower = {key: f"{value - 1:.1%}" for key, value in cost["bare_over_fit"].items()}
         yield "`fit`'s loop against a bare loop", "{median} slower (quartiles {low} to {high})".format(**slower)
@@ -118,7 +144,7 @@ def _measures(results: dict[str, Any]) -> Iterable[tuple[str, str]]:
     if run := results.get("default_run"):
         for stocks, share in run["input_share"].items():
             yield f"waiting for data, {stocks} synthetic stocks", f"{share:.1%} of a step"
-        yield "validation in a default epoch", f"{run['validation_share']:.1%}"
+        yield "validation in a default epoch, on every date", f"{run['validation_share']:.1%}"
         yield "a later start: from the imports to the first step's end", f"{run['first_step_seconds']:.1f} s"
         yield "`original.yaml` on 40 stocks, peak memory", f"{run['original_peak_gb']:.2f} GB"
         yield "verdict on a default epoch", ", ".join(run["bound_by"])

@@ -68,8 +68,9 @@ def take_turns(commands: dict[str, list[str]], rounds: int, seconds: float, fold
     return rates
 
 
-def environment() -> dict[str, str]:
-    return os.environ | {"PYTHONPATH": str(ROOT)}
+def environment(source: Path = ROOT) -> dict[str, str]:
+    """`source` is the folder whose stocklstm is to run."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (source, ROOT)))}
 
 
 def ratio(ours: list[float], theirs: list[float]) -> dict[str, float]:

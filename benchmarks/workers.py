@@ -12,10 +12,11 @@ import torch
 from torch.utils.data import DataLoader
 
 from benchmarks.baselines import Network, WalkedWindows, turn_on
-from stocklstm import StepTimer
+from stocklstm import StepTimer, StockLSTM
 from stocklstm.allocator import keep_freed_memory
 from stocklstm.data import placement, splits
 from stocklstm.data.plan import TrainingPlan
+from stocklstm.research.predict import as_frame, ensemble, scored_tables
 from stocklstm.training import assembly
 from stocklstm.training.config import Config
 from stocklstm.training.evaluate import evaluate
@@ -81,6 +82,60 @@ def matmul(accelerator: str, precision: str) -> None:
         turn.step(2 * size**3)
 
 
+def kernel_alone(*shape: str) -> None:
+    """The LSTM's forward and backward pass. Its "samples" are the FLOPs of its products; the data gets no gradient."""
+    from stocklstm.fused.lstm import fused_lstm
+
+    days, batch, features, hidden, layers, scored, _ = map(int, shape)
+    lstm, x, turn = torch.nn.LSTM(features, hidden, layers), torch.randn(days, batch, features), turn_on("cpu")
+    gradient = torch.randn(scored, batch, hidden)
+    keep_freed_memory()
+    while True:
+        fused_lstm(lstm, x, scored).backward(gradient)
+        turn.step(2 * days * batch * 4 * hidden * (2 * features + 3 * (2 * layers - 1) * hidden))
+
+
+def auto_against_torch(rounds: str = "15") -> dict[str, Any]:
+    """For each shape, the kernel that `auto` chooses and its speed against torch's, in passes that alternate."""
+    from benchmarks.kernel import SHAPES
+
+    def seconds(model: StockLSTM, x: torch.Tensor, scored: int) -> float:
+        started = time.perf_counter()
+        with torch.set_grad_enabled(model.training):
+            out = model(x, scored)
+        if model.training:
+            out.sum().backward()
+        return time.perf_counter() - started
+
+    keep_freed_memory()
+    rows, cores = [], torch.get_num_threads()
+    for shape in SHAPES:
+        days, batch, features, hidden, layers, scored, threads = shape
+        torch.set_num_threads(threads or cores)
+        options = {"num_features": features, "num_classes": 3}
+        models = [StockLSTM(hidden, layers, kernel=kernel, **options) for kernel in ("torch", "auto")]
+        row = {
+            "shape": [*shape[:5], threads or cores],
+            "kernel": models[1].kernel_for("cpu", torch.float32, batch).name,
+        }
+        x = torch.randn(days, batch, features)
+        for work in ("training", "scoring"):
+            times = [
+                [seconds(each.train(work == "training"), x, scored) for each in models] for _ in range(int(rounds) + 1)
+            ]
+            row[work] = float(np.median([theirs / ours for theirs, ours in times]))
+        rows.append(row)
+    return {"rows": rows}
+
+
+def score_test_period(run: str) -> dict[str, Any]:
+    """As `report` does, once the checkpoint is loaded."""
+    with ensemble([], [run]) as members:
+        started = time.perf_counter()
+        as_frame(scored_tables(members, members[0].data.samples.ends("test")))
+        return {"seconds": time.perf_counter() - started}
+
+
 class Wrapped(lightning.LightningModule):
     def __init__(self, network: torch.nn.Module) -> None:
         super().__init__()
@@ -123,6 +178,10 @@ def run(*args: str) -> dict[str, Any]:
     finished = train(Config(args), started, [FirstStep()])
     curve = json.loads(finished.metrics.to_json(orient="records"))
     return finished.summary | {"first_step_seconds": first[0], "curve": curve, "folder": str(finished.folder.resolve())}
+
+
+def validate(*args: str) -> dict[str, Any]:
+    return evaluate(Config(args), "val")
 
 
 def test(*args: str) -> dict[str, Any]:
