@@ -4,6 +4,7 @@ FROM python:3.11-slim-bookworm
 ARG TORCH_BUILD=cu126
 ENV PYTHONUNBUFFERED=1 \
     STOCKLSTM_CACHE=/work/runs/cache \
+    NUMBA_CACHE_DIR=/work/runs/cache/kernels \
     MPLCONFIGDIR=/tmp/matplotlib \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -81,6 +81,7 @@ class StockLSTM(LightningModule):
         self.save_hyperparameters()
         self.hparams.update({name: plain(value) for name, value in self.hparams.items()})
         self.state_width = int(hidden_size * num_layers)  # the data module sizes micro-batches by it
+        self.sequences_per_pass: int | None = None  # if a run says so, a short batch does not switch the kernel
         self._total_steps = 0.0
         # The weights fit one scaler and one order of features, whichever data module they meet later.
         self._trained_data: dict[str, Any] | None = None
@@ -115,10 +116,11 @@ class StockLSTM(LightningModule):
 
     def forward(self, x: torch.Tensor, scored: int = 1) -> torch.Tensor:
         """[T, B, features] to the logits of the last `scored` steps, [scored, B, classes]."""
-        dtype = self.dtype
+        dtype = next(self.lstm.parameters()).dtype
         if x.is_cpu and dtype == torch.float32 and torch.is_autocast_enabled("cpu"):
             dtype = torch.get_autocast_dtype("cpu")
-        if _is_plain_input(x, self.lstm.input_size) and self.kernel_for(x.device.type, dtype).name == "fused":
+        is_plain = x.is_cpu and _is_plain_input(x, self.lstm.input_size)
+        if is_plain and self.kernel_for("cpu", dtype, self.sequences_per_pass or x.shape[1]).name == "fused":
             # Imported here, so that a run on a GPU never loads Numba.
             from stocklstm.fused.lstm import HAS_BF16_DOT, fused_lstm
 
@@ -127,8 +129,8 @@ class StockLSTM(LightningModule):
             states = self._torch_lstm(x)[-scored:]
         return self.head(functional.dropout(states, self.hparams["dropout"], self.training))
 
-    def kernel_for(self, device_type: str, dtype: torch.dtype) -> Kernel:
-        return choose_kernel(self.hparams["kernel"], self.lstm, device_type, dtype)
+    def kernel_for(self, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
+        return choose_kernel(self.hparams["kernel"], self.lstm, device_type, dtype, sequences)
 
     def _torch_lstm(self, x: torch.Tensor) -> torch.Tensor:
         steps, batch, features = x.shape

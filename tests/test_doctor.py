@@ -12,6 +12,7 @@ import stocklstm
 from stocklstm import StockLSTM
 from stocklstm.doctor import experiments
 from stocklstm.doctor.experiments import Experiment
+from stocklstm.doctor.findings import findings
 from stocklstm.doctor.setup_checks import setup_checks
 from stocklstm.doctor.trials import Result, Setting
 from stocklstm.training.machine import Machine
@@ -31,6 +32,8 @@ def test_doctor_shows_a_tiny_batch_to_waste_the_device_and_survives_out_of_memor
     result = json.loads(Path("here/doctor.json").read_text())
     assert "A batch of 8 wastes the device" in output and "batch_size 512 out of memory" in output
     assert result["verdict"]["bound_by"] == "overhead"
+    assert "your config (fused kernel)" in output and "kernel torch" in output and "labels_per_sequence=8" in output
+    assert "labels_per_sequence" not in Path("here/fast.yaml").read_text()
     memory = {row["batch_size"]: row["memory_bytes"] for row in result["experiments"] if row["varies"] == "batch_size"}
     assert memory[128] > 2 * memory[32] > 0
     assert Path("here/doctor.png").read_bytes().startswith(b"\x89PNG")
@@ -66,7 +69,43 @@ def test_only_clear_wins_that_leave_learning_alone_are_taken():
         base: Result([100] * 5)
     }
     assert experiments.winners(base, tried, results) == replace(base, micro_batch_size=16)
-    assert experiments.enough_batch({8: Result([10]), 64: Result([95]), 512: Result([100])}) == 64
+    assert experiments.enough_batch({8: 1, 64: 9.5, 512: 10}) == 64
+
+
+def examined(*experiments, problems=()):
+    """A doctor's result, from rows of what varies, its value, the ratio, samples/s and updates an epoch."""
+    keys = ("varies", "value", "ratio", "samples_per_second", "updates_per_epoch")
+    listed = [("config", 32768, 1.0, 100, 49), ("preallocated", True, 1.0, 100, 49), *experiments]
+    rows = [
+        dict(zip(keys, row, strict=True), batch_size=row[1], tie=row[2] == 1, out_of_memory=False) for row in listed
+    ]
+    best = max((row for row in rows if row["varies"] in ("config", "batch_size")), key=lambda row: row["ratio"])
+    return findings(
+        dict.fromkeys(("loader_samples_per_second", "flops_per_second", "matmul_flops_per_second"), 1e9)
+        | {"experiments": rows, "settings": {"batch_size": 32768}, "enough_batch_size": best["batch_size"]}
+        | {"faster_settings": {"model.kernel": "fused"}, "speedup": 1.1}
+        | {"checks": [{"name": name, "problem": f"{name} is wrong"} for name in problems]}
+    )
+
+
+@pytest.mark.parametrize(
+    ("ratio", "rate", "updates", "wasteful"), [(1.13, 150, 45, False), (1.5, 150, 19, False), (1.5, 110, 45, True)]
+)
+def test_a_batch_is_wasteful_only_for_a_large_gain_that_leaves_enough_updates(ratio, rate, updates, wasteful):
+    found = examined(("batch_size", 86016, ratio, rate, updates))
+    assert found[0].topic == ("overhead" if wasteful else "settings")
+    assert any("wastes" in each.text for each in found) == wasteful
+
+
+def test_the_largest_gain_leads():
+    rows = ("batch_size", 86016, 1.5, 150, 45), ("labels_per_sequence", 42, 12.0, 1200, 49)
+    assert [each.topic for each in examined(*rows, problems=["disk"])][:4] == [
+        "windows",
+        "overhead",
+        "settings",
+        "setup",
+    ]
+    assert examined(*rows, problems=["card"])[0].text == "card is wrong"
 
 
 def test_faults_in_the_setup():

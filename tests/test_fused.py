@@ -193,8 +193,8 @@ def test_tiles_cover_the_batch_once_and_evenly(batch, cores):
 
 
 def test_auto_goes_by_the_device_the_type_and_the_shape(monkeypatch):
-    def chosen(asked="auto", lstm=None, device="cpu", dtype=torch.float32):
-        return choose_kernel(asked, lstm or nn.LSTM(40, 72, 3), device, dtype).name
+    def chosen(asked="auto", lstm=None, device="cpu", dtype=torch.float32, sequences=100):
+        return choose_kernel(asked, lstm or nn.LSTM(40, 72, 3), device, dtype, sequences).name
 
     wide = nn.LSTM(40, 512, device="meta")
     assert [chosen(), chosen("fused", wide)] == ["fused"] * 2
@@ -202,6 +202,11 @@ def test_auto_goes_by_the_device_the_type_and_the_shape(monkeypatch):
     assert {chosen(dtype=torch.float64), chosen(lstm=nn.LSTM(4, 4, bidirectional=True)), chosen(lstm=nn.GRU(4, 4))} == {
         "torch"
     }
+    assert [chosen(sequences=2), chosen(sequences=8), chosen(lstm=nn.LSTM(8, 8), sequences=1)] == [
+        "torch",
+        "fused",
+        "fused",
+    ]
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
     assert [chosen(dtype=torch.bfloat16), chosen()] == ["torch", "fused"]
     monkeypatch.setattr(choice, "_has_numba", lambda: False)
@@ -246,7 +251,7 @@ def test_a_run_on_torchs_kernel_does_not_import_numba(small_file):
 def stub_kernel(monkeypatch):
     """The real cache around functions that compile at once."""
 
-    def forward(problem, tiles, a, b, c, d, e, f):
+    def forward(problem, tiles, taken, a, b, c, d, e, f):
         return
 
     def backward(problem, tiles, a, b, c, d, e, f, g):

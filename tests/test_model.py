@@ -78,7 +78,7 @@ def test_micro_batches_give_the_whole_batchs_gradient(small_file, k):
 
 def test_packed_and_dense_agree_and_padding_adds_nothing():
     dense, packed = (
-        StockLSTM(layout=layout, head_sizes=[24, 12, 6], num_features=36, num_classes=3)
+        StockLSTM(layout=layout, kernel="torch", head_sizes=[24, 12, 6], num_features=36, num_classes=3)
         for layout in ("dense", "packed")
     )
     packed.load_state_dict(dense.state_dict())

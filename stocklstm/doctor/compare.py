@@ -11,7 +11,7 @@ from stocklstm.timing.ledger import STEP_PHASES
 
 TIE = 0.1  # single runs, perhaps on a shared machine, vary at least this much
 _ARITHMETIC = (
-    "labels_per_sequence device devices precision hidden_size num_layers look_back threads batch_size layout "
+    "labels_per_sequence device devices precision kernel hidden_size num_layers look_back threads batch_size layout "
     "micro_batch_size native_bf16 cores torch"
 )
 # For each phase, the facts that bear on it, the strongest first.
@@ -23,7 +23,7 @@ _CAUSES = {
     "optimizer": "batch_size device hidden_size num_layers",
     "other": "batch_size micro_batch_size cpu cores",
     "logging": "log_every_n_steps batch_size cpu",
-    "validation": "val_stride device precision threads data",
+    "validation": "scoring val_stride kernel device precision threads data",
     "checkpoint": "",
     "setup": "data cpu cores",
     "teardown": "",

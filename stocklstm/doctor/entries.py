@@ -63,6 +63,7 @@ def _entry(name: str, content: dict[str, Any], metrics: Path | None) -> Entry:
     if not 0 < rate < float("inf"):
         raise ValueError("no step was timed")
     facts = {"device": f"{content['device']} ({content['device_name']})", "precision": content["precision"]}
+    facts["kernel"] = content.get("kernel", "torch")  # the only one, before it was recorded
     facts |= {key: machine[key] for key in ("cpu", "cores", "native_bf16", "torch")}
     facts |= {
         "memory_gb": round(machine["memory_bytes"] / 1e9),

@@ -1,6 +1,6 @@
 """`stocklstm doctor`: answer by experiment why training is slow on this machine."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from stocklstm.doctor.results import DOCTOR_VERSION, save_chart, show_result
 from stocklstm.doctor.setup_checks import read_speed, setup_checks
 from stocklstm.doctor.trials import Bench, Result, Setting, matmul_flops
 from stocklstm.errors import UserError, require_at_least
+from stocklstm.model import StockLSTM
 from stocklstm.storage import stamp, write_json, write_text
 from stocklstm.timing.timer import StepTimer
 from stocklstm.timing.verdict import verdict
@@ -65,17 +66,18 @@ def _measure(config: Config, seconds: float) -> dict[str, Any]:
     if chosen.index:
         raise UserError("`stocklstm doctor` measures the first card. Choose another with CUDA_VISIBLE_DEVICES.")
     model, k = assembly.make_model(config, data), data.labels_per_sequence
-    automatic = chosen.sequences_per_pass(data.options.look_back - 1 + k, model.state_width)
-    sizes = data.batch_size, data.options.micro_batch_size or automatic
+    sizes = data.batch_size, chosen.micro_batch_size(data, model, k)
     base = Setting(accelerator, chosen.precision, config["model.layout"], *sizes, torch.get_num_threads())
+    base = lab.with_kernel(replace(base, labels_per_sequence=k), model)
     bench, advice = Bench(data, config["model"].as_dict()), advice_for(data, accelerator)
 
     settings = {key: getattr(base, key) for key in ("threads", "batch_size", "micro_batch_size", "layout")}
     settings |= {"labels_per_sequence": k, "look_back": data.options.look_back}
     settings |= {key: model.hparams[key] for key in ("hidden_size", "num_layers")}
     result: dict[str, Any] = stamp("doctor", DOCTOR_VERSION) | chosen.facts() | {"settings": settings}
+    result["kernel"] = base.kernel
     result["data"] = {key: getattr(table, key) for key in ("source", "synthetic", "rows", "fingerprint")}
-    result |= _experiments(bench, base, model.state_width, 0.8 * seconds)
+    result |= _experiments(bench, base, model, 0.8 * seconds)
     result |= _phases(bench, base, advice, seconds / 10)
 
     batch, disk_speed = next(bench.batches(base)), read_speed(table.parquet)
@@ -95,8 +97,8 @@ def _measure(config: Config, seconds: float) -> dict[str, Any]:
     return result | {"findings": [asdict(finding) for finding in ranked]}
 
 
-def _experiments(bench: Bench, base: Setting, state_width: int, seconds: float) -> dict[str, Any]:
-    experiments = lab.plan_experiments(base, bench, this_machine(), state_width)
+def _experiments(bench: Bench, base: Setting, model: StockLSTM, seconds: float) -> dict[str, Any]:
+    experiments = lab.plan_experiments(base, bench, this_machine(), model)
     each = seconds / (lab.ROUNDS * (len(experiments) + 1))
     results = lab.run_rounds(bench, [base, *(experiment.setting for experiment in experiments)], each, "Experiments")
     if results[base].out_of_memory:
@@ -104,13 +106,13 @@ def _experiments(bench: Bench, base: Setting, state_width: int, seconds: float) 
         size = max(fitting, default=max(1, base.micro_batch_size // 8))
         raise UserError(f"The config runs out of memory. Set --data.micro_batch_size={size}.")
     faster, speedup = _confirmed(bench, base, lab.winners(base, experiments, results), 2 * each)
-    by_batch = {e.value: results[e.setting] for e in experiments if e.varies == "batch_size"}
+    by_batch = {e.value: results[e.setting].against(results[base])[0] for e in experiments if e.varies == "batch_size"}
     rows = [("config", None, base), *((e.varies, e.value, e.setting) for e in experiments)]
     labels = bench.data.samples.counts["train"]
     return {
         "samples_per_second": results[base].rate,
         "experiments": [_row(*row, results[row[2]], results[base], labels) for row in rows],
-        "enough_batch_size": lab.enough_batch(by_batch | {base.batch_size: results[base]}),
+        "enough_batch_size": lab.enough_batch(by_batch | {base.batch_size: 1.0}),
         "faster_settings": faster,
         "speedup": speedup,
     }

@@ -5,17 +5,22 @@ from typing import Any
 
 from stocklstm import console
 from stocklstm.doctor.trials import Bench, Result, Setting
-from stocklstm.training.assembly import Placement
+from stocklstm.fused.choice import choose_kernel
+from stocklstm.model import StockLSTM
+from stocklstm.training.assembly import Placement, sequences_in_pass
 from stocklstm.training.hardware import card_problem, choose_precision
 from stocklstm.training.machine import Machine
 
 ROUNDS = 5
 NEAR_BEST = 0.9
+FEWEST_UPDATES = 40  # in an epoch, as in v100.yaml. A batch that leaves fewer is fast, and learns little.
+SHARED_LABELS = 42
 # The config key of each setting that changes only speed.
 SPEED_KEYS = {
     "accelerator": "trainer.accelerator",
     "precision": "trainer.precision",
     "layout": "model.layout",
+    "kernel": "model.kernel",
     "micro_batch_size": "data.micro_batch_size",
     "threads": "threads",
 }
@@ -31,7 +36,7 @@ class Experiment:
         return getattr(self.setting, self.varies)
 
 
-def plan_experiments(base: Setting, bench: Bench, machine: Machine, state_width: int) -> list[Experiment]:
+def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: StockLSTM) -> list[Experiment]:
     data, on_card = bench.data, base.accelerator == "cuda"
     k, labels = data.labels_per_sequence, data.samples.counts["train"]
     sequences = -(-base.batch_size // k)
@@ -45,18 +50,41 @@ def plan_experiments(base: Setting, bench: Bench, machine: Machine, state_width:
         "batch_size": [size for size in sizes if size <= labels],
         "micro_batch_size": sorted(micro_sizes),
         "precision": sorted({"32-true", mixed}),
-        "layout": ["dense", "packed"],
+        "kernel": ["fused", "torch"] if _can_fuse(base, model) else [],
+        "layout": ["dense", "packed"] if base.kernel == "torch" else [],
         "threads": [] if on_card else sorted({max(1, machine.cores // 2), machine.cores}),
     }
     experiments = [Experiment(name, replace(base, **{name: value})) for name in values for value in values[name]]
+    if k == 1 and data.options.look_back > 1:
+        shared = min(SHARED_LABELS, base.batch_size)
+        micro = Placement(base.accelerator, base.precision).micro_batch_size(data, model, shared)
+        setting = replace(base, labels_per_sequence=shared, micro_batch_size=micro)
+        experiments.append(Experiment("labels_per_sequence", setting))
     if machine.card and not card_problem(machine):
         other = "cpu" if on_card else "cuda"
         precision = choose_precision(None, other, machine, data.fits_fp16).value
-        micro = Placement(other, precision).sequences_per_pass(data.options.look_back - 1 + k, state_width)
+        micro = Placement(other, precision).sequences_per_pass(data.options.look_back - 1 + k, model.state_width)
         experiments.append(
             Experiment("accelerator", replace(base, accelerator=other, precision=precision, micro_batch_size=micro))
         )
+    experiments = [
+        each if each.varies == "kernel" else replace(each, setting=with_kernel(each.setting, model))
+        for each in experiments
+    ]
     return [experiment for experiment in experiments if experiment.setting != base]
+
+
+def with_kernel(setting: Setting, model: StockLSTM) -> Setting:
+    """With the kernel that `fit` would choose for it."""
+    sequences = sequences_in_pass(setting.batch_size, setting.labels_per_sequence, setting.micro_batch_size)
+    return replace(setting, kernel=Placement(setting.accelerator, setting.precision).kernel(model, sequences).name)
+
+
+def _can_fuse(base: Setting, model: StockLSTM) -> bool:
+    dtype = Placement(base.accelerator, base.precision).dtype
+    return (
+        base.precision != "64-true" and choose_kernel("fused", model.lstm, base.accelerator, dtype, 1).name == "fused"
+    )
 
 
 def run_rounds(bench: Bench, settings: list[Setting], seconds: float, description: str) -> dict[Setting, Result]:
@@ -87,7 +115,6 @@ def is_faster(result: Result, base: Result) -> bool:
     return ratio > 1 and not tie
 
 
-def enough_batch(by_batch: dict[int, Result]) -> int:
-    """The smallest batch past which bigger stops helping."""
-    best = max(result.rate for result in by_batch.values())
-    return min(size for size, result in by_batch.items() if result.rate >= NEAR_BEST * best)
+def enough_batch(ratios: dict[int, float]) -> int:
+    """The smallest batch past which bigger stops helping, from each one's speed against the config's."""
+    return min(size for size, ratio in ratios.items() if ratio >= NEAR_BEST * max(ratios.values()))

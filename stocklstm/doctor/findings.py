@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-WASTEFUL_BELOW = 0.75  # of the best batch size's speed
+from stocklstm.doctor.experiments import FEWEST_UPDATES, enough_batch
+
+WORTH_CHANGING = 4 / 3  # the speed-up from which another batch size is worth its change to learning
 
 
 @dataclass(frozen=True)
@@ -14,12 +16,12 @@ class Finding:
 
 
 def findings(result: dict[str, Any]) -> list[Finding]:
-    """Faults in the set-up first, then by what can be gained."""
-    faults = [
-        Finding("setup", 1.0, " ".join(check["problem"].split())) for check in result["checks"] if check["problem"]
-    ]
-    measured = [_input(result), _batch(result), _settings(result), _limit(result)]
-    return faults + sorted(measured, key=lambda finding: -finding.speedup)
+    """By what can be gained. A card that torch cannot use comes first, though no experiment can measure it."""
+    problems = {check["name"]: check["problem"] for check in result["checks"] if check["problem"]}
+    faults = {name: Finding("setup", 1.0, " ".join(problem.split())) for name, problem in problems.items()}
+    card = [faults.pop("card")] if "card" in faults else []
+    rest = [*faults.values(), _input(result), *_windows(result), _batch(result), _settings(result), _limit(result)]
+    return card + sorted(rest, key=lambda finding: -finding.speedup)
 
 
 def _input(result: dict[str, Any]) -> Finding:
@@ -37,21 +39,41 @@ def _input(result: dict[str, Any]) -> Finding:
 
 
 def _batch(result: dict[str, Any]) -> Finding:
+    """Judged by the rounds' own ratios. Rates from different moments differ by more than the batch explains."""
     rows = {row["batch_size"]: row for row in result["experiments"] if row["varies"] in ("batch_size", "config")}
-    now, enough = rows[result["settings"]["batch_size"]], rows[result["enough_batch_size"]]
-    knee = (
-        f"Bigger stops helping at {enough['batch_size']:,} labels, with {enough['updates_per_epoch']:,} updates "
-        "an epoch"
-    )
-    if not enough["tie"] and now["samples_per_second"] < WASTEFUL_BELOW * enough["samples_per_second"]:
+    now, knee = rows[result["settings"]["batch_size"]], rows[result["enough_batch_size"]]
+    fewest = min(FEWEST_UPDATES, now["updates_per_epoch"])
+    advised = rows[
+        enough_batch({size: row["ratio"] for size, row in rows.items() if row["updates_per_epoch"] >= fewest})
+    ]
+    beyond = f"Bigger stops helping at {knee['batch_size']:,} labels"
+    if advised["ratio"] >= WORTH_CHANGING and not advised["tie"]:
         return Finding(
             "overhead",
-            enough["ratio"],
-            f"A batch of {now['batch_size']:,} wastes the device: --data.batch_size={enough['batch_size']} runs "
-            f"{enough['ratio']:.1f}x as fast. {knee} in place of {now['updates_per_epoch']:,}. That changes learning, "
-            "so it is advice: check the validation loss.",
+            advised["ratio"],
+            f"A batch of {now['batch_size']:,} wastes the device: --data.batch_size={advised['batch_size']} runs "
+            f"{advised['ratio']:.1f}x as fast, with {advised['updates_per_epoch']:,} updates an epoch in place of "
+            f"{now['updates_per_epoch']:,}. {beyond}. That changes learning, so it is advice: "
+            "check the validation loss.",
         )
-    return Finding("batch", 1.0, f"The batch of {now['batch_size']:,} keeps the device busy. {knee}.")
+    beyond += f", with {knee['updates_per_epoch']:,} updates an epoch"
+    if knee["ratio"] >= WORTH_CHANGING and not knee["tie"]:
+        return Finding("batch", 1.0, f"{beyond}: {knee['ratio']:.1f}x as fast, and too few to learn from.")
+    return Finding("batch", 1.0, f"The batch of {now['batch_size']:,} keeps the device busy. {beyond}.")
+
+
+def _windows(result: dict[str, Any]) -> list[Finding]:
+    return [
+        Finding(
+            "windows",
+            row["ratio"],
+            f"These are exact windows. Shared ones, --data.labels_per_sequence={row['value']}, train "
+            f"{row['ratio']:.1f}x as fast, and --data.scoring=shared scores them that way too. That changes the "
+            "objective, so it is advice: check the validation loss.",
+        )
+        for row in result["experiments"]
+        if row["varies"] == "labels_per_sequence" and not row["out_of_memory"]
+    ]
 
 
 def _settings(result: dict[str, Any]) -> Finding:
@@ -59,7 +81,7 @@ def _settings(result: dict[str, Any]) -> Finding:
         return Finding(
             "settings",
             1.0,
-            "No other device, precision, layout, micro-batch or thread count is faster beyond the noise.",
+            "No other device, precision, kernel, layout, micro-batch or thread count is faster beyond the noise.",
         )
     changes = " ".join(f"--{key}={value}" for key, value in result["faster_settings"].items())
     return Finding(

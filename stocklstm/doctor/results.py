@@ -51,7 +51,7 @@ def save_chart(result: dict[str, Any], path: Path) -> None:
 
 
 def _name(row: dict[str, Any]) -> str:
-    names = {"config": "your config", "preallocated": "preallocated batches"}
+    names = {"config": f"your config ({row['kernel']} kernel)", "preallocated": "preallocated batches"}
     return names.get(row["varies"], f"{row['varies']} {row['value']}")
 
 

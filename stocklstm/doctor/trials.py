@@ -35,6 +35,8 @@ class Setting:
     batch_size: int
     micro_batch_size: int
     threads: int
+    kernel: str = "torch"
+    labels_per_sequence: int = 1
     preallocated: bool = False  # a few batches, made once and reused
 
 
@@ -68,7 +70,7 @@ class Bench:
         if (thinning := -(-data.samples.counts["train"] // _MOST_LABELS)) > 1:
             ends &= np.repeat(np.arange(len(ends) // 4096 + 1) % thinning == 0, 4096)[: len(ends)]
         self._ends = ends
-        self._plans: dict[tuple[int, int], tuple[int, Epoch]] = {}
+        self._plans: dict[tuple[int, int, int], tuple[int, Epoch]] = {}
 
     def measure(self, setting: Setting, seconds: float, result: Result, callbacks: Iterable[Callback] = ()) -> None:
         """Add one round to `result`."""
@@ -90,7 +92,8 @@ class Bench:
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        options: dict[str, Any] = self._model_options | {"layout": setting.layout, "schedule": "constant"}
+        options: dict[str, Any] = self._model_options | {"layout": setting.layout, "kernel": setting.kernel}
+        options["schedule"] = "constant"
         model = StockLSTM(**options, num_features=self.data.num_features, num_classes=self.data.num_classes)
         try:
             with compute_settings(setting.threads), explained_failures(self.data), suppress(_TimeIsUp):
@@ -123,10 +126,10 @@ class Bench:
         return samples / (time.perf_counter() - started)
 
     def _plan(self, setting: Setting) -> tuple[int, Epoch]:
-        key = setting.batch_size, setting.micro_batch_size
+        key = min(setting.labels_per_sequence, setting.batch_size), setting.batch_size, setting.micro_batch_size
         if key not in self._plans:
             ends = self._ends & (np.cumsum(self._ends, dtype=np.int32) <= 2000 * setting.batch_size)
-            plan = TrainingPlan(ends, min(self.data.labels_per_sequence, setting.batch_size), *key)
+            plan = TrainingPlan(ends, *key)
             self._plans[key] = (
                 plan.micro_batches,
                 plan.epoch(np.random.default_rng(0) if self.data.options.shuffle else None),

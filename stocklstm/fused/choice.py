@@ -8,8 +8,10 @@ import torch
 from torch import nn
 
 KERNELS = ("auto", "fused", "torch")
-# Weights in a layer. Each thread reads them all for each day of each tile, which is slow once they leave its cache.
-MOST_WEIGHTS = 1 << 20
+# For layers of up to so many weights, the fewest sequences in a pass at which the fused kernel keeps up with torch.
+# A thread reads all weights for each day of a tile, which pays only while they stay in its cache or the tile is full.
+# docs/benchmarks.md has the measurements.
+_FEWEST_SEQUENCES = {10_000: 1, 50_000: 8, 140_000: 32, 300_000: 96}
 
 
 @dataclass(frozen=True)
@@ -18,11 +20,11 @@ class Kernel:
     reason: str = ""  # why it is not the fused one, where that could be a surprise
 
 
-def choose_kernel(asked: str, lstm: nn.Module, device_type: str, dtype: torch.dtype) -> Kernel:
-    """`dtype` is the type that the LSTM is to compute in."""
+def choose_kernel(asked: str, lstm: nn.Module, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
+    """`dtype` is the type that the LSTM is to compute in, and `sequences` the size of a pass."""
     if asked == "torch" or (asked == "auto" and device_type != "cpu"):
         return Kernel("torch")
-    reason = _obstacle(lstm, device_type, dtype) or (_disadvantage(lstm, dtype) if asked == "auto" else "")
+    reason = _obstacle(lstm, device_type, dtype) or (_disadvantage(lstm, dtype, sequences) if asked == "auto" else "")
     return Kernel("torch" if reason else "fused", reason)
 
 
@@ -38,10 +40,14 @@ def _obstacle(lstm: nn.Module, device_type: str, dtype: torch.dtype) -> str:
     return "" if _has_numba() else "Numba is not installed"
 
 
-def _disadvantage(lstm: nn.Module, dtype: torch.dtype) -> str:
+def _disadvantage(lstm: nn.Module, dtype: torch.dtype, sequences: int) -> str:
     assert isinstance(lstm, nn.LSTM)
-    if 4 * lstm.hidden_size * (lstm.hidden_size + max(lstm.hidden_size, lstm.input_size)) > MOST_WEIGHTS:
+    weights = 4 * lstm.hidden_size * (lstm.hidden_size + max(lstm.hidden_size, lstm.input_size))
+    fewest = next((count for most, count in _FEWEST_SEQUENCES.items() if weights <= most), None)
+    if fewest is None:
         return "the fused kernel gains nothing on layers this wide"
+    if sequences < fewest:
+        return f"the fused kernel gains only from {fewest} sequences in a pass, and there are {sequences}"
     if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
         return "only torch uses this processor's AMX"
     return ""

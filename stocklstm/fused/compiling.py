@@ -73,14 +73,14 @@ def _compile(folder: Path | None) -> Compiled:
 
 
 def _jit(folder: Path | None) -> Compiled:
-    problem = numba.typeof(Problem(*[0] * 6, False, False, 0.0, 0))
+    problem = numba.typeof(Problem(0, 0, 0, 0, 0, 0, False, False, 0.0, 0))
     head, floats = (problem, numba.int64[:, ::1]), numba.float32[::1]
     options: dict[str, Any] = {"nogil": True, "cache": folder is not None, "error_model": "numpy", "_nrt": False}
     settings = vars(numba.config)
     before, settings["CACHE_DIR"] = settings["CACHE_DIR"], str(folder)
     try:
         return Compiled(
-            numba.njit(numba.void(*head, *[floats] * 6), **options)(kernel.forward),
+            numba.njit(numba.void(*head, numba.int64[::1], *[floats] * 6), **options)(kernel.forward),
             numba.njit(numba.void(*head, *[floats] * 7), **options)(kernel.backward),
         )
     finally:

@@ -29,6 +29,7 @@ from stocklstm.fused.simd import (
     splat,
     start_of,
     store,
+    take_number,
     zero_below,
 )
 from stocklstm.fused.target import TILE, WIDTH
@@ -38,21 +39,29 @@ _FADED = 1e-24
 
 
 @inline
+def _scaled_tanh(x: Vector, k: float) -> Vector:
+    """k tanh(k x), by a rational fit that is good to 4e-7. A power of two for k changes no rounding.
+
+    At the limit the fit rounds to exactly 1, with or without fused multiply-adds, so a saturated gate has no gradient.
+    """
+    x = clamp(x, 8.6875 / k)
+    s, k2 = x * x, k * k
+    k4, k6, k8 = k2 * k2, k2 * k2 * k2, k2 * k2 * k2 * k2
+    p = fma(fma(splat(1.42502736e-08 * k8 * k2), s, splat(2.12369659e-05 * k8)), s, splat(0.00353315454 * k6))
+    q = fma(fma(splat(8.13724912e-07 * k8), s, splat(0.000334744957 * k6)), s, splat(0.0260194189 * k4))
+    p = fma(fma(p, s, splat(0.134125087 * k4)), s, splat(k2))
+    q = fma(fma(q, s, splat(0.467458325 * k2)), s, splat(1))
+    return x * p / q
+
+
+@inline
 def tanh(x: Vector) -> Vector:
-    """A rational fit, good to 1.2e-8 before rounding. It ends at exactly ±1, so a saturated gate has no gradient."""
-    x = clamp(x, 9.5)
-    s = x * x
-    p = fma(fma(splat(1.42502736e-08), s, splat(2.12369659e-05)), s, splat(0.00353315454))
-    q = fma(fma(splat(8.13724912e-07), s, splat(0.000334744957)), s, splat(0.0260194189))
-    p = fma(fma(p, s, splat(0.134125087)), s, splat(1))
-    q = fma(fma(q, s, splat(0.467458325)), s, splat(1))
-    return clamp(x * p / q, 1)
+    return _scaled_tanh(x, 1.0)
 
 
 @inline
 def sigmoid(x: Vector) -> Vector:
-    half = splat(0.5)
-    return fma(tanh(x * half), half, half)
+    return _scaled_tanh(x, 0.5) + splat(0.5)
 
 
 @routine
@@ -90,6 +99,7 @@ def _activate(
 def forward(
     problem: Problem,
     tiles: np.ndarray,  # [tiles, 2]: the first sequence and the lanes of each
+    taken: np.ndarray,  # [1]: how many of them the threads have begun
     x: np.ndarray,  # [days, batch, features]
     weights: np.ndarray,  # [layers, gate_rows, padded_depth], or half as wide in bf16
     biases: np.ndarray,  # [layers, 4 hidden]
@@ -100,7 +110,10 @@ def forward(
     days, batch, features, hidden, layers, scored = problem[:6]
     weight_row = padded_depth(problem) // (2 if problem.bf16 else 1)
     paired = start_of(scratch) + gate_rows(problem) * TILE
-    for tile in range(len(tiles)):
+    for _ in range(len(tiles)):
+        tile = take_number(taken)  # so that a core that others are slowing takes fewer
+        if tile >= len(tiles):
+            break
         first, lanes = tiles[tile, 0], tiles[tile, 1]
         used, size = min(lanes, batch - first), hidden * lanes
         start = start_of(records) + (first * rows_below(problem, layers) if problem.training else 0)

@@ -1,5 +1,6 @@
 """The fused kernel as a torch function of an nn.LSTM's own weights."""
 
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,13 @@ class _FusedLSTM(torch.autograd.Function):
         records = _empty(round_up(problem.batch, WIDTH) if problem.training else 0, lane_size)
         out = _empty(problem.scored, problem.batch, problem.hidden)
         inputs, kept, outputs = (_flat(x), _operand(joined, problem), _flat(biases)), _flat(records), _flat(out)
+        tiles, taken = np.concatenate(shares), np.zeros(1, np.int64)
+        tiles = tiles[np.argsort(-tiles[:, 1])]  # the widest first, so that the threads finish together
 
         def work(part: int) -> None:
             own = kept if problem.training else _flat(_empty(TILE, lane_size))
             scratch = _flat(_empty(gate_rows(problem) + padded_depth(problem), TILE))
-            kernel.forward(problem, shares[part], *inputs, own, scratch, outputs)
+            kernel.forward(problem, tiles, taken, *inputs, own, scratch, outputs)
 
         in_parallel(work, len(shares))
         context.save_for_backward(joined, records)
@@ -68,15 +71,18 @@ class _FusedLSTM(torch.autograd.Function):
 
         in_parallel(work, len(shares))
         gradients = []
-        for layer, (d_both, d_bias) in enumerate(zip(d_joined.sum(0), d_biases.sum((0, 3)), strict=True)):
+        for layer, (d_both, d_bias) in enumerate(
+            zip(reduce(torch.Tensor.add_, d_joined), d_biases.sum((0, 3)), strict=True)
+        ):
             width, read = (hidden, hidden) if layer else (context.input_size, problem.features)
             d_input = nn.functional.pad(d_both[: 4 * hidden, hidden : hidden + read], (0, width - read))
             gradients += [d_input, d_both[: 4 * hidden, :hidden].contiguous(), d_bias, d_bias.clone()]
         return None, d_x if wants_d_x else None, *gradients
 
 
+@lru_cache(maxsize=256)
 def share_out(batch: int, threads: int) -> list[np.ndarray]:
-    """Each thread's tiles, as rows of the first sequence and the lanes. Fixed shares make the sums repeat exactly."""
+    """Each thread's tiles, as rows of the first sequence and the lanes. Fixed shares make gradients repeat exactly."""
     vectors = -(-batch // WIDTH)
     parts = max(1, min(threads, vectors))
     shares = []
@@ -98,11 +104,11 @@ def _joined(problem: Problem, weights: tuple[torch.Tensor, ...]) -> tuple[torch.
     matrices = joined.numpy()
     matrices.fill(0)
     for layer in range(problem.layers):
-        for_x, for_h, *both = (weight.detach().numpy() for weight in weights[4 * layer : 4 * layer + 4])
+        for_x, for_h, bias_x, bias_h = (weight.detach().numpy() for weight in weights[4 * layer : 4 * layer + 4])
         read = hidden if layer else problem.features
         matrices[layer, : 4 * hidden, :hidden] = for_h
         matrices[layer, : 4 * hidden, hidden : hidden + read] = for_x[:, :read]
-        np.add(*both, out=biases.numpy()[layer])
+        biases.numpy()[layer] = bias_x + bias_h
     return joined, biases
 
 

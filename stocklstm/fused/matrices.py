@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from stocklstm.fused import simd
 from stocklstm.fused.simd import Pointer, bf16_pair, instruction, integer, load, pointer, routine, splat, store
-from stocklstm.fused.target import ROWS, TILE, VECTORS, WIDTH
+from stocklstm.fused.target import REGISTERS, ROWS, TILE, VECTORS, WIDTH
 
 _INDEX = ir.IntType(64)
 _LINE = 16  # floats in a cache line
@@ -24,9 +24,9 @@ def _at(builder: Any, start: Any, *terms: tuple[Any, Any]) -> Any:
     return start
 
 
-def _write_block(builder: Any, multiply_add: Any, vectors: int, *operands: Any) -> None:
+def _write_block(builder: Any, multiply_add: Any, rows: range, vectors: int, *operands: Any) -> None:
     c, c_row, a, a_row, a_day, b, b_row, days, steps, add = operands
-    cells = list(combinations(range(ROWS), range(vectors)))
+    cells = list(combinations(rows, range(vectors)))
     places = {(row, v): _at(builder, c, (row, c_row), (v, WIDTH)) for row, v in cells}
     sums = {cell: cgutils.alloca_once_value(builder, simd.FLOATS(0.0)) for cell in cells}  # these become registers
     with builder.if_then(add):
@@ -35,7 +35,7 @@ def _write_block(builder: Any, multiply_add: Any, vectors: int, *operands: Any) 
     with cgutils.for_range(builder, days) as day, cgutils.for_range(builder, steps) as step:
         b_here = _at(builder, b, (builder.add(builder.mul(day.index, steps), step.index), b_row))
         columns = [simd.write_load(builder, _at(builder, b_here, (v, WIDTH))) for v in range(vectors)]
-        for row in range(ROWS):
+        for row in rows:
             a_here = _at(builder, a, (row, a_row), (day.index, a_day), (step.index, 1))
             factor = simd.write_splat(builder, builder.load(a_here))
             for v, column in enumerate(columns):
@@ -62,7 +62,9 @@ def _block(builder: Any, bf16: Any, width: Any, *operands: Any) -> None:
     for wanted, multiply_add in ((builder.not_(bf16), simd.write_fma), (bf16, simd.write_bf16_dot)):
         for vectors in range(1, VECTORS + 1):
             with builder.if_then(builder.and_(wanted, builder.icmp_signed("==", width, _INDEX(vectors * WIDTH)))):
-                _write_block(builder, multiply_add, vectors, *operands)
+                height = ROWS if ROWS * vectors < REGISTERS else ROWS // 2
+                for top in range(0, ROWS, height):
+                    _write_block(builder, multiply_add, range(top, top + height), vectors, *operands)
 
 
 _prefetch = instruction(types.void, pointer)(simd.write_prefetch)
@@ -102,7 +104,7 @@ def multiply(
 def add_products(
     c: Pointer, c_row: int, a: Pointer, b: Pointer, rows: int, width: int, days: int, lanes: int, bf16: bool
 ) -> None:
-    """c[rows, width] += a[day][rows, lanes] @ b[day][lanes, TILE], for each day. With `bf16`, a float holds two days."""
+    """c[rows, width] += a[day][rows, lanes] @ b[day][lanes, TILE], over days. With `bf16`, a float holds two days."""
     for row in range(0, rows, ROWS):
         _block(bf16, width, c + row * c_row, c_row, a + row * lanes, lanes, rows * lanes, b, TILE, days, lanes, True)
 

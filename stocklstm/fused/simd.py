@@ -5,7 +5,7 @@ Numba's own vectoriser cannot be told to keep values in registers, so each opera
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import njit, types
@@ -14,14 +14,24 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from stocklstm.fused.target import HAS_BF16_DOT, WIDTH
 
-Vector = Pointer = Any  # as annotations: values of these types exist only in compiled code
+
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+# For annotations. Values of these types exist only in compiled code.
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 FLOATS, INTS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(INT, WIDTH)
+_BFLOATS = ir.VectorType(_BFloat(), 2 * WIDTH)
 
 # For functions that only compiled code calls. They allocate nothing and never raise.
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 routine: Callable[[Callable[..., Any]], Any] = njit(**_INNER)
 inline: Callable[[Callable[..., Any]], Any] = njit(forceinline=True, **_INNER)
+_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
 class _Native(types.Type):
@@ -70,9 +80,20 @@ _operator(operator.mul, vector, vector, ir.IRBuilder.fmul)
 _operator(operator.truediv, vector, vector, ir.IRBuilder.fdiv)
 
 
-@intrinsic
+@_intrinsic
 def start_of(typing: Any, array: Any) -> Any:
     return pointer(array), lambda context, builder, _, values: context.make_array(array)(context, builder, *values).data
+
+
+@_intrinsic
+def take_number(typing: Any, counter: Any) -> Any:
+    """counter[0], which is raised by one in the same step, so that no two threads get the same number."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = context.make_array(counter)(context, builder, *values).data
+        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), emit
 
 
 def write_load(builder: Any, address: Any) -> Any:
@@ -95,12 +116,12 @@ def write_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 def write_bf16_dot(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """c plus two products, where each lane of a and b holds two bf16 numbers."""
     if HAS_BF16_DOT:
-        halves = ir.VectorType(_BFloat(), 2 * WIDTH)
         name = "llvm.x86.avx512bf16.dpbf16ps.512"
-        return _call(builder, name, FLOATS, c, builder.bitcast(a, halves), builder.bitcast(b, halves))
+        return _call(builder, name, FLOATS, c, builder.bitcast(a, _BFLOATS), builder.bitcast(b, _BFLOATS))
     # What that instruction does, so that the rest of the bf16 path can be tested on any processor.
     for widen in (lambda bits: builder.and_(bits, INTS(0xFFFF0000)), lambda bits: builder.shl(bits, INTS(16))):
-        c = write_fma(builder, *(builder.bitcast(widen(builder.bitcast(each, INTS)), FLOATS) for each in (a, b)), c)
+        left, right = (builder.bitcast(widen(builder.bitcast(each, INTS)), FLOATS) for each in (a, b))
+        c = write_fma(builder, left, right, c)
     return c
 
 
@@ -163,11 +184,6 @@ def dropout_factors(builder: Any, seed: Any, counter: Any, rate: Any) -> Any:
     scale = builder.fptrunc(builder.fdiv(double(1), builder.fsub(double(1), rate)), FLOAT)
     dropped = builder.icmp_unsigned("<", bits, write_splat(builder, threshold))
     return builder.select(dropped, FLOATS(0.0), write_splat(builder, scale))
-
-
-class _BFloat(ir.Type):
-    def _to_string(self) -> str:
-        return "bfloat"
 
 
 def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:

@@ -17,8 +17,8 @@ IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 HAS_BF16_DOT = _has("avx512bf16")
 # Floats in one SIMD register. NEON and SSE both hold four.
 WIDTH = 16 if _has("avx512f") else 8 if _has("avx") else 4
-# A matrix product keeps a block of ROWS x VECTORS sums in registers. AVX-512 and NEON have 32 of those, the rest 16.
-ROWS = 8 if WIDTH == 16 or IS_ARM else 4
-VECTORS = 3
+REGISTERS = 32 if WIDTH == 16 or IS_ARM else 16
+# A matrix product works on blocks of ROWS by up to VECTORS sums.
+ROWS, VECTORS = 8, 3
 # The most sequences that go through the LSTM together, one in each lane of the registers.
 TILE = VECTORS * WIDTH

@@ -10,6 +10,10 @@ def advice_for(data: StockDataModule, accelerator: str) -> dict[str, str]:
         compute = "The card is the limit. `stocklstm doctor` tries --model.layout and --data.micro_batch_size."
     else:
         compute = "The CPU is the limit. Use a GPU or a smaller --model.hidden_size; `stocklstm doctor` tunes the rest."
+    validation = "Raise --trainer.check_val_every_n_epoch."
+    if data.scoring == "exact":  # a shared sequence passes over every date, scored or not
+        shared = " Or score shared windows, with --data.scoring=shared." if data.labels_per_sequence > 1 else ""
+        validation = f"Raise --data.val_stride or --trainer.check_val_every_n_epoch.{shared}"
     return {
         "input": "Put --data.cache_dir on a fast local disk, and leave enough memory free to hold the panel.",
         "transfer": "The panel did not fit on the card. Use fewer --data.features, or a card with more memory.",
@@ -17,6 +21,6 @@ def advice_for(data: StockDataModule, accelerator: str) -> dict[str, str]:
         "compute": compute,
         "logging": "Raise --trainer.log_every_n_steps, or remove a slow logger from trainer.logger.",
         "checkpoint": "Put --trainer.default_root_dir on a faster disk, or raise --checkpoint_minutes.",
-        "validation": "Raise --data.val_stride or --trainer.check_val_every_n_epoch.",
+        "validation": validation,
         "setup": "The run was short beside its start. Imports take seconds, and `stocklstm prepare` converts ahead.",
     }

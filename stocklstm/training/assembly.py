@@ -44,6 +44,15 @@ class Placement:
         card_bytes = this_machine().card_bytes if self.accelerator == "cuda" else None
         return micro_batch_size(steps, state_width, self.dtype, card_bytes)
 
+    def micro_batch_size(self, data: StockDataModule, model: StockLSTM, labels_per_sequence: int) -> int:
+        steps = data.options.look_back - 1 + labels_per_sequence
+        return data.options.micro_batch_size or self.sequences_per_pass(steps, model.state_width)
+
+    def kernel(self, model: StockLSTM, sequences: int) -> Kernel:
+        return model.kernel_for(
+            self.accelerator, torch.float64 if self.precision == "64-true" else self.dtype, sequences
+        )
+
     def facts(self) -> dict[str, Any]:
         """What a run's summary and a doctor's result both record, and `compare` reads."""
         machine = this_machine()
@@ -93,11 +102,9 @@ def make_model(config: Config, data: StockDataModule, weights: Saved | None = No
     return model
 
 
-def ready_kernel(model: StockLSTM, placement: Placement) -> Kernel:
-    """Compile it now if need be: that is set-up, and Ctrl-C still acts at once."""
-    kernel = model.kernel_for(
-        placement.accelerator, torch.float64 if placement.precision == "64-true" else placement.dtype
-    )
+def ready_kernel(model: StockLSTM, placement: Placement, sequences: int) -> Kernel:
+    """Settle it for passes of this size, and compile it if need be while Ctrl-C still acts at once."""
+    model.sequences_per_pass, kernel = sequences, placement.kernel(model, sequences)
     if kernel.name == "fused":
         from stocklstm.fused.compiling import compiled
 
@@ -105,6 +112,10 @@ def ready_kernel(model: StockLSTM, placement: Placement) -> Kernel:
     elif model.hparams["kernel"] == "fused":
         console.warn(f"Using torch's LSTM in place of model.kernel=fused: {kernel.reason}.")
     return kernel
+
+
+def sequences_in_pass(batch_size: int, labels_per_sequence: int, micro_batch_size: int, ranks: int = 1) -> int:
+    return min(micro_batch_size, -(-batch_size // (labels_per_sequence * ranks)))
 
 
 def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -> Trainer:

@@ -91,7 +91,11 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
         model = assembly.make_model(config, data, saved)
         if placement.precision == "64-true":  # Lightning widens the weights only after it has restored them
             model.double()
-        kernel = assembly.ready_kernel(model, placement)
+        k = data.labels_per_sequence
+        sequences = assembly.sequences_in_pass(
+            data.batch_size, k, placement.micro_batch_size(data, model, k), cluster.size
+        )
+        kernel = assembly.ready_kernel(model, placement, sequences)
         advice |= advice_for(data, accelerator)
 
         run = cluster.from_first(lambda: open_run(config, start, stack, lambda: timer.summary()["steps"] > 0))
