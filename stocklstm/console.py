@@ -41,9 +41,8 @@ def say(message: str) -> None:
 
 
 def note(message: str) -> None:
-    """Why the user is waiting. Like a progress bar, it shows in a sweep's inner runs and leaves the output clean."""
-    if not _bars_muted:
-        tqdm.write(message, file=sys.stderr)
+    """Why the user is waiting. It is never muted, since long work falls to whichever process comes first."""
+    tqdm.write(message, file=sys.stderr)
 
 
 def warn(message: str) -> None:

@@ -1,7 +1,9 @@
 import copy
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -176,6 +178,20 @@ def test_threads_repeat_exactly_and_pass_errors_on(monkeypatch, openmp):
         threads.in_parallel(interrupted, 3)
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_no_interrupt_is_lost():
+    before, pauses = signal.signal(signal.SIGALRM, signal.default_int_handler), np.random.default_rng(0).random(300)
+    try:
+        for pause in pauses:
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + pause / 1000)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    threads.in_parallel(lambda part: None, 2)
+                time.sleep(1)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
 def test_backward_can_run_twice():
     lstm = nn.LSTM(2, 3, 2)
     loss = fused_lstm(lstm, torch.randn(4, 5, 2), 2).sum()
@@ -271,7 +287,7 @@ def test_the_cache_is_reused_mended_and_kept_apart_for_each_processor(stub_kerne
 
     assert [compiles(), compiles()] == [True, False]
     for file in Path("kernels").rglob("*.nbc"):
-        file.write_bytes(b"")
+        file.write_bytes(file.read_bytes().replace(b"ELF", b"elf") + b" ")
     assert [compiles(), compiles()] == [True, False]
     monkeypatch.setattr(target, "FEATURES", "+neon")
     assert compiles()

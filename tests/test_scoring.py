@@ -152,7 +152,7 @@ def test_a_run_stored_before_shared_scoring_stays_exact_under_the_shipped_config
     )
     assert "with exact scoring:" in command("test", *same)
     assert "with shared scoring:" in command("test", *same, "--data.scoring=shared")
-    command("fit", *same)
+    assert "Kernel torch" in command("fit", *same)
     assert (Run("run").summary["settings"]["scoring"], Run("run").summary["settings"]["val_stride"]) == ("exact", 5)
     assert "data.scoring from exact to shared" in command(
         "fit", *same, "--data.scoring=shared", "--trainer.max_epochs=3"

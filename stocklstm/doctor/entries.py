@@ -67,6 +67,7 @@ def _entry(name: str, content: dict[str, Any], metrics: Path | None) -> Entry:
     facts |= {key: machine[key] for key in ("cpu", "cores", "native_bf16", "torch")}
     facts |= {
         "memory_gb": round(machine["memory_bytes"] / 1e9),
+        **({"scoring": "exact"} if metrics else {}),  # the only one, before it was recorded
         **content["settings"],
         "data": content["data"]["fingerprint"],
     }

@@ -1,5 +1,6 @@
 """Compile the kernel once for each processor, and keep the result in the user's cache folder."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable
@@ -26,7 +27,7 @@ class Compiled(NamedTuple):
 def compiled() -> Compiled:
     folder = cache_folder()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
         # Numba's cache has no lock of its own.
         with FileLock(folder.with_suffix(".lock")):
             return _through_cache(folder)
@@ -54,21 +55,23 @@ def cache_folder() -> Path:
 
 
 def _through_cache(folder: Path) -> Compiled:
-    whole = folder / "whole"
-    if whole.exists():
-        try:
-            return _jit(folder)
-        except Exception:  # a damaged file fails in any of the ways that unpickling can
-            shutil.rmtree(folder)
+    """Numba would run damaged machine code, so the files are checked first."""
+    checksum = folder / "checksum"
+    if checksum.exists() and checksum.read_bytes() == _checksum(folder):
+        return _jit(folder)
+    shutil.rmtree(folder, ignore_errors=True)
     result = _compile(folder)
-    whole.touch()
+    checksum.write_bytes(_checksum(folder))
     return result
 
 
+def _checksum(folder: Path) -> bytes:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(folder.rglob("*.nb?")))).digest()
+
+
 def _compile(folder: Path | None) -> Compiled:
-    console.note(
-        f"Compiling the fused LSTM kernel for this processor{', once' if folder else ''}. It takes some seconds."
-    )
+    once = ", once" if folder else ""
+    console.note(f"Compiling the fused LSTM kernel for this processor{once}. It takes some seconds.")
     return _jit(folder)
 
 

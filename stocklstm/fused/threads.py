@@ -14,7 +14,8 @@ _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 def in_parallel(work: Callable[[int], None], parts: int) -> None:
     """Call `work(0)` to `work(parts - 1)` side by side. Which thread takes which part changes no result."""
-    waiting, errors = iter(range(parts)), []
+    waiting = iter(range(parts))
+    errors: list[Any] = []
 
     def take_parts(_: Any = None) -> None:
         try:
@@ -24,7 +25,12 @@ def in_parallel(work: Callable[[int], None], parts: int) -> None:
             errors.append(error)
 
     if parts > 1 and (start_team := _openmp()):
-        start_team(_Task(take_parts), None, max(parts, torch.get_num_threads()), 0)
+        # Ctrl-C can strike a task before its `try`, where ctypes would print it and go on.
+        usual, sys.unraisablehook = sys.unraisablehook, lambda lost: errors.append(lost.exc_value)
+        try:
+            start_team(_Task(take_parts), None, max(parts, torch.get_num_threads()), 0)
+        finally:
+            sys.unraisablehook = usual
     elif parts > 1:
         others = [_pool(parts - 1).submit(take_parts) for _ in range(parts - 1)]
         take_parts()

@@ -52,6 +52,8 @@ def inherit_for_resume(config: Config, saved: Saved) -> list[str]:
     has_limit = config["trainer.max_epochs"] is not None or config["trainer.max_steps"] != -1
     run_keys = [key for key in RUN_KEYS if not (has_limit and key.startswith("trainer.max_"))]
     before = _inherit(config, saved, [*_MODEL, *_DATA, *run_keys])
+    if "kernel" not in saved.content["hyper_parameters"] and config["model.kernel"] == "torch":
+        console.say("This run keeps torch's kernel, with which it began. On a CPU, --model.kernel=auto is faster.")
     _keep_scoring(config, saved)
     if config["seed_everything"] is True:
         config.config["seed_everything"] = before["seed_everything"]
@@ -70,15 +72,17 @@ def inherit_for_fine_tuning(config: Config, saved: Saved) -> None:
 def inherit_for_scoring(config: Config, saved: Saved) -> None:
     """Split dates are not among the options: they hold only for the same data, which `Samples` finds out."""
     own = {*_DATES, "data.micro_batch_size"}
+    if "kernel" not in saved.content["hyper_parameters"]:  # nobody chose torch's
+        own.add("model.kernel")
     if saved.fitted.seen_until:  # a run on undated rows passes on that it has no split
         own.add("data.split")
-    _inherit(config, saved, [*_MODEL, *(key for key in _DATA if key not in own), "trainer.precision"])
+    _inherit(config, saved, [*(key for key in (*_MODEL, *_DATA) if key not in own), "trainer.precision"])
     _keep_scoring(config, saved)
     _refuse_changes(config, saved, _FIXED_FOR_SCORING, "Remove the option; the checkpoint brings its own.")
 
 
 def saved_options(saved: Saved) -> dict[str, Any]:
-    options: dict[str, Any] = {"model.kernel": "auto", "data.scoring": "exact"}  # for checkpoints older than these
+    options: dict[str, Any] = {"model.kernel": "torch", "data.scoring": "exact"}  # for checkpoints older than these
     options |= {f"model.{key}": value for key, value in saved.content["hyper_parameters"].items()}
     options |= {f"data.{key}": value for key, value in saved.data["options"].items()}
     run = (saved.progress or {}).get("options", {})
