@@ -9,7 +9,8 @@ ENV PYTHONUNBUFFERED=1 \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
-RUN pip install --no-cache-dir "torch==2.13.0+${TORCH_BUILD}" --index-url "https://download.pytorch.org/whl/${TORCH_BUILD}"
+RUN pip install --no-cache-dir --upgrade pip \
+    && pip install --no-cache-dir "torch==2.13.0+${TORCH_BUILD}" --index-url "https://download.pytorch.org/whl/${TORCH_BUILD}"
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY configs /src/configs

@@ -3,13 +3,16 @@ PYTHON ?= python3
 TORCH ?=
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: run test lint
+.PHONY: run test lint gpu-check
 
 run: .venv/installed$(TORCH)
 	$(BIN)/stocklstm fit --config configs/v100.yaml $(ARGS)
 
 test: .venv/installed-dev$(TORCH)
 	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+
+gpu-check: .venv/installed-dev$(TORCH)
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 lint: .venv/installed-dev$(TORCH)
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from benchmarks.bench import Bench
+from benchmarks.host import host
 from benchmarks.jobs import job, walk_forward
 from benchmarks.kernel import kernel
 from benchmarks.learning import learning
@@ -19,7 +20,19 @@ from stocklstm.training.machine import this_machine
 
 SECTIONS = {
     section.__name__: section
-    for section in (speed, kernel, job, walk_forward, overhead, default_run, conversion, learning, scale, all_crsp)
+    for section in (
+        speed,
+        kernel,
+        job,
+        walk_forward,
+        host,
+        overhead,
+        default_run,
+        conversion,
+        learning,
+        scale,
+        all_crsp,
+    )
 }
 
 

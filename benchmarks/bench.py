@@ -1,8 +1,10 @@
 """What all sections share: the input file, a work folder, and a way to run a worker while watching its memory."""
 
+import io
 import json
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -35,9 +37,9 @@ class Bench:
         place = [f"--data.path={path or self.features}", f"--data.cache_dir={self.work / 'cache'}"]
         return [f"--config={config}", *place, f"--trainer.accelerator={self.accelerator}", *more]
 
-    def call(self, *args: object, source: Path = ROOT) -> dict[str, Any]:
+    def call(self, *args: object, source: Path = ROOT, module: str = WORKER[-1]) -> dict[str, Any]:
         """A worker's result, with its peak resident memory in GB: `peak_gb` in all, `own_gb` without mapped files."""
-        measured = self._watch([*WORKER, *map(str, args)], source)
+        measured = self._watch([sys.executable, "-m", module, *map(str, args)], source)
         return measured | json.loads((self.work / "worker.out").read_text().splitlines()[-1])
 
     def command(self, *args: object, source: Path = ROOT) -> dict[str, float]:
@@ -56,6 +58,15 @@ class Bench:
         if worker.returncode:
             raise subprocess.CalledProcessError(worker.returncode, f"{command}; see {self.work / 'workers.log'}")
         return {"seconds": time.perf_counter() - started, "peak_gb": peak / 1e9, "own_gb": own / 1e9}
+
+    @cached_property
+    def source_before(self) -> Path:
+        folder = self.work / f"source_{self.before}"
+        if not folder.exists():
+            archive = subprocess.check_output(["git", "archive", self.before, "stocklstm", "configs"], cwd=ROOT)
+            with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+                files.extractall(folder, filter="data")
+        return folder
 
     @cached_property
     def prices(self) -> Path:

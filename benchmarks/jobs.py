@@ -1,9 +1,6 @@
 """Whole commands on a price file, from the process's start to the last file written, against an earlier commit."""
 
-import io
 import shutil
-import subprocess
-import tarfile
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -66,9 +63,4 @@ def _fresh(bench: Bench, folder: Path) -> list[str]:
 
 
 def _sources(bench: Bench) -> dict[str, Path]:
-    folder = bench.work / f"source_{bench.before}"
-    if not folder.exists():
-        archive = subprocess.check_output(["git", "archive", bench.before, "stocklstm", "configs"], cwd=ROOT)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(folder, filter="data")
-    return {"before": folder, "now": ROOT}
+    return {"before": bench.source_before, "now": ROOT}

@@ -13,7 +13,8 @@ EXACT, FP32 = "--data.labels_per_sequence=1", "--trainer.precision=32-true"
 PEERS = ("Qlib", "Darts", "NeuralForecast", "PyTorch Forecasting")
 
 
-def speed(bench: Bench) -> dict[str, Any]:
+def speed(bench: Bench, rounds: int = 15, seconds: float = 0.5, variants: bool = False) -> dict[str, Any]:
+    """A GPU always gets the `variants`: the choices that bear on cuDNN and on the bus."""
     device, on_card = bench.accelerator, bench.accelerator == "cuda"
     precision = choose_precision(None, device, this_machine()).value
     exact = [*WORKER, "fit", *bench.options("v100", EXACT, *([] if on_card else ["--data.batch_size=4096"]))]
@@ -34,11 +35,11 @@ def speed(bench: Bench) -> dict[str, Any]:
     }
     if precision == "32-true":
         del commands["exact, mixed"], commands["shared, mixed"]
-    if on_card:
-        for name, command in (("exact", exact), ("shared", shared)):
-            commands[f"{name}, packed"] = [*command, "--model.layout=packed"]
-            commands[f"{name}, unpadded"] = [*command, "--model.pad_features_to=1"]
-    rates = take_turns(commands, 15, 0.5, bench.work)
+    if on_card or variants:
+        commands["shared, packed"] = [*shared, "--model.layout=packed", "--model.kernel=torch"]
+        commands["shared, unpadded"] = [*shared, "--model.pad_features_to=1", "--model.kernel=torch"]
+        commands["shared, streamed"] = [*WORKER, "fit_streamed", *bench.options("v100")]
+    rates = take_turns(commands, rounds, seconds, bench.work)
     return {
         "mixed": precision,
         "loops": {

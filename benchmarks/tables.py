@@ -41,7 +41,8 @@ def markdown(results: dict[str, Any]) -> str:
         ]
         header = ("days", "sequences", "features", "units", "layers", "threads", "`auto` is", "training", "scoring")
         parts.append(_table(header, rows))
-    parts.append(_table(("measure", "result"), _measures(results)))
+    if measures := list(_measures(results)):
+        parts.append(_table(("measure", "result"), measures))
     sizes = {
         f"{layout}, {size}": run for layout, runs in results.get("scale", {}).items() for size, run in runs.items()
     }
@@ -134,6 +135,12 @@ def _measures(results: dict[str, Any]) -> Iterable[tuple[str, str]]:
                 f"peak memory of {name}",
                 f"{each['now']['peak_gb']:.2f} GB; before, {each['before']['peak_gb']:.2f} GB",
             )
+    if host := results.get("host"):
+        now, before = (
+            f"{host['milliseconds'][name]:.2f} ms and {host['operations'][name]:.0f} operations"
+            for name in ("now", "before")
+        )
+        yield "the host's cost of a step", f"{now}, {host['share_of_before']:.2f} of the time before: {before}"
     if cost := results.get("overhead"):
         slower = {key: f"{value - 1:.1%}" for key, value in cost["bare_over_fit"].items()}
         yield "`fit`'s loop against a bare loop", "{median} slower (quartiles {low} to {high})".format(**slower)

@@ -40,8 +40,10 @@ class Turn:
             self._seconds, self._untimed = float(line), 1  # one step to fill the caches again
 
 
-def take_turns(commands: dict[str, list[str]], rounds: int, seconds: float, folder: Path) -> dict[str, list[float]]:
-    """Each worker's samples/s in each round."""
+def take_turns(
+    commands: dict[str, list[str]], rounds: int, seconds: float, folder: Path, sources: dict[str, Path] | None = None
+) -> dict[str, list[float]]:
+    """Each worker's samples/s in each round. `sources` has the folder of a worker that runs another stocklstm."""
     workers: dict[str, subprocess.Popen[str]] = {}
 
     def answer(name: str) -> float:
@@ -55,7 +57,9 @@ def take_turns(commands: dict[str, list[str]], rounds: int, seconds: float, fold
         try:
             for name, command in commands.items():
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-                workers[name] = subprocess.Popen(command, text=True, cwd=folder, env=environment(), **pipes)
+                workers[name] = subprocess.Popen(
+                    command, text=True, cwd=folder, env=environment((sources or {}).get(name, ROOT)), **pipes
+                )
                 answer(name)
             for number in range(rounds):
                 print(f"  round {number + 1} of {rounds}", end="\r", flush=True)

@@ -47,13 +47,19 @@ def fit(*args: str) -> None:
     train(Config([*args, "--trainer.max_epochs=1000", "--trainer.limit_val_batches=0"]), extras=[TakeTurns()])
 
 
+def fit_streamed(*args: str) -> None:
+    """As if the panel did not fit on the GPU."""
+    placement.panel_fits = lambda *_: False
+    fit(*args)
+
+
 def bare(*args: str) -> None:
     """The same batches, model and optimizer, with no Lightning, metrics or logging."""
     config = Config(args)
     data, accelerator = assembly.make_data(config), assembly.accelerator_for(config)
     chosen, k = assembly.placement_for(config, accelerator, data), data.labels_per_sequence
     precision, dtype, model = chosen.precision, chosen.dtype, assembly.make_model(config, data).to(chosen.device)
-    micro = chosen.sequences_per_pass(data.options.look_back - 1 + k, model.state_width)
+    micro = chosen.micro_batch_size(data, model, k)
     plan = TrainingPlan(data.samples.roles == splits.TRAIN, k, data.batch_size, micro)
     windows, optimizer, turn = data.windows(model.device, dtype), model.configure_optimizers(), turn_on(accelerator)
     scaler, samples = torch.amp.GradScaler(accelerator, enabled=precision == "16-mixed"), 0

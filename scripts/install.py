@@ -49,12 +49,13 @@ def main() -> None:
         found = sys.version.split()[0]
         sys.exit(f"error: this is Python {found}, and stocklstm needs 3.11 or newer. Run: make run PYTHON=python3.11")
     sys.path.insert(0, str(ROOT))
-    from stocklstm.training.cards import pip_arguments
+    from stocklstm.training.cards import UPGRADE_PIP, pip_arguments
 
     build = torch_build(args.torch)
     if not (PYTHON.exists() and PYTHON.with_name("pip" + PYTHON.suffix).exists()):
         run(sys.executable, "-m", "venv", VENV)
     if build:
+        run(PYTHON, "-m", "pip", *UPGRADE_PIP)
         run(PYTHON, "-m", "pip", *pip_arguments(build))
     run(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", "-e", ".[dev]" if args.dev else ".")
 

@@ -14,11 +14,15 @@ class Scores(MulticlassMatthewsCorrCoef):
         self.add_state("loss_sum", torch.zeros(()), dist_reduce_fx="sum")
 
     def update(self, logits: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:  # type: ignore[override]
-        """`logits` is [samples, classes]. Labels below zero are padding."""
+        self.add(logits, labels, loss_sum)
+
+    def add(self, logits: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:
+        """`update` without torchmetrics' wrapper. `logits` is [samples, classes]. Labels below zero are padding."""
         cells = logits.argmax(dim=1).add_(labels.clamp(min=0), alpha=self.num_classes)
         self.confmat.view(-1).scatter_add_(0, cells, (labels >= 0).long())
         # A float32 sum loses digits over a long epoch. Apple's GPUs have nothing wider.
-        self.loss_sum = self.loss_sum + (loss_sum if loss_sum.is_mps else loss_sum.double())
+        total = self.loss_sum + (loss_sum if loss_sum.is_mps else loss_sum.double())
+        vars(self).update(loss_sum=total, _computed=None, _update_count=self._update_count + 1)
 
     def compute(self) -> dict[str, torch.Tensor]:  # type: ignore[override]
         samples = self.confmat.sum()

@@ -16,6 +16,7 @@ from stocklstm.allocator import keep_freed_memory
 from stocklstm.errors import UserError, require_at_least, require_one_of
 from stocklstm.fused.choice import KERNELS, Kernel, choose_kernel
 from stocklstm.metrics import Scores
+from stocklstm.optimizer import FusedAdamW
 from stocklstm.storage import plain, stamp
 
 CHECKPOINT_VERSION = 1
@@ -116,11 +117,7 @@ class StockLSTM(LightningModule):
 
     def forward(self, x: torch.Tensor, scored: int = 1) -> torch.Tensor:
         """[T, B, features] to the logits of the last `scored` steps, [scored, B, classes]."""
-        dtype = next(self.lstm.parameters()).dtype
-        if x.is_cpu and dtype == torch.float32 and torch.is_autocast_enabled("cpu"):
-            dtype = torch.get_autocast_dtype("cpu")
-        is_plain = x.is_cpu and _is_plain_input(x, self.lstm.input_size)
-        if is_plain and self.kernel_for("cpu", dtype, self.sequences_per_pass or x.shape[1]).name == "fused":
+        if x.is_cpu and scored > 0 and self.hparams["kernel"] != "torch" and (dtype := self._fused_dtype(x)):
             # Imported here, so that a run on a GPU never loads Numba.
             from stocklstm.fused.lstm import HAS_BF16_DOT, fused_lstm
 
@@ -131,6 +128,15 @@ class StockLSTM(LightningModule):
 
     def kernel_for(self, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
         return choose_kernel(self.hparams["kernel"], self.lstm, device_type, dtype, sequences)
+
+    def _fused_dtype(self, x: torch.Tensor) -> torch.dtype | None:
+        """What the fused kernel is to compute in, or None if this input is for torch's."""
+        if not _is_plain_input(x, self.lstm.input_size):
+            return None
+        dtype = next(self.lstm.parameters()).dtype
+        if dtype == torch.float32 and torch.is_autocast_enabled("cpu"):
+            dtype = torch.get_autocast_dtype("cpu")
+        return dtype if self.kernel_for("cpu", dtype, self.sequences_per_pass or x.shape[1]).name == "fused" else None
 
     def _torch_lstm(self, x: torch.Tensor) -> torch.Tensor:
         steps, batch, features = x.shape
@@ -144,9 +150,10 @@ class StockLSTM(LightningModule):
 
     def summed_loss(self, batch: Batch, scores: Scores | None = None) -> torch.Tensor:
         logits = self(batch.x, len(batch.y)).flatten(0, 1).float()
-        loss = functional.cross_entropy(logits, batch.y.view(-1), ignore_index=-1, reduction="sum")
+        labels = batch.y.view(-1)
+        loss = functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum")
         if scores is not None:
-            scores.update(logits.detach(), batch.y.view(-1), loss.detach())
+            scores.add(logits, labels, loss.detach())
         return loss
 
     def batch_flops(self, batch: Batch) -> int:
@@ -202,11 +209,7 @@ class StockLSTM(LightningModule):
             )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        # Fused: one kernel for all weights, and the loss scaler skips a bad step without asking the host.
-        options = self.hparams
-        return torch.optim.AdamW(
-            self.parameters(), options["learning_rate"], weight_decay=options["weight_decay"], fused=True
-        )
+        return FusedAdamW(self.parameters(), self.hparams["learning_rate"], self.hparams["weight_decay"])
 
     def on_train_start(self) -> None:
         self.lstm.flatten_parameters()

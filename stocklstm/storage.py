@@ -3,12 +3,18 @@
 import hashlib
 import json
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from stocklstm import console
 from stocklstm.errors import UserError
+
+_PAUSES_SECONDS = (0, 0.05, 0.25, 1)
+_stood_in: set[Path] = set()
 
 
 def plain(value: Any) -> Any:
@@ -38,12 +44,49 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
             with partial.open("wb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+                _sync(file.fileno())
+            _put_in_place(partial, path)
             flush_to_disk(path.parent)
         finally:
             with suppress(OSError):
                 partial.unlink()
+
+
+def stand_in(path: Path) -> Path:
+    """Where a table goes while a spreadsheet holds its file open."""
+    return path.with_suffix(f".new{path.suffix}")
+
+
+def _put_in_place(partial: Path, path: Path) -> None:
+    """Windows refuses to replace a file that is open: for a moment in a virus scanner, or for hours in Excel."""
+    is_table = path.suffix.lower() == ".csv"
+    for pause in _PAUSES_SECONDS:
+        time.sleep(pause)
+        with suppress(PermissionError):
+            partial.replace(path)
+            if path in _stood_in:  # only one that we made
+                _stood_in.remove(path)
+                with suppress(OSError):
+                    stand_in(path).unlink()
+            return
+    if not is_table:
+        raise UserError(
+            f"{path}: cannot replace it. Close it in the program that has it open, or check its permissions."
+        )
+    partial.replace(stand_in(path))
+    if path not in _stood_in:
+        console.warn(f"{path} is open in another program, so its new content is in {stand_in(path).name}.")
+    _stood_in.add(path)
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # its fsync stops at the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # not on every file system
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def flush_to_disk(path: Path) -> None:
@@ -53,7 +96,7 @@ def flush_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
     try:
         with suppress(OSError):  # some network file systems cannot
-            os.fsync(descriptor)
+            _sync(descriptor)
     finally:
         os.close(descriptor)
 

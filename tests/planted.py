@@ -5,7 +5,10 @@ import signal
 import time
 from pathlib import Path
 
+import torch
 from lightning.pytorch import Callback
+
+from stocklstm import UserError
 
 
 def plant(name, **arguments):
@@ -46,6 +49,19 @@ class Dawdle(Callback):
         if trainer.global_step >= self.step:
             Path("dawdling").touch()
             time.sleep(0.2)
+
+
+class FailOnRank(Callback):
+    """One rank fails. As under NCCL, leaving the group would hang, and with `stuck` the other rank never notices."""
+
+    def __init__(self, rank: int, stuck: bool):
+        self.rank, self.stuck = rank, stuck
+
+    def on_train_batch_end(self, trainer, *_):
+        torch.distributed.destroy_process_group = lambda: time.sleep(999)
+        if trainer.global_rank == self.rank:
+            raise UserError(f"planted on rank {self.rank}")
+        time.sleep(999 * self.stuck)
 
 
 class NoteRows(Callback):

@@ -169,13 +169,29 @@ def test_bad_configs_name_the_line(command, content, message):
 
 
 def test_running_out_of_memory_names_the_option(command, small_file, monkeypatch):
-    def exhausted(*_):
-        raise torch.OutOfMemoryError
+    forward, room = StockLSTM.forward, {True: 2, False: 9999}
 
-    monkeypatch.setattr(StockLSTM, "forward", exhausted)
-    assert "--data.micro_batch_size=8" in command(
-        "fit", f"--data.path={small_file}", "--data.micro_batch_size=16", status=2
-    )
+    def in_small_memory(model, x, scored=1):
+        if x.shape[1] > room[model.training]:
+            raise torch.OutOfMemoryError
+        return forward(model, x, scored)
+
+    def advice(*more):
+        return re.search(r"--data.micro_batch_size=\d+", command(*args, *more, status=2))[0]
+
+    monkeypatch.setattr(StockLSTM, "forward", in_small_memory)
+    args = [
+        "fit",
+        *words(TINY),
+        f"--data.path={small_file}",
+        "--data.batch_size=32768",
+        "--data.min_steps_per_epoch=12",
+    ]
+    command(*args, advice())
+    room |= {True: 9999, False: 40}
+    command(*args, advice())
+    room[True] = 0
+    assert "lower --model.hidden_size" in command(*args, "--data.micro_batch_size=1", status=2)
 
 
 def test_the_docs_name_every_option():

@@ -1,13 +1,18 @@
 import os
+import runpy
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
-from helpers import TINY, finish, start, words
+import torch
+from helpers import ROOT, TINY, finish, start, words
 
 from stocklstm import Run, UserError
 from stocklstm.training import assembly, cards, machine
 from stocklstm.training.cards import Card, build_for, driver_problem
-from stocklstm.training.hardware import card_problem, choose_accelerator, choose_precision
+from stocklstm.training.cluster import backend_for
+from stocklstm.training.hardware import card_problem, choose_accelerator, choose_precision, count_devices
 from stocklstm.training.machine import Machine
 
 V100 = Card("Tesla V100-SXM2-16GB", (7, 0), "580.65")
@@ -87,6 +92,40 @@ def test_precision(asked, device, facts, expected, noted):
 
 def test_features_beyond_fp16_are_computed_in_fp32():
     assert choose_precision(None, "cuda", Machine(card=V100), fits_fp16=False).value == "32-true"
+
+
+@pytest.mark.parametrize(
+    ("devices", "accelerator", "outcome"),
+    [
+        *[(2, "cuda", 2), ([1], "cuda", 1), ("0,1", "cuda", 2), (-1, "cuda", 2), ("auto", "cuda", 1), (4, "cpu", 4)],
+        *[(3, "cuda", "2 GPU"), ([2], "cuda", "2 GPU"), ("0,5", "cuda", "2 GPU"), (2, "mps", "1 GPU")],
+        *[(64, "cpu", "4 processes"), (0, "cpu", "from 1"), ([0], "cpu", "from 1"), ([], "cuda", "from 1")],
+    ],
+)
+def test_devices_that_are_not_there_are_refused(devices, accelerator, outcome):
+    two = Machine(cores=2, cards=2)
+    if isinstance(outcome, int):
+        assert count_devices(devices, accelerator, two) == outcome
+    else:
+        with pytest.raises(UserError, match=outcome):
+            count_devices(devices, accelerator, two)
+
+
+@pytest.mark.parametrize(("has_nccl", "backend"), [(True, "nccl"), (False, "gloo")])
+def test_gpus_use_gloo_where_there_is_no_nccl(monkeypatch, has_nccl, backend):
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
+    assert (backend_for("cuda"), backend_for("cpu")) == (backend, "gloo")
+
+
+def test_pip_is_upgraded_wherever_pytorchs_index_is_used(monkeypatch):
+    installer, commands = runpy.run_path(str(ROOT / "scripts/install.py")), []
+    monkeypatch.setattr(subprocess, "call", lambda command, cwd: commands.append(" ".join(command)))
+    monkeypatch.setattr(sys, "argv", ["install.py", "--torch=cu126"])
+    monkeypatch.setattr(sys, "platform", "linux")
+    installer["main"]()
+    texts = [(ROOT / name).read_text() for name in ("README.md", "docs/install.md", "Dockerfile")]
+    for text in [*texts, "\n".join(commands), card_problem(replace(CU130, card=V100))]:
+        assert text.index("--upgrade pip") < text.index("--index-url")
 
 
 def test_container_limits(tmp_path):

@@ -85,6 +85,14 @@ def test_two_devices_stop_and_resume(small_file, loopback):
     assert_matches_one_process(small_file)
 
 
+@pytest.mark.parametrize(("rank", "stuck"), [(0, True), (1, False)])
+def test_an_error_on_one_rank_is_shown_and_ends_all(small_file, loopback, rank, stuck):
+    args = ["fit", *words(OPTIONS), f"--data.path={small_file}", "--trainer.devices=2"]
+    process = start(*args, f"--trainer.callbacks={plant('FailOnRank', rank=rank, stuck=stuck)}", env=loopback)
+    output = process.communicate(timeout=200)[0]  # both ranks write to this pipe, so both have ended
+    assert process.returncode and f"error: planted on rank {rank}" in output and "Traceback" not in output
+
+
 def test_a_second_fit_in_one_script_is_refused(small_file, loopback):
     options = OPTIONS | {"data.path": str(small_file), "trainer.devices": 2, "trainer.max_epochs": 1}
     Path("twice.py").write_text(

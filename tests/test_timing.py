@@ -2,7 +2,9 @@
 
 import enum
 import json
+import math
 import time
+from operator import length_hint
 from pathlib import Path
 
 import lightning
@@ -16,6 +18,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import stocklstm
 from stocklstm import StepTimer
+from stocklstm.timing import resources
 from stocklstm.timing.ledger import Ledger
 from stocklstm.timing.timeline import DeviceTimeline
 from stocklstm.timing.verdict import verdict
@@ -176,6 +179,8 @@ def recorded(busy=None, **changes):
         (recorded(), "compute"),
         (recorded(busy=0.95), "compute"),
         (recorded(busy=0.2), "overhead"),
+        (recorded(busy=0.5, input=0.15), "overhead"),
+        (recorded(busy=0.95) | {"gpu_waiting": 0.4}, "compute"),
         (recorded(other=0.6), "overhead"),
         (recorded(busy=0.2, input=3), "input"),
         (recorded(input=0.3, validation=90), "validation"),
@@ -202,7 +207,8 @@ def test_the_ledger_leaves_out_warm_up_and_finds_percentiles():
     assert figures["step_seconds"] == pytest.approx({"mean": 0.145, "p50": 0.1, "p90": 0.1, "p99": 1}, rel=0.01)
 
 
-def test_device_events_charge_queued_work_to_its_phase_without_waiting():
+@pytest.fixture
+def simulated():
     class Gpu:
         now = queued_until = waits = 0
 
@@ -219,8 +225,45 @@ def test_device_events_charge_queued_work_to_its_phase_without_waiting():
         def elapsed_time(self, later):
             return 1000 * (later.at - self.at)
 
-    charged = []
-    timeline = DeviceTimeline(lambda *stretch: charged.append(stretch), Event)
+    return Gpu, Event
+
+
+@pytest.mark.parametrize(
+    ("kernels", "waits_each_step", "idle", "bound_by"),
+    [(0.5, False, (0.5, 1), "overhead"), (1.5, False, (0, 0.01), "compute"), (8, True, (0, 0.2), "compute")],
+)
+def test_a_gpu_that_waits_for_the_host_is_told_from_events_alone(simulated, kernels, waits_each_step, idle, bound_by):
+    (Gpu, Event), ledger = simulated, Ledger()
+    timeline = DeviceTimeline(ledger.add, Event, lambda: Gpu.now * 0.999)  # the clocks drift
+    for step in range(300):
+        for phase, host in [("input", 0.1), ("forward", 1), ("backward", 2), ("other", 0.1)]:
+            Gpu.queued_until = max(Gpu.now, Gpu.queued_until) + kernels * host * (host >= 1)
+            Gpu.now = max(Gpu.now + host, Gpu.queued_until * (waits_each_step and phase == "other"))
+            timeline.mark(phase)
+        timeline.then(lambda: ledger.end_step(1, 0))
+        if step == 150:  # an idle GPU outside training does not count
+            Gpu.now = max(Gpu.now, Gpu.queued_until) + 200
+            timeline.mark("validation")
+        timeline.drain(wait=False)
+    timeline.drain(wait=True)
+    figures = ledger.figures()
+    assert idle[0] <= figures["gpu_waiting"] <= idle[1] and verdict(figures)["bound_by"] == bound_by
+
+
+def test_the_drivers_counter_is_read_only_after_a_second_of_training(monkeypatch):
+    monkeypatch.setattr(resources, "_SAMPLE_SECONDS", 0.001)
+    since = iter([math.inf, time.perf_counter() + 999, -99.0])
+    monkeypatch.setattr(torch.cuda, "utilization", lambda device: 10 if length_hint(since) else 90)
+    busy = resources.GpuBusy(None, lambda: next(since, math.inf))
+    while busy.share is None:
+        time.sleep(0.001)
+    busy.stop()
+    assert busy.share == 0.9
+
+
+def test_device_events_charge_queued_work_to_its_phase_without_waiting(simulated):
+    (Gpu, Event), charged = simulated, []
+    timeline = DeviceTimeline(lambda *stretch: charged.append(stretch[:2]), Event, lambda: Gpu.now)
     for phase, host, kernels in [("forward", 1, 10), ("backward", 1, 20), ("input", 5, 0)]:
         Gpu.queued_until = max(Gpu.now, Gpu.queued_until) + kernels
         Gpu.now += host

@@ -154,6 +154,20 @@ def test_all_crsp_fits_a_v100_and_the_micro_batch_follows_the_card():
     assert v100 * 54_000 < 4 * gb
 
 
+def test_a_pass_follows_the_features_and_the_free_memory_and_scoring_follows_training(monkeypatch, small_file):
+    gb, half = 2**30, torch.float16
+    narrow, wide = (placement.micro_batch_size(21, 25, half, 16 * gb, features) for features in (1, 2000))
+    assert wide * 21 * 2000 * half.itemsize < gb < narrow * 21 * 2000 * half.itemsize
+    for free, usable in ((15, 16), (1, 2)):
+        monkeypatch.setattr(placement, "card_memory", lambda device, free=free: (free * gb, 16 * gb))
+        assert placement.usable_card_bytes(None) == usable * gb
+    data = StockDataModule(small_file, batch_size=32768)
+    training_days = 32768 // 42 * 62
+    for k, days in ((1, 21), (42, 62)):
+        assert 0.9 < data.sequences_per_pass(k, 216, half, 16 * gb, scoring=True) * days / training_days < 1.01
+        assert data.sequences_per_pass(k, 216, half, gb // 4, scoring=True) * days < training_days / 3
+
+
 def test_prefetching_keeps_the_order_and_passes_errors_on():
     def failing():
         yield from (1, 2, 3)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from stocklstm import __version__
+from stocklstm import __version__, slurm
 from stocklstm.errors import UserError, suggestion
 
 # Each command's module under stocklstm.cli, and its line in the help.
@@ -45,6 +45,7 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # Until training installs its own handler, unwind on SIGTERM so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    slurm.listen()
     if sys.argv[1:2] and sys.argv[1] in COMMANDS:
         _import_for_good(sys.argv[1])
     sys.exit(run(sys.argv[1:], started))

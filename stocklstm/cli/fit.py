@@ -1,3 +1,4 @@
+from stocklstm import slurm
 from stocklstm.cli import Call
 from stocklstm.training.cluster import is_first_process
 from stocklstm.training.config import Config
@@ -10,5 +11,6 @@ def run(call: Call) -> int:
     try:
         train(Config(call.args), call.started)
     except Stopped as stop:
+        slurm.requeue_after(stop.signal_number)
         return 128 + stop.signal_number if is_first_process() else 0
     return 0

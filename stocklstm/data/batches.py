@@ -1,7 +1,7 @@
 """Serve batches: one gather from the panel for each, with no Python per sample and no worker processes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -37,6 +37,7 @@ class Windows:
     labels: torch.Tensor  # [rows], the label of the window that ends on each row
     look_back: int
     device: torch.device  # where batches are wanted
+    served: list[int] = field(default_factory=list)  # the sequences of the latest batch, for advice on memory
 
     @property
     def streams_to_card(self) -> bool:
@@ -57,6 +58,7 @@ class Windows:
             # A rank with nothing left still joins the pass, on a sequence without labels.
             part = slice(epoch.starts[i], epoch.stops[i]) if epoch.labels[i] else slice(0, 1)
             first, offsets = firsts[part], steps[: warm + epoch.longest[i]]
+            self.served[:] = [len(first)]
             rows = first + (offsets if counts is None else torch.minimum(offsets, counts[part] - 1))  # [T, B]
             x = torch.empty(
                 rows.numel(), self.panel.shape[1], dtype=self.panel.dtype, device=home, pin_memory=self.streams_to_card

@@ -1,8 +1,8 @@
 """StockDataModule: the door to everything from a file to a batch."""
 
-import gc
 import itertools
 import os
+from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from functools import cached_property
 from typing import Any
@@ -108,13 +108,13 @@ class StockDataModule(LightningDataModule):
     @property
     def micro_batch_size(self) -> int:
         given = self.options.micro_batch_size or self._saved_micro_batch_size
-        return given or self._sequences_per_pass(self.labels_per_sequence)
+        return given or self._sequences_in_trainer(self.labels_per_sequence)
 
     def setup(self, stage: str) -> None:
         """Ranks must cut batches alike, so all go by the smallest card."""
         self._card_bytes = None
         if self.trainer and self._device.type == "cuda":
-            own = torch.tensor(torch.cuda.get_device_properties(self._device).total_memory, device=self._device)
+            own = torch.tensor(placement.usable_card_bytes(self._device), device=self._device)
             self._card_bytes = int(self.trainer.strategy.reduce(own, reduce_op="min"))
 
     def state_dict(self) -> dict[str, Any]:
@@ -182,8 +182,7 @@ class StockDataModule(LightningDataModule):
 
     def loader(self, ends: np.ndarray) -> Loader:
         """The windows that end on these rows."""
-        size = self.options.micro_batch_size or self._sequences_per_pass(self.scored_per_sequence)
-        epoch = self.scoring_plan(ends, size)
+        epoch = self.scoring_plan(ends, self._sequences_in_trainer(self.scored_per_sequence, scoring=True))
         return Loader(self.windows(), len(epoch.starts), lambda: (epoch, 0))
 
     def scoring_plan(self, ends: np.ndarray, micro_batch_size: int) -> Epoch:
@@ -201,16 +200,34 @@ class StockDataModule(LightningDataModule):
             panel = load_panel(self.samples.table, self.samples.fitted.scaler, dtype)
             labels = torch.from_numpy(self.samples.labels)
             # A row's label and its place in the epoch's order go to the card with it.
-            if device.type == "cuda" and placement.panel_fits(panel.nbytes + 9 * len(panel), *_card_memory(device)):
-                panel, labels = panel.to(device), labels.to(device)
+            if device.type == "cuda" and placement.panel_fits(
+                panel.nbytes + 9 * len(panel), *placement.card_memory(device)
+            ):
+                with suppress(torch.OutOfMemoryError):  # another process took the room; the start says where it is
+                    panel, labels = panel.to(device), labels.to(device)
             self._windows[device, dtype] = Windows(panel, labels, self.options.look_back, device)
         return self._windows[device, dtype]
 
-    def _sequences_per_pass(self, labels_per_sequence: int) -> int:
+    def sequences_per_pass(
+        self, labels_per_sequence: int, state_width: int, dtype: torch.dtype, card_bytes: int | None, scoring: bool
+    ) -> int:
+        """The option, or else what the shape and the memory allow."""
+        options = self.options
+        steps, k = options.look_back - 1 + labels_per_sequence, options.labels_per_sequence
+        size = placement.micro_batch_size(steps, state_width, dtype, card_bytes, self.num_features)
+        if scoring and card_bytes is not None:
+            size = min(size, placement.scoring_limit(steps, options.batch_size * (options.look_back - 1 + k) // k))
+        return options.micro_batch_size or size
+
+    @property
+    def sequences_in_hand(self) -> int | None:
+        """In the latest batch that was served."""
+        return next((each.served[0] for each in reversed(self._windows.values()) if each.served), None)
+
+    def _sequences_in_trainer(self, labels_per_sequence: int, scoring: bool = False) -> int:
         model = self.trainer and self.trainer.lightning_module
         state_width = getattr(model, "state_width", placement.DEFAULT_STATE_WIDTH)
-        steps = self.options.look_back - 1 + labels_per_sequence
-        return placement.micro_batch_size(steps, state_width, self._dtype, self._card_bytes)
+        return self.sequences_per_pass(labels_per_sequence, state_width, self._dtype, self._card_bytes, scoring)
 
     @property
     def _device(self) -> torch.device:
@@ -228,10 +245,3 @@ class StockDataModule(LightningDataModule):
 def _most_labels(options: dict[str, Any]) -> int:
     """In a training sequence, for a checkpoint that has its options and no record of its sharing."""
     return 1 if options["look_back"] == 1 else min(options["labels_per_sequence"], options["batch_size"])
-
-
-def _card_memory(device: torch.device) -> tuple[int, int]:
-    """Free and total bytes, once an earlier fit's panel, which a reference cycle keeps alive, is gone."""
-    gc.collect()
-    torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)

@@ -1,10 +1,11 @@
 """The panel: each row's scaled features once, as [rows, features], mapped from a file beside the table."""
 
 import mmap
+import os
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -33,12 +34,13 @@ def load_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> torch.Tensor
         dtype = torch.float32
     path = table.folder / f"panel-{short_hash([asdict(scaler), str(dtype)])}.bin"
     size = table.rows * len(scaler.features) * dtype.itemsize
-    with building(table.folder / "panel") if not _is_whole(path, size) else nullcontext():
-        if not _is_whole(path, size):
-            _evict_panels(table.folder)
-            _write_panel(table, scaler, dtype, path)
-        with path.open("rb") as file:
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if (mapped := _mapped(path, size)) is None:
+        with building(table.folder / "panel"):
+            if (mapped := _mapped(path, size)) is None:
+                _evict_panels(table.folder)
+                _write_panel(table, scaler, dtype, path)
+                mapped = _mapped(path, size)
+    assert mapped is not None
     if hasattr(mmap, "MADV_WILLNEED") and size < psutil.virtual_memory().available:
         mapped.madvise(mmap.MADV_WILLNEED)  # one pass in order beats a page fault for each window
     with warnings.catch_warnings():
@@ -46,8 +48,12 @@ def load_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> torch.Tensor
         return torch.frombuffer(mapped, dtype=dtype).view(table.rows, -1)
 
 
-def _is_whole(path: Path, size: int) -> bool:
-    return path.is_file() and path.stat().st_size == size
+def _mapped(path: Path, size: int) -> mmap.mmap | None:
+    """None unless it is whole. It is opened before it is checked, since another run may evict it at any moment."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size == size:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None
 
 
 def _evict_panels(folder: Path) -> None:

@@ -103,7 +103,8 @@ def _experiments(bench: Bench, base: Setting, model: StockLSTM, seconds: float) 
     results = lab.run_rounds(bench, [base, *(experiment.setting for experiment in experiments)], each, "Experiments")
     if results[base].out_of_memory:
         fitting = [e.value for e in experiments if e.varies == "micro_batch_size" and results[e.setting].rate]
-        size = max(fitting, default=max(1, base.micro_batch_size // 8))
+        in_pass = assembly.sequences_in_pass(base.batch_size, base.labels_per_sequence, base.micro_batch_size)
+        size = max(fitting, default=max(1, in_pass // 8))
         raise UserError(f"The config runs out of memory. Set --data.micro_batch_size={size}.")
     faster, speedup = _confirmed(bench, base, lab.winners(base, experiments, results), 2 * each)
     by_batch = {e.value: results[e.setting].against(results[base])[0] for e in experiments if e.varies == "batch_size"}

@@ -63,7 +63,7 @@ def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: Stock
     if machine.card and not card_problem(machine):
         other = "cpu" if on_card else "cuda"
         precision = choose_precision(None, other, machine, data.fits_fp16).value
-        micro = Placement(other, precision).sequences_per_pass(data.options.look_back - 1 + k, model.state_width)
+        micro = Placement(other, precision).micro_batch_size(data, model, k)
         experiments.append(
             Experiment("accelerator", replace(base, accelerator=other, precision=precision, micro_batch_size=micro))
         )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from stocklstm.data import placement, splits
 from stocklstm.data.batches import Batch
@@ -87,6 +88,7 @@ class Bench:
             limit_val_batches=0,
             callbacks=[*callbacks, stopwatch],
             profiler=simple_profiler(None),
+            plugins=[LightningEnvironment()],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

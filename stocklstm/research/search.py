@@ -65,6 +65,7 @@ def ask_optuna(space: dict[str, Any], earlier: list[Trial], seed: int) -> dict[s
     study = optuna.create_study(
         sampler=optuna.samplers.TPESampler(n_startup_trials=5, seed=(seed + len(earlier)) % 2**32)
     )
+    earlier = [trial for trial in earlier if trial.status != "running"]
     worst = max((trial.losses[-1] for trial in earlier if trial.losses), default=None)
     for trial in earlier if worst is not None else []:
         params = {

@@ -51,7 +51,8 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
         len(devices) != 1 if isinstance(devices, list) else str(devices) not in ("auto", "1")
     ):
         raise UserError(
-            f"`stocklstm {config.command}` trains on one device. Remove --trainer.devices and --trainer.num_nodes."
+            f"`stocklstm {config.command}` trains each run on one device. Remove --trainer.devices and "
+            "--trainer.num_nodes; --jobs runs several at once."
         )
     if config.run.ckpt_path not in (None, "last"):
         raise UserError(f"`stocklstm {config.command}` continues by itself. Remove --ckpt_path.")

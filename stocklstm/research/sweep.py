@@ -1,8 +1,11 @@
 """`stocklstm sweep`: search config keys on validation loss alone."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
@@ -12,6 +15,7 @@ from lightning.pytorch import Callback, Trainer
 from stocklstm import console
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.errors import UserError, require_at_least
+from stocklstm.research.jobs import JobOptions, results_of
 from stocklstm.research.search import Trial, ask_optuna, check_space, grid
 from stocklstm.research.study import STUDY_VERSION, Study, open_study
 from stocklstm.research.tables import write_csv
@@ -19,12 +23,13 @@ from stocklstm.storage import read_json, stamp, write_json, write_text
 from stocklstm.training.assembly import make_data
 from stocklstm.training.config import Config, arguments
 from stocklstm.training.config_files import flattened
+from stocklstm.training.run import Busy
 
 TRIALS_BEFORE_PRUNING = 3
 
 
 @dataclass(frozen=True)
-class SweepOptions:
+class SweepOptions(JobOptions):
     """The search.
 
     Args:
@@ -40,6 +45,7 @@ class SweepOptions:
     prune: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(1, "", trials=self.trials)
 
 
@@ -62,19 +68,25 @@ def sweep(config: Config) -> None:
         def save() -> None:
             write_json(path, stamp("trials", STUDY_VERSION) | {"trials": [asdict(trial) for trial in trials]})
 
-        for number in range(total):
-            if number == len(trials):
-                values = (
-                    combinations[number] if combinations else ask_optuna(space, trials, int(config["seed_everything"]))
-                )
-                trials.append(Trial(number, values))
+        def tasks() -> Iterator[Callable[[], Trial]]:
+            for number in range(total):
+                if number == len(trials):
+                    seed = int(config["seed_everything"])
+                    trials.append(
+                        Trial(number, combinations[number] if combinations else ask_optuna(space, trials, seed))
+                    )
+                    save()
+                if trials[number].status == "running":
+                    finished = [each.losses for each in trials if each.status == "finished" and options.prune]
+                    yield partial(_run_trial, study, trials[number], finished)
+
+        with closing(results_of(tasks(), options, study.folder)) as results:
+            for trial in results:
+                trials[trial.number] = trial
                 save()
-            if (trial := trials[number]).status == "running":
-                finished = [each.losses for each in trials if each.status == "finished" and options.prune]
-                _run_trial(study, trial, _Pruner(trial, finished, save))
-                save()
-                outcome = trial.error or f"val_loss {trial.losses[-1]:.4f}"
-                console.say(console.labelled(f"Trial {number}", f"{_words(trial.values)}: {trial.status}, {outcome}"))
+                _progress_file(study, trial).unlink(missing_ok=True)
+                outcome = f"{trial.status}, {trial.error or f'val_loss {trial.losses[-1]:.4f}'}"
+                console.say(console.labelled(f"Trial {trial.number}", f"{_words(trial.values)}: {outcome}"))
         _conclude(study, trials, samples.dates)
 
 
@@ -101,21 +113,33 @@ class _Pruner(Callback):
         self._save()
 
 
-def _run_trial(study: Study, trial: Trial, pruner: _Pruner) -> None:
+def _progress_file(study: Study, trial: Trial) -> Path:
+    """A running trial's losses so far. Each has a file of its own, since trials may run in other processes."""
+    return study.folder / f"trial_{trial.number}.json"
+
+
+def _run_trial(study: Study, trial: Trial, finished: list[list[float]]) -> Trial:
+    path = _progress_file(study, trial)
+    if path.exists():
+        trial = Trial(**read_json(path, "trial", STUDY_VERSION)["trial"])
+    pruner = _Pruner(
+        trial, finished, lambda: write_json(path, stamp("trial", STUDY_VERSION) | {"trial": asdict(trial)})
+    )
     try:
         summary = study.train(f"trial_{trial.number}", trial.values, [pruner]).summary
         if not trial.losses:
             raise UserError("it ended before its first validation.")
     except Exception as error:  # whatever one trial's options break, the others go on
-        if isinstance(error.__cause__ or error, OSError):
+        if isinstance(error.__cause__ or error, OSError) or isinstance(error, Busy):
             raise  # a full disk would fail them all, for good
         trial.status, trial.error = "failed", " ".join(str(error).split())[:300] or type(error).__name__
-        return
+        return trial
     wall, logging = summary["wall_seconds"], summary["step_share"]["logging"] * summary["wall_seconds"]["train"]
     trial.status, trial.samples_per_second = "pruned" if trial.pruned else "finished", summary["samples_per_second"]
     trial.val_labels = summary["data"]["labels"]["val"]
     trial.seconds = {"train": wall["train"] - logging, "validation": wall["validation"], "logging": logging}
     trial.seconds |= {"setup": wall["setup"] + wall["teardown"], "checkpoint": wall["checkpoint"]}
+    return trial
 
 
 def _conclude(study: Study, trials: list[Trial], dates: dict[str, str | None]) -> None:

@@ -1,7 +1,9 @@
 """`stocklstm walk-forward`: refit period by period, and judge the joined out-of-sample predictions."""
 
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, product
 from typing import Any, Literal
 
 import numpy as np
@@ -14,19 +16,21 @@ from stocklstm.data.samples import Samples
 from stocklstm.data.table import Table
 from stocklstm.errors import UserError, require_at_least
 from stocklstm.research.evaluation import Evaluation, evaluate_predictions
+from stocklstm.research.jobs import JobOptions, results_of
 from stocklstm.research.page import write_report
 from stocklstm.research.report import out_of_sample
-from stocklstm.research.study import open_study
+from stocklstm.research.study import Study, open_study
 from stocklstm.storage import atomic_file
 from stocklstm.training.assembly import make_data
 from stocklstm.training.config import Config
 from stocklstm.training.run import Run
 
 Fold = dict[str, str]
+_PREDICTIONS = "test_predictions.parquet"
 
 
 @dataclass(frozen=True)
-class WalkForwardOptions:
+class WalkForwardOptions(JobOptions):
     """The folds. The first tests from data.test_start (default: 60% into the dates), and validates from data.val_start.
 
     Args:
@@ -40,6 +44,7 @@ class WalkForwardOptions:
     seeds: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_at_least(1, "", folds=self.folds)
 
 
@@ -57,19 +62,14 @@ def walk_forward(config: Config) -> None:
     show_data(samples, data_facts(samples))
 
     with open_study(config, samples, {"the folds": folds}) as study:
-        runs, rows = [], []
-        by_seed: dict[int, list[pd.DataFrame]] = {seed: [] for seed in seeds}
-        for number, fold in enumerate(folds):
-            for seed in seeds:
-                overrides = {f"data.{key}": date for key, date in fold.items()} | {"seed_everything": seed}
-                runs.append(study.train(f"fold_{number}_seed_{seed}", overrides))
-                by_seed[seed].append(_predictions(runs[-1]))
-                loss = runs[-1].summary["best"]["val_loss"]
-                rows.append({"fold": number, "seed": seed, **fold, "val_loss": np.nan if loss is None else loss})
-                period = f"test {fold['test_start']} to {fold['test_end']}"
-                outcome = "no validation" if loss is None else f"val_loss {loss:.4f}"
-                console.say(console.labelled(f"Fold {number}", f"seed {seed}: {period}, {outcome}"))
-        frames = {seed: pd.concat(parts, ignore_index=True) for seed, parts in by_seed.items()}
+        done, rows = _run_folds(study, folds, seeds, options)
+        runs = list(done.values())
+        frames = {
+            seed: pd.concat(
+                [pd.read_parquet(done[n, seed].folder / _PREDICTIONS) for n in range(len(folds))], ignore_index=True
+            )
+            for seed in seeds
+        }
         forecasts = [*(f"p_{i}" for i in range(len(table.classes))), "score"]
         joined = frames[seeds[0]].assign(
             **{name: np.mean([frame[name] for frame in frames.values()], axis=0) for name in forecasts}
@@ -111,14 +111,34 @@ def plan_folds(table: Table, data: DataOptions, options: WalkForwardOptions) -> 
     ]
 
 
-def _predictions(run: Run) -> pd.DataFrame:
-    path = run.folder / "test_predictions.parquet"
+def _run_folds(
+    study: Study, folds: list[Fold], seeds: list[int], options: JobOptions
+) -> tuple[dict[tuple[int, int], Run], list[dict[str, Any]]]:
+    """The runs by fold and seed, and a row on each. Both are in that order, whichever finished first."""
+    places, runs, rows = list(product(range(len(folds)), seeds)), {}, {}
+    tasks = (partial(_run_fold, study, number, folds[number], seed) for number, seed in places)
+    with closing(results_of(tasks, options, study.folder)) as results:
+        for number, seed, run in results:
+            fold, loss = folds[number], run.summary["best"]["val_loss"]
+            runs[number, seed] = run
+            rows[number, seed] = {"fold": number, "seed": seed, **fold, "val_loss": np.nan if loss is None else loss}
+            period = f"test {fold['test_start']} to {fold['test_end']}"
+            outcome = "no validation" if loss is None else f"val_loss {loss:.4f}"
+            console.say(console.labelled(f"Fold {number}", f"seed {seed}: {period}, {outcome}"))
+    return {place: runs[place] for place in places}, [rows[place] for place in places]
+
+
+def _run_fold(study: Study, number: int, fold: Fold, seed: int) -> tuple[int, int, Run]:
+    """Train, or continue, and store the test period's predictions in the run's folder."""
+    overrides = {f"data.{key}": date for key, date in fold.items()} | {"seed_everything": seed}
+    run = study.train(f"fold_{number}_seed_{seed}", overrides)
+    path = run.folder / _PREDICTIONS
     if not path.exists():
         with console.muted(keep_progress=True):
             frame = out_of_sample(run, [f"--config={run.folder / 'config.yaml'}", "--trainer.precision=32-true"])[0]
         with atomic_file(path) as file:
             frame.to_parquet(file, index=False)
-    return pd.read_parquet(path)
+    return number, seed, run
 
 
 def _spread(by_seed: dict[int, Evaluation]) -> pd.DataFrame:

@@ -11,6 +11,7 @@ def timing_text(summary: Mapping[str, Any]) -> str:
     speed = [f"{summary['samples_per_second']:,.0f} samples/s"]
     speed += [f"{summary['flops_per_second'] / 1e9:,.1f} GFLOP/s"] if summary["flops_per_second"] else []
     speed += [f"GPU {summary['gpu_busy']:.0%} busy"] if summary["gpu_busy"] is not None else []
+    speed += [f"GPU waits for the host {summary['gpu_waiting']:.0%}"] if summary["gpu_waiting"] is not None else []
     speed += [
         f"peak {where} memory {size / 1e9:.2f} GB" for where, size in summary["peak_memory_bytes"].items() if size
     ]
@@ -33,7 +34,9 @@ def timing_text(summary: Mapping[str, Any]) -> str:
 
 
 def timing_scalars(summary: Mapping[str, Any]) -> dict[str, float]:
-    scalars = {f"speed/{key}": summary[key] for key in ("samples_per_second", "flops_per_second", "gpu_busy")}
+    scalars = {
+        f"speed/{key}": summary[key] for key in ("samples_per_second", "flops_per_second", "gpu_busy", "gpu_waiting")
+    }
     for group in ("step_share", "step_seconds", "wall_seconds", "peak_memory_bytes"):
         scalars |= {f"{group}/{key}": value for key, value in summary[group].items()}
     return {key: float(value) for key, value in scalars.items() if value is not None}

@@ -1,7 +1,7 @@
 """Add timed stretches up into the figures of a summary. Its size does not grow with the run."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 STEP_PHASES = ("input", "transfer", "forward", "backward", "optimizer", "logging", "other")
@@ -16,11 +16,16 @@ class Ledger:
         self._tallies: dict[str, Counter[str]] = {"warm_up": Counter(), "steady": Counter()}
         self._histogram: Counter[int] = Counter()
         self._step: dict[str, Any] = dict.fromkeys(STEP_PHASES, 0.0)
+        self._on_gpu: dict[str, float] = defaultdict(float)
         self._steps_here = 0
 
-    def add(self, phase: str, seconds: float) -> None:
+    def add(self, phase: str, seconds: float, gpu_waiting: float | None = None) -> None:
+        """On a GPU, `gpu_waiting` is how many of the seconds it waited for the host."""
         if phase in self._step:
             self._step[phase] += seconds
+            if gpu_waiting is not None:
+                self._on_gpu["gpu_seconds"] += seconds
+                self._on_gpu["gpu_waiting"] += gpu_waiting
             phase = "train"
         self.wall[phase] += seconds
 
@@ -30,9 +35,10 @@ class Ledger:
         if steady:
             self._histogram[round(math.log(max(sum(self._step.values()), 1e-9)) * _BINS_PER_E)] += 1
         self._tallies["steady" if steady else "warm_up"].update(
-            self._step | {"steps": 1, "samples": samples, "flops": flops}
+            self._step | self._on_gpu | {"steps": 1, "samples": samples, "flops": flops}
         )
         self._step = dict.fromkeys(STEP_PHASES, 0.0)
+        self._on_gpu.clear()
 
     def figures(self) -> dict[str, Any]:
         tally = self._tallies["steady"] or self._tallies["warm_up"]
@@ -45,6 +51,7 @@ class Ledger:
             "samples": sum(each["samples"] for each in self._tallies.values()),
             "samples_per_second": tally["samples"] / seconds if seconds else 0.0,
             "flops_per_second": tally["flops"] / seconds if tally["flops"] else None,
+            "gpu_waiting": tally["gpu_waiting"] / tally["gpu_seconds"] if tally["gpu_seconds"] else None,
             "step_seconds": {"mean": mean, **percentiles},
             "step_share": {
                 phase: part / seconds if seconds else float(phase == "other") for phase, part in phases.items()

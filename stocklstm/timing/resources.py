@@ -2,12 +2,14 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 import psutil
 import torch
 
 _SAMPLE_SECONDS = 0.25
+_COUNTER_SECONDS = 1.0  # the driver's counter covers up to this much of the past
 
 
 def peak_host_bytes() -> int:
@@ -21,8 +23,9 @@ def peak_host_bytes() -> int:
 class GpuBusy:
     """Samples the driver's utilisation counter from a thread, since each query takes milliseconds."""
 
-    def __init__(self, device: torch.device, is_training: Callable[[], bool]) -> None:
-        self._device, self._is_training = device, is_training
+    def __init__(self, device: torch.device, training_since: Callable[[], float]) -> None:
+        """`training_since` gives the `time.perf_counter()` since which there has been nothing but training."""
+        self._device, self._training_since = device, training_since
         self._total, self._samples = 0.0, 0
         self._stop = threading.Event()
         threading.Thread(target=self._watch, daemon=True, name="stocklstm-gpu-busy").start()
@@ -36,7 +39,7 @@ class GpuBusy:
 
     def _watch(self) -> None:
         while not self._stop.wait(_SAMPLE_SECONDS):
-            if self._is_training():
+            if time.perf_counter() - self._training_since() >= _COUNTER_SECONDS:
                 try:
                     self._total += torch.cuda.utilization(self._device) / 100
                 except Exception:  # MIG slices and some containers have no counter; the summary then says null

@@ -35,16 +35,25 @@ class DeviceTimeline:
 
     A stretch lasts from when the GPU finishes the work queued before it until it finishes the work queued in it.
     So a kernel is charged to the phase that launched it, and the loader only for the time that the GPU sat idle.
+
+    `sink` is also told for how much of the stretch the GPU waited for the host: the part of the host's time in it
+    that came after the GPU had run out of earlier work.
     """
 
-    def __init__(self, sink: Sink, new_event: Callable[[], Any] = lambda: torch.cuda.Event(enable_timing=True)) -> None:
-        self._sink, self._new_event = sink, new_event
+    def __init__(
+        self,
+        sink: Callable[[str, float, float], None],
+        new_event: Callable[[], Any] = lambda: torch.cuda.Event(enable_timing=True),
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        self._sink, self._new_event, self._clock = sink, new_event, clock
         self._spare: list[Any] = []
-        self._pending: deque[tuple[str, Any] | Callable[[], None]] = deque()
-        self._last = self._recorded()
+        self._pending: deque[tuple[str, Any, float] | Callable[[], None]] = deque()
+        self._last, self._last_marked = self._recorded(), clock()
+        self._behind = 0.0  # the seconds by which the GPU passed the last event later than the host did
 
     def mark(self, phase: str) -> None:
-        self._pending.append((phase, self._recorded()))
+        self._pending.append((phase, self._recorded(), self._clock()))
 
     def then(self, action: Callable[[], None]) -> None:
         self._pending.append(action)
@@ -55,14 +64,17 @@ class DeviceTimeline:
             if callable(item):
                 item()
             else:
-                phase, event = item
+                phase, event, marked = item
                 if wait:
                     event.synchronize()
                 elif not event.query():
                     return
-                self._sink(phase, self._last.elapsed_time(event) / 1000)
+                seconds, on_host = self._last.elapsed_time(event) / 1000, marked - self._last_marked
+                self._sink(phase, seconds, min(seconds, max(0.0, on_host - self._behind)))
+                # The two clocks drift apart. But the GPU is never ahead, and it has passed this event by now.
+                self._behind = min(max(0.0, self._behind + seconds - on_host), self._clock() - marked)
                 self._spare.append(self._last)
-                self._last = event
+                self._last, self._last_marked = event, marked
             self._pending.popleft()
 
     def _recorded(self) -> Any:

@@ -1,6 +1,7 @@
 """StepTimer: a callback that says where the time goes."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -46,6 +47,7 @@ class StepTimer(Callback):
         self._stack = ["setup"]
         self._step = self._steps_here = self._samples = self._flops = 0
         self._optimized = False
+        self._training_since = math.inf
         self._peaks = {"host": 0, "gpu": 0}
         self._device = torch.device("cpu")
         self._busy: GpuBusy | None = None
@@ -95,7 +97,7 @@ class StepTimer(Callback):
         self._step, self._device = trainer.global_step, trainer.strategy.root_device
         if self._device.type == "cuda":
             self._timeline = DeviceTimeline(self._ledger.add)
-            self._busy = GpuBusy(self._device, lambda: self._steps_here > WARM_UP_STEPS and not self._is_aside)
+            self._busy = GpuBusy(self._device, lambda: self._training_since)
         self._detach = attach_probes(trainer, self._enter, self._leave)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -124,6 +126,8 @@ class StepTimer(Callback):
         self._timeline.drain(wait=False)
         self._step, self._samples, self._flops, self._optimized = trainer.global_step, 0, 0, False
         self._steps_here += 1
+        if self._steps_here >= WARM_UP_STEPS:
+            self._training_since = min(self._training_since, time.perf_counter())
         if self._trace_steps and trainer.is_global_zero and self._steps_here == WARM_UP_STEPS:
             with self.phase("setup"):
                 self._trace = Trace(_log_folder(trainer) / "trace.json", self._device.type == "cuda")
@@ -162,6 +166,8 @@ class StepTimer(Callback):
 
     def _enter(self, phase: str) -> None:
         self._optimized |= phase == "optimizer"
+        if phase in ("validation", "checkpoint"):
+            self._training_since = math.inf
         if self._timeline and (not self._is_aside or phase == "checkpoint"):
             self._timeline.mark(self._stack[-1])
             self._stack.append(phase)

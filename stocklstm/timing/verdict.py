@@ -1,7 +1,7 @@
 """Name what a run is bound by. To add a verdict, add a rule to `_suspects` and its advice."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 ADVICE = {
@@ -14,7 +14,7 @@ ADVICE = {
     "validation": "Raise check_val_every_n_epoch, or lower limit_val_batches.",
     "setup": "Prepare the data once and reuse it, or train longer in one process.",
 }
-BUSY_GPU = 0.6
+IDLE_GPU = 0.3  # the share of a step from which a GPU that waits for the host is the verdict
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,16 @@ def _suspects(timing: Mapping[str, Any]) -> list[_Suspect]:
         part = wall[name] / wall["total"] if wall["total"] else 0.0
         return _Suspect(name, part, limit, wall[name], f"{what} {wall[name]:.1f} s, {part:.0%} of the run.")
 
-    if (busy := timing.get("gpu_busy")) is None:
+    # The events take a wait inside a phase, such as `.item()`, for idleness. The driver's counter can show otherwise.
+    busy = timing.get("gpu_busy")
+    estimates = [each for each in (timing.get("gpu_waiting"), None if busy is None else 1 - busy) if each is not None]
+    if not estimates:
         overhead = of_step("overhead", share["other"] + share["optimizer"], 0.25, "Fixed costs and the optimizer take")
     else:  # idle time that the other suspects do not explain falls between kernel launches
-        idle = max(0.0, 1 - busy - share["input"] - share["transfer"] - share["logging"])
-        overhead = of_step("overhead", idle, 1 - BUSY_GPU, f"The GPU is {busy:.0%} busy, and waits for launches during")
+        idle = min(estimates)
+        launches = max(0.0, idle - share["input"] - share["transfer"] - share["logging"])
+        overhead = of_step("overhead", idle, IDLE_GPU, "The GPU waits for the host during")
+        overhead = replace(overhead, seconds=launches * wall["train"])
     return [
         of_step("input", share["input"], 0.15, "Waiting for the next batch takes"),
         of_step("transfer", share["transfer"], 0.15, "Copying batches to the device takes"),

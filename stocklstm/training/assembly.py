@@ -12,16 +12,17 @@ from typing import Any
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Trainer
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
-from stocklstm import console
+from stocklstm import console, slurm
 from stocklstm.data.module import StockDataModule
-from stocklstm.data.placement import input_dtype, micro_batch_size
+from stocklstm.data.placement import input_dtype, usable_card_bytes
 from stocklstm.errors import UserError
 from stocklstm.fused.choice import Kernel
 from stocklstm.model import StockLSTM
 from stocklstm.training.checkpoint_files import Saved
 from stocklstm.training.config import Config
-from stocklstm.training.hardware import choose_accelerator, choose_precision
+from stocklstm.training.hardware import choose_accelerator, choose_precision, count_devices
 from stocklstm.training.machine import this_machine
 
 
@@ -39,14 +40,12 @@ class Placement:
     def dtype(self) -> torch.dtype:
         return input_dtype(self.precision, self.accelerator)
 
-    def sequences_per_pass(self, steps: int, state_width: int) -> int:
-        """The automatic micro-batch, for work that has no trainer to ask."""
-        card_bytes = this_machine().card_bytes if self.accelerator == "cuda" else None
-        return micro_batch_size(steps, state_width, self.dtype, card_bytes)
-
-    def micro_batch_size(self, data: StockDataModule, model: StockLSTM, labels_per_sequence: int) -> int:
-        steps = data.options.look_back - 1 + labels_per_sequence
-        return data.options.micro_batch_size or self.sequences_per_pass(steps, model.state_width)
+    def micro_batch_size(
+        self, data: StockDataModule, model: StockLSTM, labels_per_sequence: int, scoring: bool = False
+    ) -> int:
+        """For work that has no trainer to ask."""
+        card_bytes = usable_card_bytes(self.device) if self.accelerator == "cuda" else None
+        return data.sequences_per_pass(labels_per_sequence, model.state_width, self.dtype, card_bytes, scoring)
 
     def kernel(self, model: StockLSTM, sequences: int) -> Kernel:
         return model.kernel_for(
@@ -69,6 +68,11 @@ def accelerator_for(config: Config) -> str:
     choice = choose_accelerator(config["trainer.accelerator"], this_machine(), on_sample=config["data.path"] is None)
     if choice.note:
         console.say(choice.note)
+    devices = count_devices(config["trainer.devices"], choice.value, this_machine())
+    if config.command == "fit":
+        slurm.check_tasks(devices, config["trainer.num_nodes"])
+    else:
+        slurm.require_one_task(config.command)
     return choice.value
 
 
@@ -121,8 +125,12 @@ def sequences_in_pass(batch_size: int, labels_per_sequence: int, micro_batch_siz
 def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -> Trainer:
     fixed: dict[str, Any] = {"enable_progress_bar": False, "enable_model_summary": False}
     fixed |= {"accelerator": placement.accelerator, "precision": placement.precision}
+    options = arguments | fixed | ours
+    plugins = as_list(options.get("plugins"))
+    if not torch.distributed.is_initialized() and not any(isinstance(each, ClusterEnvironment) for each in plugins):
+        options["plugins"] = [*plugins, LightningEnvironment()]  # one process, whatever Slurm's variables say
     try:
-        return Trainer(**arguments | fixed | ours)
+        return Trainer(**options)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses the trainer options: {error}") from error
 
@@ -150,7 +158,9 @@ def compute_settings(threads: int | None, processes: int = 1) -> Iterator[None]:
 @contextmanager
 def explained_failures(data: StockDataModule) -> Iterator[None]:
     """Around a call of the trainer, which turns Ctrl-C into exit status 1 and then ignores it for good."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {
+        number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, slurm.TIME_LIMIT) if number
+    }
     try:
         yield
     except SystemExit as error:
@@ -160,13 +170,23 @@ def explained_failures(data: StockDataModule) -> Iterator[None]:
             if "lightning" in Path(traceback.extract_tb(error.__traceback__)[-1].filename).parts:
                 raise UserError(f"Lightning refuses the trainer options: {error}") from error
             raise
-        size = min(data.micro_batch_size, -(-data.options.batch_size // data.options.labels_per_sequence))
-        fix = f"Set --data.micro_batch_size={max(1, size // 2)}; it changes speed, not the gradient."
-        raise UserError(f"Out of memory. {fix}") from error
+        raise UserError(f"Out of memory. {memory_advice(data.sequences_in_hand)}") from error
     finally:
         for number, handler in handlers.items():
             if signal.getsignal(number) != handler:
                 signal.signal(number, handler)
+
+
+def memory_advice(sequences: int | None) -> str:
+    """`sequences` were in the pass that failed; None if none had begun."""
+    if sequences and sequences > 1:
+        return (
+            f"A pass had {sequences:,} sequences. Set --data.micro_batch_size={sequences // 2}; it changes only speed."
+        )
+    smaller = "--model.hidden_size, --model.num_layers" + (
+        ", --data.look_back or --data.labels_per_sequence" if sequences else ""
+    )
+    return f"No smaller micro-batch would help. Free the memory that other programs hold, or lower {smaller}."
 
 
 def is_out_of_memory(error: BaseException) -> bool:

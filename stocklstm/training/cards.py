@@ -7,6 +7,8 @@ from dataclasses import dataclass
 TORCH_VERSION = "2.13.0"
 # The oldest driver that runs each major version of CUDA.
 DRIVER_FOR_CUDA = {12: 525, 13: 580}
+# Debian 12's pip, 23.0.1, refuses packages on PyTorch's index for how their names are spelled there.
+UPGRADE_PIP = ("install", "--upgrade", "pip")
 
 
 @dataclass(frozen=True)

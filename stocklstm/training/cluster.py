@@ -1,14 +1,20 @@
 """Start the processes of a many-device run early, so that they agree on a run folder before a Trainer exists."""
 
+import atexit
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from lightning.fabric import Fabric
+from lightning.fabric.strategies import DDPStrategy
+from lightning.fabric.utilities import distributed
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from stocklstm.errors import UserError
+from stocklstm.training.saving import Stopped
 
 Shared = TypeVar("Shared")
 
@@ -34,13 +40,12 @@ class Cluster:
                     f"torchrun started {_launched_here()} processes, and --trainer.devices is {devices}. Remove it."
                 )
             return
+        if "ipykernel" in sys.modules:
+            raise UserError("Several devices cannot start from a notebook. Run `stocklstm fit` in a terminal.")
         try:
-            fabric = Fabric(accelerator=accelerator, devices=self.devices, num_nodes=num_nodes, strategy="ddp")
-        except (ValueError, TypeError, RuntimeError) as error:
-            if "ipykernel" in sys.modules:
-                raise UserError(
-                    "Several devices cannot start from a notebook. Run `stocklstm fit` in a terminal."
-                ) from error
+            strategy = DDPStrategy(process_group_backend=backend_for(accelerator))
+            fabric = Fabric(accelerator=accelerator, devices=self.devices, num_nodes=num_nodes, strategy=strategy)
+        except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
             raise UserError(f"--trainer.devices={devices}: {error}") from error
         self.local_size = len(getattr(fabric.strategy, "parallel_devices", []))
         self.size = self.local_size * num_nodes
@@ -66,9 +71,27 @@ class Cluster:
             raise UserError(problem)
         return value
 
-    def close(self) -> None:
-        if self._fabric is not None and torch.distributed.is_initialized():
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._fabric is None or not torch.distributed.is_initialized():
+            return
+        if error is None or isinstance(error, Stopped):  # all ranks get here together
             torch.distributed.destroy_process_group()
+            return
+        # Under NCCL, leaving the group waits for ranks that are waiting for this one, and the error would never show.
+        atexit.unregister(distributed._destroy_dist_connection)
+        started = getattr(self._fabric.strategy.launcher, "procs", [])  # torchrun and srun end the ranks themselves
+        while started:
+            started.pop().kill()  # off the list first, or Lightning would answer by killing this process
+        if isinstance(error, RuntimeError) and re.search("(closed|reset) by (remote )?peer", str(error)):
+            raise UserError("Another rank has ended, so this one ends too. Its own message says why.") from error
+
+
+def backend_for(accelerator: str) -> str:
+    """Windows has no NCCL."""
+    return "nccl" if accelerator == "cuda" and torch.distributed.is_nccl_available() else "gloo"
 
 
 def is_first_process() -> bool:

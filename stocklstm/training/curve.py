@@ -9,6 +9,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from stocklstm.model import StockLSTM
 
 
+def _is_on_card(loss: torch.Tensor) -> bool:
+    return loss.is_cuda
+
+
 class LossLog(Callback):
     """A logged step's loss is copied to the host in the background, and written once it has arrived."""
 
@@ -27,10 +31,9 @@ class LossLog(Callback):
         if trainer.global_step > self._step:
             if self._losses:
                 loss = torch.stack(self._losses).sum()
-                copy = loss.to("cpu", non_blocking=loss.is_cuda)
-                self._copies.append(
-                    (self._step, copy, torch.cuda.current_stream().record_event() if loss.is_cuda else None)
-                )
+                copy = loss.to("cpu", non_blocking=_is_on_card(loss))
+                copied = torch.cuda.current_stream().record_event() if _is_on_card(loss) else None
+                self._copies.append((self._step, copy, copied))
             self._losses, self._step = [], trainer.global_step
             self.write(trainer, wait=False)
 

@@ -41,7 +41,9 @@ def load_trained(config: Config, ckpt_path: str | None) -> Trained:
     if data.samples.is_new_data:
         warn_of_unlike_data(data.samples, saved.fitted)
     model, placement = assembly.make_model(config, data, saved), assembly.placement_for(config, accelerator, data)
-    assembly.ready_kernel(model, placement, placement.micro_batch_size(data, model, data.scored_per_sequence))
+    assembly.ready_kernel(
+        model, placement, placement.micro_batch_size(data, model, data.scored_per_sequence, scoring=True)
+    )
     return Trained(saved, model, data, placement)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, seed_everything
 from lightning.pytorch.loggers import Logger
 
-from stocklstm import __version__, console
+from stocklstm import __version__, console, slurm
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.data.panel import load_panel
 from stocklstm.errors import UserError, require_at_least
@@ -50,6 +50,7 @@ def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
     try:
         return train(Config(arguments(config, values if objects else overrides)), extras=objects)
     except Stopped as stop:
+        slurm.requeue_after(stop.signal_number)
         raise (
             KeyboardInterrupt() if stop.signal_number == signal.SIGINT else SystemExit(128 + stop.signal_number)
         ) from None
@@ -64,9 +65,9 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
         stack.enter_context(quiet_libraries())
         stack.enter_context(console.muted(not is_first_process()))
         accelerator = assembly.accelerator_for(config)
-        cluster = Cluster(accelerator, config["trainer.devices"], config["trainer.num_nodes"])
-        stack.callback(cluster.close)
-        stack.enter_context(assembly.compute_settings(config.run.threads, cluster.local_size))
+        cluster = stack.enter_context(Cluster(accelerator, config["trainer.devices"], config["trainer.num_nodes"]))
+        sharing_cores = 1 if slurm.gives_each_task_its_cores() else cluster.local_size
+        stack.enter_context(assembly.compute_settings(config.run.threads, sharing_cores))
 
         start = cluster.from_first(lambda: find_start(config, stack))
         saved, changes = _inherit(config, start)

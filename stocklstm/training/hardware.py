@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from stocklstm.errors import UserError, require_one_of
-from stocklstm.training.cards import Card, build_for, driver_problem, pip_arguments
+from stocklstm.training.cards import UPGRADE_PIP, Card, build_for, driver_problem, pip_arguments
 from stocklstm.training.machine import Machine
 
 _ALIASES = {"32": "32-true", "64": "64-true", "16": "16-mixed", "bf16": "bf16-mixed"}
@@ -29,7 +29,9 @@ def card_problem(machine: Machine) -> str | None:
     else:
         cause = f"it is built for CUDA {machine.torch_cuda} and cannot start with driver {card.driver}"
     driver = driver_problem(card)
-    command = " ".join(["pip", *pip_arguments(build_for(card))])
+    command = "\n  ".join(
+        " ".join(["python -m pip", *words]) for words in (UPGRADE_PIP, pip_arguments(build_for(card)))
+    )
     fix = f"{driver} Then run" if driver else "Run"
     return f"torch {machine.torch} cannot use the {card.name}: {cause}. {fix}:\n  {command}\n"
 
@@ -53,6 +55,28 @@ def choose_accelerator(asked: str, machine: Machine, on_sample: bool) -> Choice:
     if asked != "auto":
         raise UserError(f"--trainer.accelerator is {asked}, but no NVIDIA GPU was found. Set it to auto or cpu.")
     return Choice("cpu", "No GPU found: using the CPU.")
+
+
+def count_devices(devices: object, accelerator: str, machine: Machine) -> int:
+    """How many `trainer.devices` asks for on each node. `auto` counts as one."""
+    if accelerator == "cpu":  # processes, which may share cores, but not without end
+        most, kind = max(4, 2 * machine.cores), "processes are the limit on this CPU"
+    else:
+        most, kind = machine.cards if accelerator == "cuda" else 1, "GPU(s) can be seen"
+    text = ",".join(map(str, devices)) + "," if isinstance(devices, list) else str(devices).replace(" ", "")
+    if text == "auto" or (text == "-1" and accelerator != "cpu"):
+        return 1 if text == "auto" else most
+    if re.fullmatch(r"[1-9]\d*", text):
+        count = needed = int(text)
+    elif re.fullmatch(r"(\d+,)+\d*", text) and accelerator != "cpu":
+        chosen = [int(index) for index in text.split(",") if index]
+        count, needed = len(chosen), max(chosen) + 1
+    else:
+        listed = "" if accelerator == "cpu" else ", or a list of GPUs such as [0,2]"
+        raise UserError(f"--trainer.devices is {devices}, on a {accelerator} device. Give a number from 1{listed}.")
+    if needed > most:
+        raise UserError(f"--trainer.devices is {devices}, and {most} {kind}. Lower it, or remove it.")
+    return count
 
 
 def choose_precision(asked: str | int | None, accelerator: str, machine: Machine, fits_fp16: bool = True) -> Choice:

@@ -30,6 +30,7 @@ class Machine:
     card: Card | None = None
     card_bytes: int | None = None
     torch_sees_card: bool = False
+    cards: int = 1  # that torch sees, if it sees any
 
 
 @cache
@@ -58,6 +59,7 @@ def this_machine() -> Machine:
         card=card,
         card_bytes=torch.cuda.get_device_properties().total_memory if sees_card else None,
         torch_sees_card=sees_card,
+        cards=torch.cuda.device_count(),
     )
 
 

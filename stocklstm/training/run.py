@@ -11,10 +11,14 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from stocklstm.errors import UserError
-from stocklstm.storage import read_json, writing
+from stocklstm.storage import read_json, stand_in, writing
 
 RUN_VERSION = 1
 _FIX = "Free some space, or choose another folder with --trainer.default_root_dir."
+
+
+class Busy(UserError):
+    """Another process holds the folder. Nothing is wrong with the run."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,9 @@ class Run:
     @property
     def metrics(self) -> pd.DataFrame:
         """The content of metrics.csv: a row for each epoch."""
-        return pd.read_csv(self.folder / "metrics.csv")
+        path = self.folder / "metrics.csv"
+        is_stale = stand_in(path).exists() and stand_in(path).stat().st_mtime_ns > path.stat().st_mtime_ns
+        return pd.read_csv(stand_in(path) if is_stale else path)
 
     @property
     def last_checkpoint(self) -> Path:
@@ -82,9 +88,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
         try:
             lock.acquire(timeout=1)
         except Timeout:
-            raise UserError(
-                f"{folder}: another process is writing to it. Stop that one, or use another --name."
-            ) from None
+            raise Busy(f"{folder}: another process is writing to it. Stop that one, or use another --name.") from None
     try:
         yield
     finally:

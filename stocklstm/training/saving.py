@@ -11,18 +11,20 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from stocklstm import slurm
 from stocklstm.storage import writing
 from stocklstm.training.curve import LossLog
 from stocklstm.training.options import RunOptions
 from stocklstm.training.run_files import RunFiles, event_sizes
 
-_SAVE_IS_DUE = 1  # below both signals' numbers
+_SAVE_IS_DUE = 1  # below the signals' numbers
 
 
 class Stopped(BaseException):
     """A signal asked the run to stop, and it has been saved."""
 
     def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
         self.signal_number = signal_number
 
 
@@ -31,7 +33,7 @@ class Saver(Checkpoint):
 
     def __init__(self, files: RunFiles, losses: LossLog, options: RunOptions) -> None:
         self._files, self._losses, self._options = files, losses, options
-        self._signal = 0
+        self._signal = self._first_step = 0
         self._hosts: Any = None
         self._saved_at = time.monotonic()
         self._epoch_ended = False
@@ -44,8 +46,12 @@ class Saver(Checkpoint):
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self._on_signal)  # `assembly.explained_failures` puts the earlier ones back
+            slurm.listen()
         if trainer.world_size > 1:
             self._hosts = torch.distributed.new_group(backend="gloo")  # so that agreeing never waits for a GPU
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._first_step = trainer.global_step
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
         if index % trainer.accumulate_grad_batches == 0:
@@ -86,6 +92,8 @@ class Saver(Checkpoint):
 
     def _save_if_asked(self, trainer: Trainer) -> None:
         due = self._epoch_ended or time.monotonic() - self._saved_at >= 60 * self._options.checkpoint_minutes
+        if slurm.time_is_short.is_set() and trainer.global_step > self._first_step:  # or it could requeue for ever
+            self._signal = self._signal or slurm.TIME_LIMIT or 0
         request = self._signal or (_SAVE_IS_DUE if due else 0)
         if self._hosts:  # a signal may reach one rank only, and clocks differ
             strongest = torch.tensor(request)

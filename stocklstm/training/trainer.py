@@ -11,6 +11,7 @@ from stocklstm.training.checkpoint_files import AtomicCheckpointIO
 from stocklstm.training.cluster import Cluster
 from stocklstm.training.config import Config
 from stocklstm.training.curve import LossLog
+from stocklstm.training.lean_step import LeanStep
 from stocklstm.training.profiler import simple_profiler
 from stocklstm.training.progress import ProgressBar
 from stocklstm.training.resume import leave_signals_to_us
@@ -31,6 +32,7 @@ def run_trainer(
         hooks.insert(1, ProgressBar())  # before the record, which prints where the bar was
     if given["enable_checkpointing"] is not False:
         hooks.append(Saver(files, losses, config.run))
+    hooks.append(LeanStep())
     board = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
     plugins = as_list(given["plugins"])
     if not any(isinstance(each, CheckpointIO) for each in plugins):

@@ -1,0 +1,174 @@
+"""Run a study's independent runs side by side: in processes on this machine, or as Slurm jobs through submitit."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from stocklstm import console, slurm
+from stocklstm.errors import UserError, require_at_least
+from stocklstm.training.machine import this_machine
+from stocklstm.training.saving import Stopped
+
+Result = TypeVar("Result")
+Submit = Callable[[Callable[[], Any]], Any]  # gives an object with done() and result()
+_SECONDS_TO_SAVE = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions:
+    """How many runs go side by side, and where.
+
+    Args:
+        jobs: Runs at a time. They share out this machine's GPUs, or its cores.
+        slurm: Send each run out as a Slurm job with these sbatch options, such as {partition: gpu, time: 120}.
+    """
+
+    jobs: int = 1
+    slurm: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(1, "", jobs=self.jobs)
+        most = max(4, 2 * (os.cpu_count() or 1))
+        if self.slurm is None and self.jobs > most:
+            raise UserError(
+                f"--jobs is {self.jobs}, and the limit on this machine is {most}. Lower it, or add --slurm."
+            )
+
+
+def results_of(
+    tasks: Iterator[Callable[[], Result]], options: JobOptions, folder: Path
+) -> Generator[Result, None, None]:
+    """As they finish. A task is drawn only when there is room for it, so it can depend on the results so far."""
+    if options.jobs == 1 and options.slurm is None:
+        yield from (task() for task in tasks)
+        return
+    engine = _processes(options.jobs) if options.slurm is None else _slurm_jobs(options.slurm, folder / "slurm")
+    with engine as submit, console.progress("Runs finished", None, " runs", unit_scale=False) as bar:
+        running: list[Any] = []
+        while True:
+            while len(running) < options.jobs and (task := next(tasks, None)):
+                running.append(submit(_Job(task)))
+            if not running:
+                return
+            while (job := next((job for job in running if job.done()), None)) is None:
+                _stop_if_time_is_short()
+                time.sleep(0.1)
+            running.remove(job)
+            bar.update()
+            if isinstance(outcome := job.result(), BaseException):
+                raise outcome
+            yield outcome
+
+
+def _stop_if_time_is_short() -> None:
+    if slurm.time_is_short.is_set() and slurm.TIME_LIMIT:
+        raise Stopped(slurm.TIME_LIMIT)
+
+
+@dataclass(frozen=True)
+class _Job:
+    task: Callable[[], Any]
+
+    def __call__(self) -> Any:
+        """Errors that are meant for the user are returned, since the engines would wrap them in a traceback."""
+        try:
+            with console.muted():
+                return self.task()
+        except (UserError, OSError, Stopped) as error:
+            if isinstance(error, Stopped) and multiprocessing.parent_process():
+                os._exit(0)  # it has saved, and its pool is ending
+            return error
+
+    def checkpoint(self) -> Any:
+        """submitit calls this at a job's time limit. The task continues from its last checkpoint by itself."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+@contextmanager
+def _processes(jobs: int) -> Iterator[Submit]:
+    context, earlier = multiprocessing.get_context("spawn"), set(multiprocessing.active_children())
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
+    threads = max(1, this_machine().cores // jobs)
+    pool = ProcessPoolExecutor(jobs, context, _start_worker, (context.Value("i", 0), gpus, threads))
+    try:
+        yield pool.submit
+    except BaseException as error:
+        workers = set(multiprocessing.active_children()) - earlier
+        for worker in workers:
+            worker.terminate()  # one that is training saves first
+        for worker in workers:
+            worker.join(_SECONDS_TO_SAVE)
+            worker.kill()
+        if isinstance(error, KeyboardInterrupt):
+            raise Stopped(signal.SIGINT) from None
+        if isinstance(error, BrokenExecutor):
+            _stop_if_time_is_short()
+            fix = "If memory ran out, lower --jobs. Run the same command to continue."
+            raise UserError(f"A run's process was killed. {fix}") from error
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(started: Any, gpus: list[str], threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C too, and ends its workers
+    slurm.listen()
+    with started.get_lock():
+        number, started.value = started.value, started.value + 1
+    if gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)]
+    torch.set_num_threads(min(threads, torch.get_num_threads()))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """Or after a kill, the workers would keep their runs locked against the command that continues the study."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+@contextmanager
+def _slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Submit]:
+    try:
+        import submitit
+    except ImportError:
+        raise UserError("--slurm needs submitit. Run: pip install submitit") from None
+    jobs, cluster = [], {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
+
+    def submit(job: Callable[[], Any]) -> Any:
+        with submitit.helpers.clean_env():  # or the job would inherit the Slurm settings of the one that sends it
+            os.environ.update(cluster)
+            jobs.append(executor.submit(job))
+        return jobs[-1]
+
+    try:
+        executor = submitit.SlurmExecutor(logs.absolute(), max_num_timeout=100)
+        named = {name.replace("-", "_"): value for name, value in options.items()}
+        executor.update_parameters(**{"job_name": "stocklstm", "time": 60} | named)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"--slurm: {' '.join(str(error).split())[:300]}") from error
+    try:
+        yield submit
+    except (submitit.core.utils.FailedJobError, submitit.core.utils.UncompletedJobError) as error:
+        cause = next((line for line in str(error).splitlines() if "error" in line.lower()), str(error).splitlines()[0])
+        raise UserError(f"A Slurm job failed: {cause[:300]} Check --slurm, and the logs in {logs}.") from error
+    finally:
+        for job in jobs:
+            with suppress(OSError):
+                if not job.paths.result_pickle.exists():
+                    job.cancel(check=False)
