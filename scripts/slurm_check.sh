@@ -78,9 +78,12 @@ assert_same_weights(*(f'runs/{name}/version_0/checkpoints/last.ckpt' for name in
 sbatch --quiet --wait --output=test.log -n 2 --wrap "stocklstm test --ckpt_path runs/requeued"
 expect test.log test_loss
 
-echo "Walk-forward folds as Slurm jobs, against one process"
+echo "Walk-forward folds as Slurm jobs that reach their time limit, against one process"
 folds=(stocklstm walk-forward --config cpu "${small[@]}" --folds=2 --threads=1)
 "${folds[@]}" --name=here > here.log 2>&1
-"${folds[@]}" --name=sent --jobs=2 --slurm="{time: 10, cpus_per_task: 1}" > sent.log 2>&1 || { cat sent.log; exit 1; }
+"${folds[@]}" --name=sent --jobs=2 --slurm="{minutes: 2, signal: USR1@100}" "$slowly" > sent.log 2>&1 \
+  || { cat sent.log; exit 1; }
+cat runs/sent/slurm/*.out > jobs.log
+expect jobs.log "requeueing Slurm job"
 cmp runs/here/predictions.parquet runs/sent/predictions.parquet
 echo "All passed, on $(sinfo --version)."

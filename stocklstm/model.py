@@ -16,7 +16,7 @@ from stocklstm.allocator import keep_freed_memory
 from stocklstm.errors import UserError, require_at_least, require_one_of
 from stocklstm.fused.choice import KERNELS, Kernel, choose_kernel
 from stocklstm.metrics import Scores
-from stocklstm.optimizer import FusedAdamW
+from stocklstm.optimizer import AdamW
 from stocklstm.storage import plain, stamp
 
 CHECKPOINT_VERSION = 1
@@ -209,7 +209,7 @@ class StockLSTM(LightningModule):
             )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return FusedAdamW(self.parameters(), self.hparams["learning_rate"], self.hparams["weight_decay"])
+        return AdamW(self.parameters(), self.hparams["learning_rate"], self.hparams["weight_decay"])
 
     def on_train_start(self) -> None:
         self.lstm.flatten_parameters()

@@ -8,7 +8,7 @@ from helpers import TINY, assert_same_weights, curves
 from lightning.pytorch.plugins import MixedPrecision
 
 import stocklstm
-from stocklstm.optimizer import FusedAdamW
+from stocklstm.optimizer import AdamW
 from stocklstm.training import assembly
 from stocklstm.training.lean_step import _HOOKS, LeanStep
 
@@ -20,6 +20,11 @@ class Witness(lightning.Callback):
         self.seen = []
         for hook in _HOOKS[1:-1]:
             setattr(self, hook, lambda trainer, module, *args, hook=hook: self.note(hook, trainer, module))
+
+    def on_train_start(self, trainer, module):
+        if trainer.gradient_clip_val:  # one of the cases also has a second group of weights
+            optimizer = trainer.optimizers[0]
+            optimizer.add_param_group({"params": [optimizer.param_groups[0]["params"].pop()]})
 
     def note(self, hook, trainer, module, *more):
         gradient = module.head[0].bias.grad
@@ -75,7 +80,7 @@ def test_the_optimizer_is_torchs_adamw_and_calls_its_hooks_once():
     theirs = copy.deepcopy(ours)
     optimizers = (
         torch.optim.AdamW(theirs.parameters(), 0.1, weight_decay=0.2, fused=True),
-        FusedAdamW(ours.parameters(), 0.1, 0.2),
+        AdamW(ours.parameters(), 0.1, 0.2),
     )
     optimizers[1].register_step_post_hook(lambda *_: calls.append(1))
     for x in torch.randn(4, 5, 3):

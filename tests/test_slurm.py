@@ -58,6 +58,7 @@ def test_other_commands_run_in_the_batch_script_of_a_many_task_job_but_not_once_
     run = stocklstm.fit(None, TINY | {"data.path": small_file})
     job(BATCH_SCRIPT, NTASKS=4)
     assert "test_loss" in command("test", "--ckpt_path", run.folder)
+    command("sweep", *words(TINY), f"--data.path={small_file}", "--search.model.dropout=[0]")
     job(SRUN)
     assert "srun -n 1" in command("report", run.folder, status=2)
     assert "srun -n 1" in command("walk-forward", status=2)

@@ -1,4 +1,4 @@
-"""Run a study's independent runs side by side: in processes on this machine, or as Slurm jobs through submitit."""
+"""Run a study's independent runs side by side: in processes on this machine, or as Slurm jobs."""
 
 import multiprocessing
 import os
@@ -7,15 +7,18 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from tqdm import tqdm
 
 from stocklstm import console, slurm
 from stocklstm.errors import UserError, require_at_least
+from stocklstm.research.slurm_jobs import check_options, slurm_jobs
 from stocklstm.training.machine import this_machine
 from stocklstm.training.saving import Stopped
 
@@ -30,7 +33,7 @@ class JobOptions:
 
     Args:
         jobs: Runs at a time. They share out this machine's GPUs, or its cores.
-        slurm: Send each run out as a Slurm job with these sbatch options, such as {partition: gpu, time: 120}.
+        slurm: Send each run out as a Slurm job with these sbatch options, such as {partition: gpu, minutes: 120}.
     """
 
     jobs: int = 1
@@ -38,6 +41,7 @@ class JobOptions:
 
     def __post_init__(self) -> None:
         require_at_least(1, "", jobs=self.jobs)
+        check_options(self.slurm or {})
         most = max(4, 2 * (os.cpu_count() or 1))
         if self.slurm is None and self.jobs > most:
             raise UserError(
@@ -52,12 +56,20 @@ def results_of(
     if options.jobs == 1 and options.slurm is None:
         yield from (task() for task in tasks)
         return
-    engine = _processes(options.jobs) if options.slurm is None else _slurm_jobs(options.slurm, folder / "slurm")
-    with engine as submit, console.progress("Runs finished", None, " runs", unit_scale=False) as bar:
-        running: list[Any] = []
+    engine = _processes(options.jobs) if options.slurm is None else slurm_jobs(options.slurm, folder / "slurm")
+    try:
+        with engine as submit:
+            yield from _as_finished(tasks, submit, options.jobs)
+    except (KeyboardInterrupt, SystemExit) as error:  # the command turns SIGTERM into the second
+        raise Stopped(signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM) from None
+
+
+def _as_finished(tasks: Iterator[Callable[[], Result]], submit: Submit, jobs: int) -> Iterator[Result]:
+    running: list[Any] = []
+    with console.progress("Runs finished", None, " runs", unit_scale=False) as bar:
         while True:
-            while len(running) < options.jobs and (task := next(tasks, None)):
-                running.append(submit(_Job(task)))
+            while len(running) < jobs and (task := next(tasks, None)):
+                running.append(submit(partial(_outcome, task)))
             if not running:
                 return
             while (job := next((job for job in running if job.done()), None)) is None:
@@ -75,25 +87,15 @@ def _stop_if_time_is_short() -> None:
         raise Stopped(slurm.TIME_LIMIT)
 
 
-@dataclass(frozen=True)
-class _Job:
-    task: Callable[[], Any]
-
-    def __call__(self) -> Any:
-        """Errors that are meant for the user are returned, since the engines would wrap them in a traceback."""
-        try:
-            with console.muted():
-                return self.task()
-        except (UserError, OSError, Stopped) as error:
-            if isinstance(error, Stopped) and multiprocessing.parent_process():
-                os._exit(0)  # it has saved, and its pool is ending
-            return error
-
-    def checkpoint(self) -> Any:
-        """submitit calls this at a job's time limit. The task continues from its last checkpoint by itself."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
+def _outcome(task: Callable[[], Any]) -> Any:
+    """Errors that are meant for the user are returned, since the engines would wrap them in a traceback."""
+    try:
+        with console.muted():
+            return task()
+    except (UserError, OSError, Stopped) as error:
+        if isinstance(error, Stopped) and multiprocessing.parent_process():
+            os._exit(0)  # it has saved, and its pool is ending
+        return error
 
 
 @contextmanager
@@ -112,8 +114,6 @@ def _processes(jobs: int) -> Iterator[Submit]:
         for worker in workers:
             worker.join(_SECONDS_TO_SAVE)
             worker.kill()
-        if isinstance(error, KeyboardInterrupt):
-            raise Stopped(signal.SIGINT) from None
         if isinstance(error, BrokenExecutor):
             _stop_if_time_is_short()
             fix = "If memory ran out, lower --jobs. Run the same command to continue."
@@ -126,6 +126,7 @@ def _processes(jobs: int) -> Iterator[Submit]:
 def _start_worker(started: Any, gpus: list[str], threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C too, and ends its workers
     slurm.listen()
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a worker that ends abruptly would leak
     with started.get_lock():
         number, started.value = started.value, started.value + 1
     if gpus:
@@ -140,35 +141,3 @@ def _end_with_parent() -> None:
     assert parent is not None
     parent.join()
     os._exit(1)
-
-
-@contextmanager
-def _slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Submit]:
-    try:
-        import submitit
-    except ImportError:
-        raise UserError("--slurm needs submitit. Run: pip install submitit") from None
-    jobs, cluster = [], {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
-
-    def submit(job: Callable[[], Any]) -> Any:
-        with submitit.helpers.clean_env():  # or the job would inherit the Slurm settings of the one that sends it
-            os.environ.update(cluster)
-            jobs.append(executor.submit(job))
-        return jobs[-1]
-
-    try:
-        executor = submitit.SlurmExecutor(logs.absolute(), max_num_timeout=100)
-        named = {name.replace("-", "_"): value for name, value in options.items()}
-        executor.update_parameters(**{"job_name": "stocklstm", "time": 60} | named)
-    except (RuntimeError, ValueError) as error:
-        raise UserError(f"--slurm: {' '.join(str(error).split())[:300]}") from error
-    try:
-        yield submit
-    except (submitit.core.utils.FailedJobError, submitit.core.utils.UncompletedJobError) as error:
-        cause = next((line for line in str(error).splitlines() if "error" in line.lower()), str(error).splitlines()[0])
-        raise UserError(f"A Slurm job failed: {cause[:300]} Check --slurm, and the logs in {logs}.") from error
-    finally:
-        for job in jobs:
-            with suppress(OSError):
-                if not job.paths.result_pickle.exists():
-                    job.cancel(check=False)

@@ -31,6 +31,7 @@ _MACHINE_KEYS = {
 @dataclass(frozen=True)
 class Study:
     folder: Path
+    command: str
 
     @property
     def base_config(self) -> Path:
@@ -40,7 +41,7 @@ class Study:
         """Start the run of this name, continue it, or return it if it has finished."""
         place = {"name": name, "trainer.default_root_dir": self.folder, "ckpt_path": "last"}
         with console.muted(keep_progress=True):
-            return train(Config(arguments(self.base_config, {**overrides, **place})), extras=callbacks)
+            return train(Config(arguments(self.base_config, {**overrides, **place}), self.command), extras=callbacks)
 
 
 @contextmanager
@@ -54,13 +55,17 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
             f"`stocklstm {config.command}` trains each run on one device. Remove --trainer.devices and "
             "--trainer.num_nodes; --jobs runs several at once."
         )
+    if isinstance(devices, list) and config["jobs"] > 1:
+        raise UserError(
+            "--jobs shares out all GPUs. Remove --trainer.devices, and choose them with CUDA_VISIBLE_DEVICES."
+        )
     if config.run.ckpt_path not in (None, "last"):
         raise UserError(f"`stocklstm {config.command}` continues by itself. Remove --ckpt_path.")
     if isinstance(config["seed_everything"], bool):
         raise UserError(
             f"--seed_everything: `stocklstm {config.command}` needs one seed for all its runs. Give a number."
         )
-    study = Study(config.root / (config.name if config.run.name else f"{config.name}-{config.command}"))
+    study = Study(config.root / (config.name if config.run.name else f"{config.name}-{config.command}"), config.command)
     path = study.folder / "study.json"
     # A study from before that option goes on without the key, and so with exact scoring.
     is_older = path.exists() and "data.scoring" not in read_json(path, "study", STUDY_VERSION)["options"]

@@ -65,6 +65,10 @@ def sweep(config: Config) -> None:
         path = study.folder / "trials.json"
         trials = [Trial(**each) for each in read_json(path, "trials", STUDY_VERSION)["trials"]] if path.exists() else []
 
+        for trial in trials:  # there may be room now, with fewer jobs or a smaller micro-batch
+            if (trial.error or "").startswith("Out of memory"):
+                trial.status, trial.error = "running", None
+
         def save() -> None:
             write_json(path, stamp("trials", STUDY_VERSION) | {"trials": [asdict(trial) for trial in trials]})
 
@@ -87,6 +91,8 @@ def sweep(config: Config) -> None:
                 _progress_file(study, trial).unlink(missing_ok=True)
                 outcome = f"{trial.status}, {trial.error or f'val_loss {trial.losses[-1]:.4f}'}"
                 console.say(console.labelled(f"Trial {trial.number}", f"{_words(trial.values)}: {outcome}"))
+        if any((trial.error or "").startswith("Out of memory") for trial in trials):
+            console.warn("some trials ran out of memory. To try them again, lower --jobs or --data.micro_batch_size.")
         _conclude(study, trials, samples.dates)
 
 

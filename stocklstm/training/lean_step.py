@@ -78,8 +78,9 @@ class LeanStep(Callback):
             counter.increment_ready()
             self._tell("on_before_zero_grad", optimizer)
             counter.increment_started()
-            for weights in optimizer.param_groups[0]["params"]:
-                weights.grad = None
+            for group in optimizer.param_groups:
+                for weights in group["params"]:
+                    weights.grad = None
             counter.increment_completed()
         scaled = scaler.scale(loss) if (scaler := getattr(precision, "scaler", None)) else loss
         self._tell("on_before_backward", scaled)
