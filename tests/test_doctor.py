@@ -32,7 +32,7 @@ def test_doctor_shows_a_tiny_batch_to_waste_the_device_and_survives_out_of_memor
     result = json.loads(Path("here/doctor.json").read_text())
     assert "A batch of 8 wastes the device" in output and "batch_size 512 out of memory" in output
     assert result["verdict"]["bound_by"] == "overhead"
-    assert "your config (fused kernel)" in output and "kernel torch" in output and "labels_per_sequence=8" in output
+    assert "your config (fused kernel)" in output and "kernel torch" in output and "These are exact windows" in output
     assert "labels_per_sequence" not in Path("here/fast.yaml").read_text()
     memory = {row["batch_size"]: row["memory_bytes"] for row in result["experiments"] if row["varies"] == "batch_size"}
     assert memory[128] > 2 * memory[32] > 0

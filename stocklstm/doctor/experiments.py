@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stocklstm import console
+from stocklstm.data.options import DataOptions
 from stocklstm.doctor.trials import Bench, Result, Setting
 from stocklstm.fused.choice import choose_kernel
 from stocklstm.model import StockLSTM
@@ -56,9 +57,13 @@ def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: Stock
     }
     experiments = [Experiment(name, replace(base, **{name: value})) for name in values for value in values[name]]
     if k == 1 and data.options.look_back > 1:
-        shared = min(SHARED_LABELS, base.batch_size)
+        # A small batch would leave a sequence or two, so it grows towards the usual size.
+        size = max(
+            base.batch_size, min(base.batch_size * SHARED_LABELS, DataOptions.batch_size, labels // FEWEST_UPDATES)
+        )
+        shared = min(SHARED_LABELS, size)
         micro = Placement(base.accelerator, base.precision).micro_batch_size(data, model, shared)
-        setting = replace(base, labels_per_sequence=shared, micro_batch_size=micro)
+        setting = replace(base, labels_per_sequence=shared, batch_size=size, micro_batch_size=micro)
         experiments.append(Experiment("labels_per_sequence", setting))
     if machine.card and not card_problem(machine):
         other = "cpu" if on_card else "cuda"

@@ -67,9 +67,9 @@ def _windows(result: dict[str, Any]) -> list[Finding]:
         Finding(
             "windows",
             row["ratio"],
-            f"These are exact windows. Shared ones, --data.labels_per_sequence={row['value']}, train "
-            f"{row['ratio']:.1f}x as fast, and --data.scoring=shared scores them that way too. That changes the "
-            "objective, so it is advice: check the validation loss.",
+            f"These are exact windows. Shared ones, --data.labels_per_sequence={row['value']} with "
+            f"--data.batch_size={row['batch_size']}, train {row['ratio']:.1f}x as fast, and --data.scoring=shared "
+            "scores them that way too. That changes the objective, so it is advice: check the validation loss.",
         )
         for row in result["experiments"]
         if row["varies"] == "labels_per_sequence" and not row["out_of_memory"]
