@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from stocklstm import StockLSTM
 from stocklstm.fused import choice, compiling, target, threads
 from stocklstm.fused.choice import choose_kernel
 from stocklstm.fused.lstm import fused_lstm, share_out
+from stocklstm.training import assembly
 
 
 @pytest.fixture(autouse=True)
@@ -297,3 +299,16 @@ def test_without_a_folder_to_write_to_it_compiles_and_says_so(stub_kernel, capsy
     Path("kernels").write_text("a file in the folder's place")
     assert stub_kernel().backward.signatures
     assert "Set NUMBA_CACHE_DIR" in capsys.readouterr().err
+
+
+def test_a_run_in_bf16_uses_the_dot_product_and_learns_like_one_in_fp32(small_file, monkeypatch):
+    exact = stocklstm.fit(None, TINY | {"data.path": small_file})
+    machine, asked = replace(assembly.this_machine(), native_bf16=True), []
+    monkeypatch.setattr(assembly, "this_machine", lambda: machine)
+    monkeypatch.setattr("stocklstm.fused.lstm.HAS_BF16_DOT", True)
+    monkeypatch.setattr(
+        "stocklstm.fused.lstm.fused_lstm", lambda *args, bf16: asked.append(bf16) or fused_lstm(*args, bf16)
+    )
+    run = stocklstm.fit(None, TINY | {"data.path": small_file, "trainer.precision": None, "model.kernel": "fused"})
+    assert run.summary["precision"] == "bf16-mixed" and set(asked) == {True}
+    np.testing.assert_allclose(run.metrics.val_loss, exact.metrics.val_loss, atol=5e-3)
