@@ -9,7 +9,7 @@ run: .venv/installed$(TORCH)
 	$(BIN)/stocklstm fit --config configs/v100.yaml $(ARGS)
 
 test: .venv/installed-dev$(TORCH)
-	$(BIN)/python -m pytest -q -n 2 $(ARGS)
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 gpu-check: .venv/installed-dev$(TORCH)
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import gpu_check
+from benchmarks.bench import Bench
 
 
 def test_every_part_runs_and_a_failed_one_stops_no_other(monkeypatch, capsys):
@@ -11,6 +12,9 @@ def test_every_part_runs_and_a_failed_one_stops_no_other(monkeypatch, capsys):
         raise RuntimeError("CUDA error: planted")
 
     monkeypatch.setattr(gpu_check, "PARTS", {broken: 1} | gpu_check.PARTS)
+    # Small passes, since the size of the arithmetic is not what is tested.
+    options = Bench.options
+    monkeypatch.setattr(Bench, "options", lambda *args, **more: [*options(*args, **more), "--model.hidden_size=8"])
     check = gpu_check.new_check(Path("sent"), Path(), quick=True)
     assert not gpu_check.run_all(check, lambda part, check, seconds: gpu_check.run_here(part, check))
     parts = json.loads(Path("sent/results.json").read_text())["parts"]

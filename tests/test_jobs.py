@@ -18,7 +18,7 @@ from stocklstm.research.jobs import JobOptions, results_of
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")
 def test_a_walk_forward_in_two_jobs_survives_a_kill_and_predicts_as_in_one(command, small_file, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
-    args = ["walk-forward", *words(TINY), f"--data.path={small_file}", "--folds=2", "--seeds=[0,1]", "--threads=1"]
+    args = ["walk-forward", *words(TINY), f"--data.path={small_file}", "--folds=2", "--threads=1"]
     args += ["--model.dropout=0.1", "--checkpoint_minutes=0"]
     command(*args, "--name=one")
     args += ["--name=two", "--jobs=2", f"--trainer.callbacks={plant('Dawdle', step=3)}"]

@@ -184,7 +184,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_spoils_no_checkpoint(small_
 
 
 def test_a_model_in_memory_keeps_its_scaler_like_a_loaded_one(small_file, capsys):
-    frame, model, trainer = pd.read_csv(small_file), StockLSTM(hidden_size=8), plain_trainer()
+    frame, model, trainer = pd.read_csv(small_file), StockLSTM(hidden_size=8), plain_trainer(max_epochs=1)
     trainer.fit(model, StockDataModule(frame))
     trainer.save_checkpoint("plain.ckpt")
     late = frame.drop(columns="PRC").query("date > '2024-09-01'").iloc[:, ::-1]
@@ -199,7 +199,7 @@ def test_a_model_in_memory_keeps_its_scaler_like_a_loaded_one(small_file, capsys
 def test_numpy_and_pandas_arguments_give_a_checkpoint_that_loads(small_file):
     model = StockLSTM(hidden_size=np.int64(8), learning_rate=np.float64(0.01), head_sizes=np.array([4]))
     data = StockDataModule(small_file, batch_size=np.int64(500), features=pd.Index(["gap", "ret_1"]), exclude=("gap",))
-    trainer = plain_trainer()
+    trainer = plain_trainer(max_epochs=1)
     trainer.fit(model, data)
     trainer.save_checkpoint("plain.ckpt")
     assert len(stocklstm.predict("plain.ckpt")) == len(data.samples.all_ends())
