@@ -22,9 +22,8 @@ class AdamW(torch.optim.AdamW):
         gradients = [each.grad for each in weights]
         is_plain = len(self.param_groups) == 1 and len(self.state) == len(weights) and not group["amsgrad"]
         if closure or not is_plain or any(each is None for each in gradients):
-            plain_step: Any = (
-                torch.optim.AdamW.step
-            )  # without torch's wrapper, which has called the step's hooks already
+            # Without torch's wrapper, which has called the step's hooks already.
+            plain_step: Any = torch.optim.AdamW.step
             return (plain_step.__wrapped__ if hasattr(plain_step, "hooked") else plain_step)(self, closure)
         states, overflowed = [self.state[each] for each in weights], getattr(self, "found_inf", None)
         steps, means, squares = ([state[key] for state in states] for key in ("step", "exp_avg", "exp_avg_sq"))

@@ -71,7 +71,7 @@ def _write_panel(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path) -
         pieces = ahead(scaler.apply(values).T.copy() for _, values in table.matrices(scaler.features))
     with atomic_file(path) as file, console.progress("Scaling", table.rows, " rows") as bar:
         for piece in pieces:
-            file.write(torch.from_numpy(np.ascontiguousarray(piece).ravel()).to(dtype).view(torch.uint8).numpy().data)
+            file.write(torch.from_numpy(piece.ravel()).to(dtype).view(torch.uint8).numpy().data)
             bar.update(len(piece))
 
 

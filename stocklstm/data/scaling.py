@@ -87,7 +87,7 @@ def _center_and_scale(values: np.ndarray) -> tuple[float, float]:
 
 
 def _median(values: np.ndarray) -> float:
-    """np.median selects several places at once, which is five times slower than selecting one."""
+    """np.median selects several places at once, which is slower than selecting one."""
     middle = len(values) // 2
     parted = np.partition(values, middle)
     return float(parted[middle]) if len(values) % 2 else (float(parted[:middle].max()) + float(parted[middle])) / 2

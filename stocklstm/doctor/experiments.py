@@ -15,7 +15,7 @@ from stocklstm.training.machine import Machine
 ROUNDS = 5
 NEAR_BEST = 0.9
 FEWEST_UPDATES = 40  # in an epoch, as in v100.yaml. A batch that leaves fewer is fast, and learns little.
-SHARED_LABELS = 42
+SHARED_LABELS = DataOptions.labels_per_sequence
 # The config key of each setting that changes only speed.
 SPEED_KEYS = {
     "accelerator": "trainer.accelerator",

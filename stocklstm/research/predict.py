@@ -167,7 +167,8 @@ def _ends(members: list[Trained], start: object, end: object) -> np.ndarray:
 def _probabilities(member: Trained, ends: np.ndarray) -> np.ndarray:
     accelerator, device, dtype = member.placement.accelerator, member.placement.device, member.placement.dtype
     model = member.model.to(device).eval()
-    size = member.placement.micro_batch_size(member.data, model, member.data.scored_per_sequence, scoring=True)
+    size = model.sequences_per_pass
+    assert size is not None  # `load_trained` has settled it
     with (
         assembly.explained_failures(member.data),
         torch.autocast(accelerator, dtype) if dtype != torch.float32 else ExitStack(),
