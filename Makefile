@@ -1,4 +1,4 @@
-# PYTHON chooses the interpreter. TORCH=cpu, cu126 or cu130 chooses torch's build; the default follows the card.
+# PYTHON chooses the interpreter. TORCH=cpu, cu126 or cu130 chooses torch's build; the default follows the GPU.
 PYTHON ?= python3
 TORCH ?=
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
@@ -17,6 +17,7 @@ gpu-check: .venv/installed-dev$(TORCH)
 lint: .venv/installed-dev$(TORCH)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 .venv/installed$(TORCH): pyproject.toml constraints.txt

@@ -14,9 +14,9 @@ from benchmarks.scale import all_crsp, scale
 from benchmarks.speed import overhead, speed
 from benchmarks.tables import markdown, save_chart
 from stocklstm.data.synthetic.market import Market
+from stocklstm.hardware.devices import choose_accelerator
+from stocklstm.hardware.machine import this_machine
 from stocklstm.storage import write_json, write_text
-from stocklstm.training.hardware import choose_accelerator
-from stocklstm.training.machine import this_machine
 
 SECTIONS = {
     section.__name__: section
@@ -70,9 +70,7 @@ def main() -> None:
         write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | measured)
 
     results = json.loads(path.read_text())
-    device = (
-        machine.card.name if accelerator == "cuda" and machine.card else f"{machine.cores} cores of an {machine.cpu}"
-    )
+    device = machine.gpu.name if accelerator == "cuda" and machine.gpu else f"{machine.cores} cores of an {machine.cpu}"
     if "speed" in results:
         save_chart(results["speed"], device, bench.work / "speed.png")
     write_text(bench.work / "tables.md", markdown(results) + "\n")

@@ -49,12 +49,12 @@ def per_sample(arrays: dict[str, np.ndarray], device: str) -> Iterable[tuple[tor
 
 def plain(arrays: dict[str, np.ndarray], device: str) -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
     """One gather for each batch, in fp32 and batch_first, with the default allocator."""
-    x, y, ends = (torch.from_numpy(arrays[name]).to(device) for name in ("x", "y", "ends"))
+    x, y, end_rows = (torch.from_numpy(arrays[name]).to(device) for name in ("x", "y", "end_rows"))
     offsets = torch.arange(1 - LOOK_BACK, 1, device=device)
     return (
         (x[rows[:, None] + offsets], y[rows + 1])
         for _ in count()
-        for rows in ends[torch.randperm(len(ends))].split(BATCH)
+        for rows in end_rows[torch.randperm(len(end_rows))].split(BATCH)
     )
 
 

@@ -82,9 +82,13 @@ class Bench:
     def arrays(self) -> Path:
         """The feature file, scaled, as NumPy arrays for the baselines and the peers."""
         data = StockDataModule(self.features, cache_dir=self.work / "cache")
-        table, path = data.samples.table, self.work / "arrays.npz"
+        table, path = data.load().table, self.work / "arrays.npz"
         labels = table.index["label"].clip(0).astype(np.int64)
         np.savez(
-            path, x=data.windows().panel.numpy(), y=labels, ends=data.samples.ends("train"), starts=table.stock_starts
+            path,
+            x=data.windows().panel.numpy(),
+            y=labels,
+            end_rows=data.samples.end_rows("train"),
+            starts=table.stock_starts,
         )
         return path

@@ -12,7 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,9 @@ from benchmarks.tables import markdown
 from benchmarks.turns import ROOT, environment
 from stocklstm import Run
 from stocklstm.data.synthetic.market import Market
+from stocklstm.hardware.devices import gpu_problem
+from stocklstm.hardware.machine import this_machine
 from stocklstm.storage import write_json, write_text
-from stocklstm.training.hardware import card_problem
-from stocklstm.training.machine import this_machine
 
 GOAL_TIMES_PLAIN, GOAL_BUSY = 30, 0.85
 # The GPU is compared in fp32, where cuDNN and the CPU differ only by the order of their sums.
@@ -58,7 +58,7 @@ class Check:
 
 
 def cuda_tests(check: Check) -> str:
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/test_cuda.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/training/test_cuda.py"]
     output = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True)
     print(output.stdout, output.stderr)
     outcome = (output.stdout + output.stderr).strip().splitlines()[-1]
@@ -176,10 +176,10 @@ def run_apart(part: Callable[[Check], str], check: Check, seconds: float) -> dic
 
 def run_all(check: Check, run: Callable[[Callable[[Check], str], Check, float], dict[str, Any]] = run_apart) -> bool:
     machine, started, results = this_machine(), time.monotonic(), {}
-    device = machine.card.name if machine.card and check.bench.accelerator == "cuda" else f"the CPU ({machine.cpu})"
+    device = machine.gpu.name if machine.gpu and check.bench.accelerator == "cuda" else f"the CPU ({machine.cpu})"
     lines = [f"# GPU check on {device}, torch {machine.torch}", ""]
     if check.bench.accelerator == "cpu":
-        lines += [f"**NO USABLE GPU: these steps ran on the CPU.** {card_problem(machine) or ''}".strip(), ""]
+        lines += [f"**NO USABLE GPU: these steps ran on the CPU.** {gpu_problem(machine) or ''}".strip(), ""]
     print("\n".join(lines), flush=True)
     for part, limit in PARTS.items():
         print(f"{part.__name__} ... ", end="", flush=True)
@@ -188,14 +188,14 @@ def run_all(check: Check, run: Callable[[Callable[[Check], str], Check, float], 
         results[part.__name__] = result | {"seconds": time.monotonic() - before}
         lines.append(f"- {part.__name__}: {result['status']} in {time.monotonic() - before:.0f} s: {result['text']}")
         print(lines[-1].partition(": ")[2], flush=True)
-        write_json(check.folder / "results.json", {"machine": asdict(machine), "parts": results})
+        write_json(check.folder / "results.json", {"machine": machine.as_dict(), "parts": results})
         write_text(check.folder / "README.md", "\n".join(lines) + "\n")
     print(f"\nSend us {check.folder}. It holds this machine's facts and paths, and none of your data.")
-    return all(result["status"] == "passed" for result in results.values()) and not card_problem(machine)
+    return all(result["status"] == "passed" for result in results.values()) and not gpu_problem(machine)
 
 
 def new_check(folder: Path, work: Path, quick: bool) -> Check:
-    accelerator = "cuda" if this_machine().card and not card_problem(this_machine()) else "cpu"
+    accelerator = "cuda" if this_machine().gpu and not gpu_problem(this_machine()) else "cpu"
     folder.mkdir(parents=True, exist_ok=True)
     return Check(folder.resolve(), Bench(work.resolve(), Path(), [], accelerator, None, "", None), quick)
 

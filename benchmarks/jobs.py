@@ -29,7 +29,7 @@ def job(bench: Bench) -> dict[str, Any]:
                 {
                     "seconds": fit["seconds"] + report["seconds"],
                     "peak_gb": max(fit["peak_gb"], report["peak_gb"]),
-                    "scoring_seconds": call("score_test_period", run)["seconds"],
+                    "scoring_seconds": call(run, module="benchmarks.scoring")["seconds"],
                     "val_loss": Run(run).summary["best"]["val_loss"],
                 }
             )

@@ -6,7 +6,7 @@ from typing import Any
 from benchmarks.bench import Bench
 
 SEEDS = (0, 1, 2)
-# Each is the best that docs/benchmarks.md lists as tried.
+# The best setting found for exact windows.
 EXACT = {"data.labels_per_sequence": 1, "data.batch_size": 4096, "model.learning_rate": 0.006, "trainer.max_epochs": 1}
 EXACT |= {"data.scoring": "exact"}
 CONTENDERS = {"exact": ("cpu", EXACT), "cpu.yaml": ("cpu", {}), "v100.yaml": ("v100", {})}

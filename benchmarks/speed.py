@@ -6,8 +6,8 @@ from typing import Any
 
 from benchmarks.bench import WORKER, Bench
 from benchmarks.turns import ratio, take_turns
-from stocklstm.training.hardware import choose_precision
-from stocklstm.training.machine import this_machine
+from stocklstm.hardware.devices import choose_precision
+from stocklstm.hardware.machine import this_machine
 
 EXACT, FP32 = "--data.labels_per_sequence=1", "--trainer.precision=32-true"
 PEERS = ("Qlib", "Darts", "NeuralForecast", "PyTorch Forecasting")
@@ -15,9 +15,9 @@ PEERS = ("Qlib", "Darts", "NeuralForecast", "PyTorch Forecasting")
 
 def speed(bench: Bench, rounds: int = 15, seconds: float = 0.5, variants: bool = False) -> dict[str, Any]:
     """A GPU always gets the `variants`: the choices that bear on cuDNN and on the bus."""
-    device, on_card = bench.accelerator, bench.accelerator == "cuda"
+    device, on_gpu = bench.accelerator, bench.accelerator == "cuda"
     precision = choose_precision(None, device, this_machine()).value
-    exact = [*WORKER, "fit", *bench.options("v100", EXACT, *([] if on_card else ["--data.batch_size=4096"]))]
+    exact = [*WORKER, "fit", *bench.options("v100", EXACT, *([] if on_gpu else ["--data.batch_size=4096"]))]
     shared = [*WORKER, "fit", *bench.options("v100")]
     baseline = [sys.executable, "-m", "benchmarks.baselines"]
     commands = {"per-sample": [*baseline, "per-sample", str(bench.arrays), device]}
@@ -35,7 +35,7 @@ def speed(bench: Bench, rounds: int = 15, seconds: float = 0.5, variants: bool =
     }
     if precision == "32-true":
         del commands["exact, mixed"], commands["shared, mixed"]
-    if on_card or variants:
+    if on_gpu or variants:
         commands["shared, packed"] = [*shared, "--model.layout=packed", "--model.kernel=torch"]
         commands["shared, unpadded"] = [*shared, "--model.pad_features_to=1", "--model.kernel=torch"]
         commands["shared, streamed"] = [*WORKER, "fit_streamed", *bench.options("v100")]
@@ -60,9 +60,9 @@ def overhead(bench: Bench) -> dict[str, Any]:
     )
     default = bench.call("run", *bench.options("v100", "--trainer.max_steps=10", "--trainer.limit_val_batches=0"))
     settings = default["settings"]
-    passes = -(-settings["batch_size"] // (settings["labels_per_sequence"] * settings["micro_batch_size"]))
+    micro_batches = -(-settings["batch_size"] // (settings["labels_per_sequence"] * settings["micro_batch_size"]))
     return {
         "bare_over_fit": ratio(rates["bare"], rates["fit"]),
         "timer_microseconds": 1e6 * cost,
-        "timer_share": passes * cost / default["step_seconds"]["p50"],
+        "timer_share": micro_batches * cost / default["step_seconds"]["p50"],
     }

@@ -13,15 +13,15 @@ from torch.utils.data import DataLoader
 
 from benchmarks.baselines import Network, WalkedWindows, turn_on
 from stocklstm import StepTimer, StockLSTM
-from stocklstm.allocator import keep_freed_memory
-from stocklstm.data import placement, splits
-from stocklstm.data.plan import TrainingPlan
-from stocklstm.research.predict import as_frame, ensemble, scored_tables
+from stocklstm.config.parser import Config
+from stocklstm.data.windows import splits
+from stocklstm.data.windows.plan import TrainingPlan
+from stocklstm.hardware import memory
+from stocklstm.hardware.memory import keep_freed_memory
+from stocklstm.lightning_internals import simple_profiler
 from stocklstm.training import assembly
-from stocklstm.training.config import Config
 from stocklstm.training.evaluate import evaluate
 from stocklstm.training.fit import train
-from stocklstm.training.profiler import simple_profiler
 
 BARE_TRAINER: dict[str, Any] = {
     "devices": 1,
@@ -49,28 +49,28 @@ def fit(*args: str) -> None:
 
 def fit_streamed(*args: str) -> None:
     """As if the panel did not fit on the GPU."""
-    placement.panel_fits = lambda *_: False
+    memory.panel_fits = lambda *_: False
     fit(*args)
 
 
 def bare(*args: str) -> None:
     """The same batches, model and optimizer, with no Lightning, metrics or logging."""
     config = Config(args)
-    data, accelerator = assembly.make_data(config), assembly.accelerator_for(config)
+    data, accelerator = assembly.load_data(config), assembly.accelerator_for(config)
     chosen, k = assembly.placement_for(config, accelerator, data), data.labels_per_sequence
     precision, dtype, model = chosen.precision, chosen.dtype, assembly.make_model(config, data).to(chosen.device)
     micro = chosen.micro_batch_size(data, model, k)
-    plan = TrainingPlan(data.samples.roles == splits.TRAIN, k, data.batch_size, micro)
+    plan = TrainingPlan(data.samples.status == splits.TRAIN, k, data.batch_size, micro)
     windows, optimizer, turn = data.windows(model.device, dtype), model.configure_optimizers(), turn_on(accelerator)
     scaler, samples = torch.amp.GradScaler(accelerator, enabled=precision == "16-mixed"), 0
     keep_freed_memory()
     for epoch in count():
-        for passes, batch in enumerate(windows.batches(plan.epoch(np.random.default_rng(epoch))), start=1):
+        for micro_batches, batch in enumerate(windows.batches(plan.epoch(np.random.default_rng(epoch))), start=1):
             with torch.autocast(accelerator, enabled=dtype != torch.float32):
                 loss = model.summed_loss(batch) * (batch.weight / plan.micro_batches)
             scaler.scale(loss).backward()
             samples += batch.num_samples
-            if passes % plan.micro_batches == 0:
+            if micro_batches % plan.micro_batches == 0:
                 scaler.step(optimizer)
                 scaler.update()
                 optimizer.zero_grad()
@@ -81,7 +81,7 @@ def bare(*args: str) -> None:
 def matmul(accelerator: str, precision: str) -> None:
     """Its "samples" are FLOPs."""
     size = 8192 if accelerator == "cuda" else 2048
-    matrix = torch.randn(size, size, device=accelerator).to(placement.input_dtype(precision, accelerator))
+    matrix = torch.randn(size, size, device=accelerator).to(memory.input_dtype(precision, accelerator))
     product, turn = matrix @ matrix, turn_on(accelerator)
     while True:
         torch.mm(matrix, matrix, out=product)
@@ -90,7 +90,7 @@ def matmul(accelerator: str, precision: str) -> None:
 
 def kernel_alone(*shape: str) -> None:
     """The LSTM's forward and backward pass. Its "samples" are the FLOPs of its products; the data gets no gradient."""
-    from stocklstm.fused.lstm import fused_lstm
+    from stocklstm.model.networks.fused.lstm import fused_lstm
 
     days, batch, features, hidden, layers, scored, _ = map(int, shape)
     lstm, x, turn = torch.nn.LSTM(features, hidden, layers), torch.randn(days, batch, features), turn_on("cpu")
@@ -132,14 +132,6 @@ def auto_against_torch(rounds: str = "15") -> dict[str, Any]:
             row[work] = float(np.median([theirs / ours for theirs, ours in times]))
         rows.append(row)
     return {"rows": rows}
-
-
-def score_test_period(run: str) -> dict[str, Any]:
-    """As `report` does, once the checkpoint is loaded."""
-    with ensemble([], [run]) as members:
-        started = time.perf_counter()
-        as_frame(scored_tables(members, members[0].data.samples.ends("test")))
-        return {"seconds": time.perf_counter() - started}
 
 
 class Wrapped(lightning.LightningModule):
@@ -196,7 +188,7 @@ def test(*args: str) -> dict[str, Any]:
 
 def convert(*args: str) -> dict[str, Any]:
     started = time.perf_counter()
-    table = assembly.make_data(Config(args)).samples.table
+    table = assembly.load_data(Config(args)).samples.table
     return {"seconds": time.perf_counter() - started, "rows": table.rows, "stocks": len(table.ids)}
 
 

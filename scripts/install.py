@@ -1,4 +1,4 @@
-"""Create .venv and install stocklstm with the torch build that this machine's card needs.
+"""Create .venv and install stocklstm with the torch build that this machine's GPU needs.
 
     python scripts/install.py [--dev] [--torch cpu|cu126|cu130]
 
@@ -20,16 +20,16 @@ OLDEST_PYTHON = (3, 11)
 
 def torch_build(asked: str) -> str:
     """The build to install first, or "" where pip's default is right."""
-    from stocklstm.training import cards
+    from stocklstm.hardware import gpus
 
     if asked:
         return "" if sys.platform == "darwin" else asked
-    found = cards.cards_in_machine()
-    for card in found:
-        problem = cards.driver_problem(card)
+    found = gpus.gpus_in_machine()
+    for gpu in found:
+        problem = gpus.driver_problem(gpu)
         if problem:
             sys.exit(f"error: {problem} To use the CPU meanwhile, run: make run TORCH=cpu")
-    builds = {cards.build_for(card) for card in found}
+    builds = {gpus.build_for(gpu) for gpu in found}
     if "cu126" in builds:
         return "cu126"
     return "cu130" if builds and os.name == "nt" else ""  # pip's default for Windows has no CUDA
@@ -43,13 +43,13 @@ def run(*command: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--dev", action="store_true", help="also install what the tests need")
-    parser.add_argument("--torch", choices=["", "cpu", "cu126", "cu130"], default="", help="default: from the card")
+    parser.add_argument("--torch", choices=["", "cpu", "cu126", "cu130"], default="", help="default: from the GPU")
     args = parser.parse_args()
     if sys.version_info < OLDEST_PYTHON:
         found = sys.version.split()[0]
         sys.exit(f"error: this is Python {found}, and stocklstm needs 3.11 or newer. Run: make run PYTHON=python3.11")
     sys.path.insert(0, str(ROOT))
-    from stocklstm.training.cards import UPGRADE_PIP, pip_arguments
+    from stocklstm.hardware.gpus import UPGRADE_PIP, pip_arguments
 
     build = torch_build(args.torch)
     if not (PYTHON.exists() and PYTHON.with_name("pip" + PYTHON.suffix).exists()):

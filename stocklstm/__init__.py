@@ -9,25 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stocklstm.data.module import StockDataModule
     from stocklstm.errors import UserError
-    from stocklstm.model import StockLSTM
-    from stocklstm.research.predict import predict
-    from stocklstm.timing.timer import StepTimer
+    from stocklstm.model.module import StockLSTM
+    from stocklstm.run_store.run import Run
+    from stocklstm.timing.step_timer import StepTimer
     from stocklstm.training.fit import fit
-    from stocklstm.training.run import Run
+    from stocklstm.training.predict import predict
 
 __version__ = "0.1.0"
 __all__ = ["Run", "StepTimer", "StockDataModule", "StockLSTM", "UserError", "fit", "predict"]
 
 # Importing torch takes seconds, and `stocklstm --help` must not wait for it.
-_HOMES = {
-    "Run": "training.run",
-    "StepTimer": "timing.timer",
-    "StockDataModule": "data.module",
-    "StockLSTM": "model",
-    "UserError": "errors",
-    "fit": "training.fit",
-    "predict": "research.predict",
-}
+_HOMES = {"fit": "training.fit", "predict": "training.predict", "Run": "run_store.run", "UserError": "errors"}
+_HOMES |= {"StepTimer": "timing.step_timer", "StockDataModule": "data.module", "StockLSTM": "model.module"}
 
 
 def __getattr__(name: str) -> Any:

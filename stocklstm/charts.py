@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from stocklstm.storage import atomic_file
+from stocklstm.storage import write_bytes
 
 COLOURS = ["#1f6fb2", "#d9772b", "#3d9160", "#a0527d", "#7a7a7a", "#c2a02e", "#4fa8b8"]
 _STYLE: dict[Any, Any] = {
@@ -40,5 +40,4 @@ def png_bytes(figure: Figure) -> bytes:
 
 
 def save_png(figure: Figure, path: Path) -> None:
-    with atomic_file(path) as file:
-        file.write(png_bytes(figure))
+    write_bytes(path, png_bytes(figure))

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -14,20 +14,11 @@ from tqdm import tqdm
 _muted = _bars_muted = False
 
 
-def muted(mute: bool = True, keep_progress: bool = False) -> AbstractContextManager[None]:
-    """Hide messages and progress, as all ranks but the first and the inner runs of a sweep do."""
-    return _hiding(_muted or mute, _bars_muted or (mute and not keep_progress))
-
-
-def unmuted() -> AbstractContextManager[None]:
-    """For long work that falls to whichever process comes first."""
-    return _hiding(False, False)
-
-
 @contextmanager
-def _hiding(messages: bool, bars: bool) -> Iterator[None]:
+def muted(mute: bool = True, keep_progress: bool = False) -> Iterator[None]:
+    """Hide messages and progress, as all ranks but the first and the runs of a study do. False shows them again."""
     global _muted, _bars_muted
-    before, _muted, _bars_muted = (_muted, _bars_muted), messages, bars
+    before, _muted, _bars_muted = (_muted, _bars_muted), mute, mute and (_bars_muted or not keep_progress)
     try:
         yield
     finally:
@@ -53,26 +44,19 @@ def warn(message: str) -> None:
 def progress(description: str, total: float | None, unit: str, **options: Any) -> tqdm:
     """A bar on standard error. In a log file it is redrawn only every ten seconds."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    settings: dict[str, Any] = {
-        "leave": False,
-        "unit_scale": True,
-        "mininterval": 0.2 if live else 10,
-        "maxinterval": 30,
-    } | options
+    settings: dict[str, Any] = {"leave": False, "unit_scale": True, "mininterval": 0.2 if live else 10} | options
     # Always on the first line: a nested bar would write cursor codes into a log file.
-    return tqdm(desc=description, total=total, unit=unit, disable=_bars_muted, position=0, **settings)
+    return tqdm(desc=description, total=total, unit=unit, disable=_bars_muted, position=0, maxinterval=30, **settings)
 
 
 def labelled(label: str, text: str, indent: int = 11) -> str:
     """One item of a summary, wrapped under its label."""
-    return textwrap.fill(
-        text,
-        width=110,
-        initial_indent=label.ljust(indent),
-        subsequent_indent=" " * indent,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
+    breaks: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+    return textwrap.fill(text, 110, initial_indent=label.ljust(indent), subsequent_indent=" " * indent, **breaks)
+
+
+def item(label: str, text: str, indent: int = 11) -> None:
+    say(labelled(label, text, indent))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:

@@ -1,6 +1,7 @@
-"""The one exception for faults that the user can mend."""
+"""The exceptions that end a command with a message and no traceback."""
 
 import difflib
+import math
 from collections.abc import Collection, Iterable
 
 
@@ -12,16 +13,24 @@ class UserError(ValueError):
         return [f"error: {self}"]
 
 
+class Stopped(BaseException):
+    """A signal asked the run to stop, and it has been saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A " Did you mean ...?" to end a message with, or nothing when no choice is close."""
     close = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def require_at_least(minimum: float, section: str, **options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not minimum <= value < float("inf"):
-            raise UserError(f"--{section}{name} is {value}. Give a number of at least {minimum}.")
+def require_in_range(option: str, value: float, least: float, most: float = math.inf) -> None:
+    if not least <= value <= most or value == math.inf:
+        wanted = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise UserError(f"--{option} is {value}. Give a number {wanted}.")
 
 
 def require_one_of(option: str, value: object, choices: Collection[str]) -> None:

@@ -13,6 +13,9 @@ from typing import IO, Any
 from stocklstm import console
 from stocklstm.errors import UserError
 
+# A file of a later version is refused. Raising one needs a migration, and a new folder under tests/stored.
+_FORMATS = ("config", "table", "checkpoint", "run", "doctor", "evaluation", "study", "trials", "trial")
+FORMAT_VERSIONS = dict.fromkeys(_FORMATS, 1)
 _PAUSES_SECONDS = (0, 0.05, 0.25, 1)
 _stood_in: set[Path] = set()
 
@@ -70,9 +73,8 @@ def _put_in_place(partial: Path, path: Path) -> None:
                     stand_in(path).unlink()
             return
     if not is_table:
-        raise UserError(
-            f"{path}: cannot replace it. Close it in the program that has it open, or check its permissions."
-        )
+        fix = "Close it in the program that has it open, or check its permissions."
+        raise UserError(f"{path}: cannot replace it. {fix}")
     partial.replace(stand_in(path))
     if path not in _stood_in:
         console.warn(f"{path} is open in another program, so its new content is in {stand_in(path).name}.")
@@ -101,39 +103,50 @@ def flush_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic_file(path) as file:
-        file.write(text.encode())
+        file.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
-def read_json(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Read a JSON file that `stamp(kind, version)` marked as ours."""
+def read_bytes(path: Path, limit: int = -1) -> bytes:
     try:
-        content = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            return file.read(limit)
     except OSError as error:
-        raise UserError(f"{path}: cannot read it: {error.strerror}. Check the path.") from error
+        raise UserError(f"{path}: cannot read it: {error.strerror}. Check the path and its permissions.") from error
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    """Read a JSON file that `stamp(kind)` marked as ours."""
+    text = read_bytes(path)
+    try:
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path}: damaged, or not JSON ({error}). Copy it again, or make it anew.") from error
-    check_stamp(path, content, kind, version)
+    check_stamp(path, content, kind)
     return content
 
 
-def stamp(kind: str, version: int) -> dict[str, Any]:
-    return {"format": f"stocklstm.{kind}", "format_version": version}
+def stamp(kind: str) -> dict[str, Any]:
+    return {"format": f"stocklstm.{kind}", "format_version": FORMAT_VERSIONS[kind]}
 
 
-def check_stamp(path: Path, content: Any, kind: str, version: int) -> None:
+def check_stamp(path: Path, content: Any, kind: str) -> None:
+    version = FORMAT_VERSIONS[kind]
     found = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(found, int) or content.get("format") != f"stocklstm.{kind}":
         raise UserError(f"{path}: not a stocklstm {kind} file. Give one that stocklstm wrote.")
     if found > version:
-        raise UserError(
-            f"{path}: its format is version {found}, and this stocklstm reads {version}. Upgrade stocklstm."
-        )
+        fix = "Upgrade stocklstm."
+        raise UserError(f"{path}: its format is version {found}, and this stocklstm reads {version}. {fix}")
 
 
 def short_hash(content: Any) -> str:

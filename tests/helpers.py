@@ -10,8 +10,8 @@ import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from stocklstm import StockDataModule
-from stocklstm.data.cache import load_table
-from stocklstm.data.options import DataOptions
+from stocklstm.config.options import DataOptions
+from stocklstm.data.store.cache import load_table
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = [sys.executable, "-m", "stocklstm"]
@@ -58,8 +58,13 @@ def rows_of(content, **options):
     return pd.read_parquet(table_of(content, **options).parquet)
 
 
+def loaded(data):
+    data.load()
+    return data
+
+
 def unsplit(frame, **options):
-    return StockDataModule(saved(frame), **{"split": "none", "scaling": "none"} | options)
+    return loaded(StockDataModule(saved(frame), **{"split": "none", "scaling": "none"} | options))
 
 
 def weights(path):

@@ -7,10 +7,11 @@ import sys
 import time
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from stocklstm import __version__, slurm
+from stocklstm import __version__
 from stocklstm.errors import UserError, suggestion
+from stocklstm.hardware import slurm
 
 # Each command's module under stocklstm.cli, and its line in the help.
 COMMANDS = {
@@ -26,16 +27,16 @@ COMMANDS = {
     "walk-forward": ("study", "refit period by period, and report the joined predictions"),
     "sweep": ("study", "search config keys by grid or with Optuna"),
 }
-HELP = "\n".join(
-    [
-        "usage: stocklstm COMMAND [options]\n",
-        "Train LSTMs on stock data fast, and see where the time goes.\n",
-        *(f"  {name:<14}{line}" for name, (_, line) in COMMANDS.items()),
-        "\nTry it on synthetic data:  stocklstm fit --config configs/v100.yaml",
-        "Then on your own:          stocklstm fit --config configs/v100.yaml --data.path=FILE",
-        "A command's options:       stocklstm COMMAND --help",
-    ]
-)
+_TAKE_NO_CONFIG = ("sample", "compare", "report")
+_HELP_FLAGS = {"-h", "--help"}
+_LISTED = "\n".join(f"  {name:<14}{line}" for name, (_, line) in COMMANDS.items())
+HELP = f"""usage: stocklstm COMMAND [options]
+
+Train LSTMs on stock data fast, and see where the time goes.\n\n{_LISTED}
+
+Try it on synthetic data:  stocklstm fit --config configs/v100.yaml
+Then on your own:          stocklstm fit --config configs/v100.yaml --data.path=FILE
+A command's options:       stocklstm COMMAND --help"""
 
 
 def main() -> NoReturn:
@@ -46,12 +47,12 @@ def main() -> NoReturn:
     # Until training installs its own handler, unwind on SIGTERM so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     slurm.listen()
-    if sys.argv[1:2] and sys.argv[1] in COMMANDS:
-        _import_for_good(sys.argv[1])
+    if sys.argv[1:2] and sys.argv[1] in COMMANDS and not _HELP_FLAGS & set(sys.argv):
+        _import_without_gc(sys.argv[1])
     sys.exit(run(sys.argv[1:], started))
 
 
-def _import_for_good(command: str) -> None:
+def _import_without_gc(command: str) -> None:
     """torch and Lightning make a million objects that never die. Searching them for garbage takes seconds."""
     gc.disable()
     try:
@@ -76,9 +77,12 @@ def run(words: Sequence[str], started: float | None = None) -> int:
         return 0
     try:
         if command not in COMMANDS:
-            raise UserError(
-                f"unknown command {command!r}.{suggestion(command, COMMANDS)} `stocklstm --help` lists them."
-            )
+            raise UserError(f"unknown command {command!r}.{suggestion(command, COMMANDS)} --help lists them.")
+        if command not in _TAKE_NO_CONFIG and _HELP_FLAGS & set(words):
+            from stocklstm.config.commands import help_text
+
+            print(help_text(command))
+            return 0
         return import_module(f"stocklstm.cli.{COMMANDS[command][0]}").run(Call(command, list(words[1:]), started)) or 0
     except BrokenPipeError:  # as in `stocklstm fit --help | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -90,6 +94,7 @@ def run(words: Sequence[str], started: float | None = None) -> int:
         return _interrupted()
 
 
-class Call:
-    def __init__(self, command: str, args: list[str], started: float) -> None:
-        self.command, self.args, self.started = command, args, started
+class Call(NamedTuple):
+    command: str
+    args: list[str]
+    started: float  # a `time.perf_counter()`

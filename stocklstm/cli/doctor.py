@@ -1,7 +1,7 @@
 from stocklstm.cli import Call
-from stocklstm.doctor.examine import DoctorOptions, examine
-from stocklstm.training.config import Config
+from stocklstm.config.parser import Config
+from stocklstm.doctor.examine import examine
 
 
 def run(call: Call) -> None:
-    examine(Config(call.args, call.command, DoctorOptions))
+    examine(Config(call.args, call.command))

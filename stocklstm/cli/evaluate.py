@@ -1,5 +1,5 @@
 from stocklstm.cli import Call
-from stocklstm.training.config import Config
+from stocklstm.config.parser import Config
 from stocklstm.training.evaluate import evaluate
 
 

@@ -1,9 +1,9 @@
-from stocklstm import slurm
 from stocklstm.cli import Call
-from stocklstm.training.cluster import is_first_process
-from stocklstm.training.config import Config
+from stocklstm.config.parser import Config
+from stocklstm.errors import Stopped
+from stocklstm.hardware import slurm
+from stocklstm.hardware.cluster import is_first_process
 from stocklstm.training.fit import train
-from stocklstm.training.saving import Stopped
 
 
 def run(call: Call) -> int:

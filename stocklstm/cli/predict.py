@@ -1,5 +1,5 @@
 from stocklstm.cli import Call
-from stocklstm.research.predict import write_predictions
+from stocklstm.training.predict import write_predictions
 
 
 def run(call: Call) -> None:

@@ -1,16 +1,17 @@
-from stocklstm import console, slurm
+from stocklstm import console
 from stocklstm.cli import Call
-from stocklstm.research.sweep import SweepOptions, sweep
-from stocklstm.research.walk_forward import WalkForwardOptions, walk_forward
-from stocklstm.training.config import Config
-from stocklstm.training.saving import Stopped
+from stocklstm.config.parser import Config
+from stocklstm.errors import Stopped
+from stocklstm.hardware import slurm
+from stocklstm.research.sweep import sweep
+from stocklstm.research.walk_forward import walk_forward
 
 
 def run(call: Call) -> int:
-    command, options = (sweep, SweepOptions) if call.command == "sweep" else (walk_forward, WalkForwardOptions)
+    command = sweep if call.command == "sweep" else walk_forward
     slurm.require_one_task(call.command)
     try:
-        command(Config(call.args, call.command, options))
+        command(Config(call.args, call.command))
     except Stopped as stop:
         console.say(f"Stopped and saved. To continue:\n  {console.command_line('stocklstm', call.command, *call.args)}")
         slurm.requeue_after(stop.signal_number)

@@ -1,1 +1,1 @@
-"""Everything from a file to a batch. `module.StockDataModule` is the door."""
+"""From a file to a batch: `read`, `convert`, `store`, `windows`, then `batches`. `module` joins them."""

@@ -1,4 +1,7 @@
-"""Group more records than memory holds by a key, through one file of sorted runs."""
+"""Group more records than memory holds by a key, through one file of sorted runs.
+
+DuckDB sorts about as fast but needs over four times the memory, and pyarrow sorts only in memory.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -7,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 RUN_BYTES = 64 << 20
-PIECE_BYTES = 32 << 20
+CHUNK_BYTES = 32 << 20
 
 
 class ExternalSort:
-    """Takes structured records in any order, and gives pieces that each hold all records of some keys.
+    """Takes structured records in any order, and gives chunks that each hold all records of some keys.
 
     Keys are small integers. `ranks()` maps each to its place in the order; it may renumber as new keys
     arrive, but must keep the old ones' order. Records of one key keep the order in which they came.
@@ -34,18 +37,18 @@ class ExternalSort:
         if self._waiting_bytes >= RUN_BYTES:
             self._write_run()
 
-    def pieces(self) -> Iterator[np.ndarray]:
+    def chunks(self) -> Iterator[np.ndarray]:
         self._write_run()
         ranks = self._ranks()
         counts = np.zeros(len(ranks), np.int64)
         for keys, starts in self._runs:
             counts[ranks[keys]] += np.diff(starts)
-        piece_of_rank = (np.cumsum(counts) - counts) * self._dtype.itemsize // PIECE_BYTES
-        edges = np.append(np.unique(piece_of_rank, return_index=True)[1], len(ranks))
+        chunk_of_rank = (np.cumsum(counts) - counts) * self._dtype.itemsize // CHUNK_BYTES
+        edges = np.append(np.unique(chunk_of_rank, return_index=True)[1], len(ranks))
         cuts = [starts[np.searchsorted(ranks[keys], edges)] for keys, starts in self._runs]
-        for piece, (first, last) in enumerate(pairwise(edges)):
+        for chunk, (first, last) in enumerate(pairwise(edges)):
             if counts[first:last].any():
-                yield self._sorted([self._read(cut[piece], cut[piece + 1]) for cut in cuts], ranks)
+                yield self._sorted([self._read(cut[chunk], cut[chunk + 1]) for cut in cuts], ranks)
 
     def _write_run(self) -> None:
         if not self._waiting:

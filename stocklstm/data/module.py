@@ -1,10 +1,9 @@
-"""StockDataModule: the door to everything from a file to a batch."""
+"""StockDataModule joins all steps from a file to a batch."""
 
 import itertools
 import os
 from contextlib import suppress
 from dataclasses import asdict, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,18 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from stocklstm import console
-from stocklstm.data import placement, splits
-from stocklstm.data.batches import Loader, Windows
-from stocklstm.data.cache import store_frame
-from stocklstm.data.options import DataOptions
-from stocklstm.data.pacing import set_passes
-from stocklstm.data.panel import fits_fp16, load_panel
-from stocklstm.data.plan import Epoch, TrainingPlan
-from stocklstm.data.samples import Fitted, Samples
-from stocklstm.data.scoring import Sharing, exact_windows, shared_windows, weeks_between_rows
+from stocklstm.config.options import DataOptions
+from stocklstm.data.batches.accumulation import set_accumulation
+from stocklstm.data.batches.gather import Loader, Windows
+from stocklstm.data.store.frames import store_frame
+from stocklstm.data.windows import splits
+from stocklstm.data.windows.panel import fits_fp16, load_panel
+from stocklstm.data.windows.plan import Epoch, TrainingPlan
+from stocklstm.data.windows.samples import FittedData, Samples
+from stocklstm.data.windows.scoring import Sharing, exact_windows, shared_windows, weeks_between_rows
 from stocklstm.errors import UserError, suggestion
+from stocklstm.hardware import memory
+from stocklstm.lightning_internals import batches_begun
 from stocklstm.storage import plain
 
 _CPU = torch.device("cpu")
@@ -47,28 +48,35 @@ class StockDataModule(LightningDataModule):
         self.options = replace(self.options, path=None if path is None else os.fspath(path))
         # For load_from_checkpoint. A checkpoint must not choose where files are written.
         self.save_hyperparameters(self.options.as_dict() | {"cache_dir": None}, logger=False)
-        self._fitted: Fitted | None = None
+        self._samples: Samples | None = None
+        self._fitted: FittedData | None = None
         self._trained: dict[str, Any] | None = None  # the state of the data module that trained the weights
         self._seed: int | None = None
         self._saved_micro_batch_size: int | None = None
-        self._card_bytes: int | None = None
+        self._gpu_bytes: int | None = None
         self._accumulation = 1
         self._said_exact = False
         self._windows: dict[tuple[torch.device, torch.dtype], Windows] = {}
 
-    @cached_property
+    def load(self) -> Samples:
+        """Convert the file, unless the cache has it. A lock lets one process do that while the others wait."""
+        if self._samples is None:
+            same_file = self._trained is not None and self._trained["options"]["path"] == self.options.path
+            self._samples = Samples(self.options, self._fitted, same_file)
+            self.num_features, self.num_classes = len(self._samples.features), len(self._samples.table.classes)
+        return self._samples
+
+    def __getattr__(self, name: str) -> Any:
+        """Programs may ask for the two sizes without calling `load`. They are no properties, so inspecting is free."""
+        if name in ("num_features", "num_classes"):
+            self.load()
+        return object.__getattribute__(self, name)
+
+    @property
     def samples(self) -> Samples:
-        """Converts on first use. A lock lets one process do it while the others wait."""
-        same_file = self._trained is not None and self._trained["options"]["path"] == self.options.path
-        return Samples(self.options, self._fitted, same_file)
-
-    @property
-    def num_features(self) -> int:
-        return len(self.samples.features)
-
-    @property
-    def num_classes(self) -> int:
-        return len(self.samples.table.classes)
+        if self._samples is None:
+            raise AttributeError("StockDataModule has not read its file yet. Call load() first.")
+        return self._samples
 
     @property
     def fits_fp16(self) -> bool:
@@ -77,16 +85,18 @@ class StockDataModule(LightningDataModule):
     @property
     def batch_size(self) -> int:
         """The option, lowered where `min_steps_per_epoch` asks for more steps."""
+        if self._samples is None:
+            return self.options.batch_size
         return max(1, min(self.options.batch_size, self.samples.counts["train"] // self.options.min_steps_per_epoch))
 
     @property
     def labels_per_sequence(self) -> int:
-        """Windows of one day share nothing, and nothing would stop their sequences at a stock's end."""
+        """1 if a window is a single day: every row then has a window, so a sequence could run into the next stock."""
         return 1 if self.options.look_back == 1 else min(self.options.labels_per_sequence, self.batch_size)
 
     @property
     def sharing(self) -> Sharing:
-        """That of the weights: this module's own while it trains them, else their checkpoint's."""
+        """How windows were shared in training: by this module if it is training now, else as the checkpoint says."""
         trained = None if self.trainer and self.trainer.state.fn == "fit" else self._trained
         if trained and "sharing" in trained:
             return Sharing(**trained["sharing"])
@@ -111,123 +121,120 @@ class StockDataModule(LightningDataModule):
         return given or self._sequences_in_trainer(self.labels_per_sequence)
 
     def setup(self, stage: str) -> None:
-        """Ranks must cut batches alike, so all go by the smallest card."""
-        self._card_bytes = None
+        """Ranks must cut batches alike, so all go by the smallest GPU."""
+        self._gpu_bytes = None
         if self.trainer and self._device.type == "cuda":
-            own = torch.tensor(placement.usable_card_bytes(self._device), device=self._device)
-            self._card_bytes = int(self.trainer.strategy.reduce(own, reduce_op="min"))
+            own = torch.tensor(memory.usable_gpu_bytes(self._device), device=self._device)
+            self._gpu_bytes = int(self.trainer.strategy.reduce(own, reduce_op="min"))
 
     def state_dict(self) -> dict[str, Any]:
+        fitted = self.load().fitted
         state = {"options": self.options.as_dict(), "seed": self._seed, "device": self._device.type}
         state |= {"micro_batch_size": self.micro_batch_size, "sharing": asdict(self.sharing)}
-        return self.samples.fitted.as_dict() | state
+        return fitted.as_dict() | state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.take_scaler(state_dict)
         self._seed = state_dict["seed"]
-        # On a card the size follows its memory, and no run there repeats bit for bit anyway.
+        # On a GPU the size follows its memory, and no run there repeats bit for bit anyway.
         if state_dict["device"] == self._device.type == "cpu":
             self._saved_micro_batch_size = state_dict["micro_batch_size"]
 
     def take_scaler(self, state_dict: dict[str, Any]) -> None:
         """Use a checkpoint's scaler, features and classes."""
-        fitted, self._trained = Fitted.from_dict(state_dict), state_dict
+        fitted, self._trained = FittedData.from_dict(state_dict), state_dict
         if fitted != self._fitted:
             self._fitted = fitted
             for key in ("look_back", "label_lag"):
                 if (trained := state_dict["options"][key]) != (now := getattr(self.options, key)):
                     console.warn(f"the weights were trained with data.{key} {trained}, and this data has {now}.")
             self._windows.clear()
-            self.__dict__.pop("samples", None)
+            self._samples = None
+            for name in ("num_features", "num_classes"):
+                vars(self).pop(name, None)
 
     def train_dataloader(self) -> Loader:
-        self.samples.require_for_training()
+        self.load().require_for_training()
         rank, ranks = self._rank
-        trainer, ends = self.trainer, self.samples.roles == splits.TRAIN
-        plan = TrainingPlan(ends, self.labels_per_sequence, self.batch_size, self.micro_batch_size, ranks)
+        trainer, end_rows = self.trainer, self.samples.status == splits.TRAIN
+        plan = TrainingPlan(end_rows, self.labels_per_sequence, self.batch_size, self.micro_batch_size, ranks)
         if self._seed is None:
             self._seed = trainer.strategy.broadcast(torch.initial_seed()) if trainer else torch.initial_seed()
         if trainer:
             if trainer.accumulate_grad_batches not in (1, self._accumulation):
-                raise UserError(
-                    "trainer.accumulate_grad_batches is set for you. Raise --data.batch_size instead; any size fits."
-                )
-            set_passes(trainer, plan.micro_batches, plan.steps)
+                fix = "Raise --data.batch_size instead."
+                raise UserError(f"--trainer.accumulate_grad_batches is set for you. {fix}")
+            set_accumulation(trainer, plan.micro_batches, plan.steps)
             self._accumulation = plan.micro_batches
         if self.batch_size < self.options.batch_size and self.options.min_steps_per_epoch > 1:
-            reason = (
-                f"so that an epoch has at least {self.options.min_steps_per_epoch} steps (data.min_steps_per_epoch)"
-            )
-            console.say(
-                console.labelled("Batch", f"lowered from {self.options.batch_size:,} to {self.batch_size:,} {reason}")
-            )
-        seed, passes = self._seed, itertools.count()
+            reason = f"so that an epoch has {self.options.min_steps_per_epoch} steps (data.min_steps_per_epoch)"
+            console.item("Batch", f"lowered from {self.options.batch_size:,} to {self.batch_size:,} {reason}")
+        seed, epochs = self._seed, itertools.count()
 
         def position() -> tuple[Epoch, int]:
             # The trainer's own counters, so that a resumed run continues in the same order at the same place.
-            epoch = trainer.current_epoch if trainer else next(passes)
-            done = trainer.fit_loop.epoch_loop.batch_progress.current.ready if trainer else 0
+            epoch = trainer.current_epoch if trainer else next(epochs)
+            done = batches_begun(trainer) if trainer else 0
             return plan.epoch(np.random.default_rng([seed, epoch]) if self.options.shuffle else None, rank), done
 
         return Loader(self.windows(), plan.steps * plan.micro_batches, position)
 
     def val_dataloader(self) -> Loader | list[Loader]:
-        return self.loader(self.samples.ends("val")) if self.options.split == "date" else []
+        return self.loader(self.load().end_rows("val")) if self.options.split == "date" else []
 
     def test_dataloader(self) -> Loader:
-        return self.loader(self.samples.ends("test"))
+        return self.loader(self.load().end_rows("test"))
 
     def predict_dataloader(self) -> Loader:
-        return self.loader(self.samples.all_ends())
+        return self.loader(self.load().all_end_rows())
 
-    def loader(self, ends: np.ndarray) -> Loader:
+    def loader(self, end_rows: np.ndarray) -> Loader:
         """The windows that end on these rows."""
-        epoch = self.scoring_plan(ends, self._sequences_in_trainer(self.scored_per_sequence, scoring=True))
+        epoch = self.scoring_plan(end_rows, self._sequences_in_trainer(self.scored_per_sequence, scoring=True))
         return Loader(self.windows(), len(epoch.starts), lambda: (epoch, 0))
 
-    def scoring_plan(self, ends: np.ndarray, micro_batch_size: int) -> Epoch:
+    def scoring_plan(self, end_rows: np.ndarray, micro_batch_size: int) -> Epoch:
         if self.scoring == "shared":
             sharing = replace(self.sharing, labels=self.scored_per_sequence)
-            return shared_windows(self.samples.table, self.samples.roles, ends, sharing, micro_batch_size, *self._rank)
+            table, status = self.samples.table, self.samples.status
+            return shared_windows(table, status, end_rows, sharing, micro_batch_size, *self._rank)
         if self.options.scoring == "shared" and self.sharing.labels == 1 and not self._said_exact:
             console.warn("data.scoring is shared, but a model trained on exact windows is scored on exact windows.")
             self._said_exact = True
-        return exact_windows(ends, micro_batch_size, *self._rank)
+        return exact_windows(end_rows, micro_batch_size, *self._rank)
 
     def windows(self, device: torch.device | None = None, dtype: torch.dtype | None = None) -> Windows:
         device, dtype = device or self._device, dtype or self._dtype
         if (device, dtype) not in self._windows:
-            panel = load_panel(self.samples.table, self.samples.fitted.scaler, dtype)
+            panel = load_panel(self.load().table, self.samples.fitted.scaler, dtype)
             labels = torch.from_numpy(self.samples.labels)
-            # A row's label and its place in the epoch's order go to the card with it.
-            if device.type == "cuda" and placement.panel_fits(
-                panel.nbytes + 9 * len(panel), *placement.card_memory(device)
-            ):
+            # A row's label and its place in the epoch's order go to the GPU with it.
+            if device.type == "cuda" and memory.panel_fits(panel.nbytes + 9 * len(panel), *memory.gpu_memory(device)):
                 with suppress(torch.OutOfMemoryError):  # another process took the room; the start says where it is
                     panel, labels = panel.to(device), labels.to(device)
             self._windows[device, dtype] = Windows(panel, labels, self.options.look_back, device)
         return self._windows[device, dtype]
 
-    def sequences_per_pass(
-        self, labels_per_sequence: int, state_width: int, dtype: torch.dtype, card_bytes: int | None, scoring: bool
+    def micro_batch_size_for(
+        self, labels_per_sequence: int, state_width: int, dtype: torch.dtype, gpu_bytes: int | None, scoring: bool
     ) -> int:
         """The option, or else what the shape and the memory allow."""
         options = self.options
         steps, k = options.look_back - 1 + labels_per_sequence, options.labels_per_sequence
-        size = placement.micro_batch_size(steps, state_width, dtype, card_bytes, self.num_features)
-        if scoring and card_bytes is not None:
-            size = min(size, placement.scoring_limit(steps, options.batch_size * (options.look_back - 1 + k) // k))
+        size = memory.micro_batch_size(steps, state_width, dtype, gpu_bytes, self.num_features)
+        if scoring and gpu_bytes is not None:
+            size = min(size, memory.scoring_limit(steps, options.batch_size * (options.look_back - 1 + k) // k))
         return options.micro_batch_size or size
 
     @property
-    def sequences_in_hand(self) -> int | None:
+    def last_micro_batch_size(self) -> int | None:
         """In the latest batch that was served."""
         return next((each.served[0] for each in reversed(self._windows.values()) if each.served), None)
 
     def _sequences_in_trainer(self, labels_per_sequence: int, scoring: bool = False) -> int:
         model = self.trainer and self.trainer.lightning_module
-        state_width = getattr(model, "state_width", placement.DEFAULT_STATE_WIDTH)
-        return self.sequences_per_pass(labels_per_sequence, state_width, self._dtype, self._card_bytes, scoring)
+        state_width = getattr(model, "state_width", memory.DEFAULT_STATE_WIDTH)
+        return self.micro_batch_size_for(labels_per_sequence, state_width, self._dtype, self._gpu_bytes, scoring)
 
     @property
     def _device(self) -> torch.device:
@@ -235,7 +242,7 @@ class StockDataModule(LightningDataModule):
 
     @property
     def _dtype(self) -> torch.dtype:
-        return placement.input_dtype(self.trainer.precision, self._device.type) if self.trainer else torch.float32
+        return memory.input_dtype(self.trainer.precision, self._device.type) if self.trainer else torch.float32
 
     @property
     def _rank(self) -> tuple[int, int]:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from stocklstm import console
-from stocklstm.data import splits
-from stocklstm.data.prices.features import BUILT_IN
-from stocklstm.data.samples import Fitted, Samples
-from stocklstm.data.schema import FEATURE_FILE
+from stocklstm.data.convert.features import BUILT_IN
+from stocklstm.data.table import FEATURE_FILE
+from stocklstm.data.windows import splits
+from stocklstm.data.windows.samples import FittedData, Samples
 
 _RARE_CLASS = 0.001
 
@@ -16,26 +16,17 @@ _RARE_CLASS = 0.001
 def data_facts(samples: Samples) -> dict[str, Any]:
     """The `data` object of summary.json."""
     table, options = samples.table, samples.options
-    return {
-        "source": table.source,
-        "kind": table.kind,
-        "synthetic": table.synthetic,
-        "rows": table.rows,
+    names = "source kind synthetic rows left_out label horizon classes warnings fingerprint"
+    return {name: getattr(table, name) for name in names.split()} | {
         "stocks": len(table.ids),
         "stocks_too_short": sum(rows < options.look_back + options.label_lag for rows in table.stock_rows),
         "first_date": table.dates and table.dates[0],
         "last_date": table.dates and table.dates[-1],
         "features": samples.features,
-        "left_out": table.left_out,
-        "label": table.label,
-        "horizon": table.horizon,
-        "classes": table.classes,
         "class_shares": _class_shares(samples),
         "labels": samples.counts,
         "split": samples.dates,
         "rules": table.counts,
-        "warnings": table.warnings,
-        "fingerprint": table.fingerprint,
         "parquet": str(table.parquet),
     }
 
@@ -46,9 +37,8 @@ def show_data(samples: Samples, facts: dict[str, Any]) -> None:
         console.say("NO DATA GIVEN: using the built-in SYNTHETIC sample. Pass --data.path=FILE for your own.")
     kind = f"synthetic {table.kind}" if table.synthetic else table.kind
     span = f"{facts['first_date']} to {facts['last_date']}" if table.dates else "no dates"
-    shares = ", ".join(
-        f"{value}: {share:.1%}" for value, share in zip(table.classes, facts["class_shares"], strict=True)
-    )
+    by_class = zip(table.classes, facts["class_shares"], strict=True)
+    shares = ", ".join(f"{value}: {share:.1%}" for value, share in by_class)
     lines = {
         "Data": f"{table.source} ({kind}): {table.rows:,} rows, {len(table.ids):,} stocks, {span}",
         "Features": f"{len(samples.features)}: {', '.join(samples.features)}",
@@ -61,16 +51,14 @@ def show_data(samples: Samples, facts: dict[str, Any]) -> None:
     console.say(console.table(["rule", "count"], [(rule, f"{count:,}") for rule, count in rules.items() if count]))
     for warning in table.warnings:
         console.warn(warning)
-    doubt = (
-        "Is it a code for a missing value?" if table.kind == FEATURE_FILE else "Thresholds are fractions: 0.02 is 2%."
-    )
+    doubt = "Is it a code for a blank?" if table.kind == FEATURE_FILE else "Thresholds are fractions: 0.02 is 2%."
     for value, share in zip(table.classes, facts["class_shares"], strict=True):
         if share < _RARE_CLASS:
             console.warn(f"the class {value!r} is {share:.3%} of the training labels. {doubt}")
 
 
 def _class_shares(samples: Samples) -> list[float]:
-    training = samples.labels[samples.roles == splits.TRAIN]
+    training = samples.labels[samples.status == splits.TRAIN]
     return [int(np.count_nonzero(training == i)) / max(1, len(training)) for i in range(len(samples.table.classes))]
 
 
@@ -91,7 +79,7 @@ def _periods(samples: Samples) -> str:
     )
 
 
-def warn_of_unlike_data(samples: Samples, trained: Fitted) -> None:
+def warn_of_unlike_data(samples: Samples, trained: FittedData) -> None:
     """A checkpoint scores any file that has its features, but a short or narrow one changes what they mean."""
     table = samples.table
     for warning in table.warnings:
@@ -100,10 +88,8 @@ def warn_of_unlike_data(samples: Samples, trained: Fitted) -> None:
     needed = max(spans, default=0) + samples.options.look_back
     if table.kind != FEATURE_FILE and max(table.stock_rows) < needed:
         fix = "Give more history, and limit the dates with --start."
-        console.warn(
-            f"the features need {needed} days, and the file has {max(table.stock_rows)}, so some are fed as "
-            f"blank. {fix}"
-        )
+        cause = f"the features need {needed} days, and the file has {max(table.stock_rows)}"
+        console.warn(f"{cause}, so some are fed as blank. {fix}")
     if (table.kind != FEATURE_FILE or samples.options.scaling == "rank") and len(table.ids) < trained.stocks / 4:
         stocks = f"the file has {len(table.ids):,} stocks, and training had {trained.stocks:,}"
         console.warn(f"{stocks}. Ranks and features against the market will differ; give the whole market.")

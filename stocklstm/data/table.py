@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stocklstm.data.classes import ClassValue
-from stocklstm.data.market_clock import market_clock
 from stocklstm.errors import UserError
 from stocklstm.storage import read_json
 
-TABLE_VERSION = 1
+NO_LABEL = -1
+ClassValue = int | float | str
+FEATURE_FILE = "feature file"  # the `kind` of a file that brings its own labels. The other kinds are the layouts'.
 PARQUET, INDEX, FACTS = "table.parquet", "index.bin", "table.json"
 # What windows need of each row. It is mapped from its own file, so a start reads no Parquet.
 INDEX_ROW = np.dtype([("day", "<i4"), ("label", "i1"), ("traded", "?"), ("eligible", "?")])
@@ -43,7 +43,7 @@ class Table:
 
     @classmethod
     def open(cls, folder: Path) -> "Table":
-        facts = read_json(folder / FACTS, "table", TABLE_VERSION)
+        facts = read_json(folder / FACTS, "table")
         table = cls(folder, **{key: value for key, value in facts.items() if not key.startswith("format")})
         sizes = {PARQUET: table.parquet_bytes, INDEX: table.rows * INDEX_ROW.itemsize}
         for name, size in sizes.items():
@@ -91,7 +91,7 @@ class Table:
     def day_after(self, date: object) -> int:
         return int(np.searchsorted(self.calendar, np.datetime64(str(date)), side="right"))
 
-    def pieces(self, columns: list[str]) -> Iterator[tuple[slice, pa.Table]]:
+    def chunks(self, columns: list[str]) -> Iterator[tuple[slice, pa.Table]]:
         """Some columns of the Parquet file, a group of whole stocks at a time."""
         start = 0
         try:
@@ -105,5 +105,19 @@ class Table:
 
     def matrices(self, columns: list[str]) -> Iterator[tuple[slice, np.ndarray]]:
         """The same as float32 [columns, rows], with NaN for blanks."""
-        for rows, piece in self.pieces(columns):
-            yield rows, np.array([piece[name].to_numpy() for name in columns], np.float32)
+        for rows, chunk in self.chunks(columns):
+            yield rows, np.array([chunk[name].to_numpy() for name in columns], np.float32)
+
+
+def market_clock(calendar: np.ndarray) -> np.ndarray:
+    """A running number for each date of the calendar, which is the set of dates on which any stock has a row.
+
+    It rises by one a date. Where the whole file has a hole, over ten times its usual step, the weekdays
+    in the hole count too: otherwise a file of one stock could never show a gap.
+    """
+    if len(calendar) < 2:
+        return np.zeros(len(calendar), np.int64)
+    apart = np.diff(calendar).astype(np.int64)
+    usual = np.median(apart[:60])  # from the start alone, so that later rows change nothing earlier
+    steps = np.where(apart > 10 * usual, np.ceil(apart / usual * 5 / 7), 1)
+    return np.append(0, np.cumsum(steps)).astype(np.int64)

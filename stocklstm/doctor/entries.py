@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from stocklstm.doctor.results import DOCTOR_VERSION
+from stocklstm.config.options import FORMER_VALUES
 from stocklstm.errors import UserError
-from stocklstm.storage import read_json
+from stocklstm.run_store.run import find_run
+from stocklstm.storage import read_bytes, read_json
 from stocklstm.timing.ledger import STEP_PHASES
-from stocklstm.training.run import RUN_VERSION, find_run
 
 RUN_PHASES = ("setup", "train", "validation", "checkpoint", "teardown")
 
@@ -36,26 +36,16 @@ def read_entry(name: str) -> Entry:
     if path.is_dir():
         files = [file for file in (path / "doctor.json", find_run(path).folder / "summary.json") if file.exists()]
         if not files:
-            raise UserError(
-                f"{name}: it holds no summary.json or doctor.json. Give a run folder, or one that `doctor` wrote."
-            )
+            fix = "Give a run folder, or one that `doctor` wrote."
+            raise UserError(f"{name}: it holds no summary.json or doctor.json. {fix}")
         path = files[0]
-    is_doctor = b'"stocklstm.doctor"' in _head(path)
-    content = read_json(path, *(("doctor", DOCTOR_VERSION) if is_doctor else ("run", RUN_VERSION)))
+    is_doctor = b'"stocklstm.doctor"' in read_bytes(path, 1 << 20)
+    content = read_json(path, "doctor" if is_doctor else "run")
     try:
         return _entry(name, content, None if is_doctor else path.with_name("metrics.csv"))
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
-        raise UserError(
-            f"{path}: damaged or incomplete ({type(error).__name__}: {error}). Copy it again, or make it anew."
-        ) from error
-
-
-def _head(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(1 << 20)
-    except OSError:
-        return b""  # read_json says why
+        fix = "Copy it again, or make it anew."
+        raise UserError(f"{path}: damaged or incomplete ({type(error).__name__}: {error}). {fix}") from error
 
 
 def _entry(name: str, content: dict[str, Any], metrics: Path | None) -> Entry:
@@ -63,23 +53,19 @@ def _entry(name: str, content: dict[str, Any], metrics: Path | None) -> Entry:
     if not 0 < rate < float("inf"):
         raise ValueError("no step was timed")
     facts = {"device": f"{content['device']} ({content['device_name']})", "precision": content["precision"]}
-    facts["kernel"] = content.get("kernel", "torch")  # the only one, before it was recorded
+    former = {key.rpartition(".")[2]: value for key, value in FORMER_VALUES.items()}
+    facts["kernel"] = content.get("kernel", former.pop("kernel"))
     facts |= {key: machine[key] for key in ("cpu", "cores", "native_bf16", "torch")}
-    facts |= {
-        "memory_gb": round(machine["memory_bytes"] / 1e9),
-        **({"scoring": "exact"} if metrics else {}),  # the only one, before it was recorded
-        **content["settings"],
-        "data": content["data"]["fingerprint"],
-    }
+    facts |= {"memory_gb": round(machine["memory_bytes"] / 1e9), "data": content["data"]["fingerprint"]}
+    facts |= (former if metrics else {}) | content["settings"]
     phases = {phase: float(content["step_share"][phase]) / rate for phase in STEP_PHASES}
     common = name, rate, phases, facts, str(content["verdict"]["bound_by"])
     if metrics is None:
         return Entry(*common, matmul=float(content["matmul_flops_per_second"]))
     best = content["best"]["val_loss"]
     wall = {phase: float(content["wall_seconds"][phase]) for phase in RUN_PHASES}
-    return Entry(
-        *common, wall=wall, samples=int(content["samples"]), best_loss=best and float(best), curve=_curve(metrics)
-    )
+    samples = int(content["samples"])
+    return Entry(*common, wall=wall, samples=samples, best_loss=best and float(best), curve=_curve(metrics))
 
 
 def _curve(metrics: Path) -> pd.DataFrame | None:

@@ -1,51 +1,36 @@
 """`stocklstm doctor`: answer by experiment why training is slow on this machine."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from stocklstm import console
+from stocklstm.config.commands import DoctorOptions
+from stocklstm.config.files import config_text
+from stocklstm.config.parser import Config
 from stocklstm.doctor import experiments as lab
 from stocklstm.doctor.findings import findings
-from stocklstm.doctor.results import DOCTOR_VERSION, save_chart, show_result
+from stocklstm.doctor.results import save_chart, show_result
 from stocklstm.doctor.setup_checks import read_speed, setup_checks
 from stocklstm.doctor.trials import Bench, Result, Setting, matmul_flops
-from stocklstm.errors import UserError, require_at_least
-from stocklstm.model import StockLSTM
+from stocklstm.errors import UserError
+from stocklstm.hardware.devices import gpu_problem
+from stocklstm.hardware.machine import compute_settings, this_machine
+from stocklstm.model.module import StockLSTM
 from stocklstm.storage import stamp, write_json, write_text
-from stocklstm.timing.timer import StepTimer
+from stocklstm.timing.step_timer import StepTimer
 from stocklstm.timing.verdict import verdict
 from stocklstm.training import assembly
 from stocklstm.training.advice import advice_for
-from stocklstm.training.config import Config
-from stocklstm.training.config_files import config_text
-from stocklstm.training.hardware import card_problem
-from stocklstm.training.machine import this_machine
-from stocklstm.training.quiet import quiet_libraries
-
-
-@dataclass(frozen=True)
-class DoctorOptions:
-    """The experiments.
-
-    Args:
-        output: The folder for doctor.json, doctor.png and fast.yaml. Default: doctor/NAME beside the runs.
-        seconds: About how long to measure, warm-up aside.
-    """
-
-    output: str | None = None
-    seconds: float = 30.0
-
-    def __post_init__(self) -> None:
-        require_at_least(0.1, "", seconds=self.seconds)
+from stocklstm.training.log_filters import quiet_libraries
 
 
 def examine(config: Config) -> None:
-    options = config.options(DoctorOptions)
+    options = config.section(DoctorOptions)
     folder = Path(options.output) if options.output else config.root / "doctor" / config.name
-    with quiet_libraries(), assembly.compute_settings(config.run.threads):
+    with quiet_libraries(), compute_settings(config.run.threads):
         result = _measure(config, options.seconds)
     write_json(folder / "doctor.json", result)
     save_chart(result, folder / "doctor.png")
@@ -57,24 +42,25 @@ def examine(config: Config) -> None:
 
 def _measure(config: Config, seconds: float) -> dict[str, Any]:
     machine = this_machine()
-    accelerator = "cpu" if card_problem(machine) else assembly.accelerator_for(config)
-    data = assembly.make_data(config)
+    accelerator = "cpu" if gpu_problem(machine) else assembly.accelerator_for(config)
+    data = assembly.load_data(config)
     data.samples.require_for_training()
     table, chosen = data.samples.table, assembly.placement_for(config, accelerator, data)
     if data.options.path is None:
         console.say("Measuring on the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
     if chosen.index:
-        raise UserError("`stocklstm doctor` measures the first card. Choose another with CUDA_VISIBLE_DEVICES.")
+        raise UserError("`stocklstm doctor` measures the first GPU. Choose another with CUDA_VISIBLE_DEVICES.")
     model, k = assembly.make_model(config, data), data.labels_per_sequence
     sizes = data.batch_size, chosen.micro_batch_size(data, model, k)
     base = Setting(accelerator, chosen.precision, config["model.layout"], *sizes, torch.get_num_threads())
     base = lab.with_kernel(replace(base, labels_per_sequence=k), model)
     bench, advice = Bench(data, config["model"].as_dict()), advice_for(data, accelerator)
 
-    settings = {key: getattr(base, key) for key in ("threads", "batch_size", "micro_batch_size", "layout")}
-    settings |= {"labels_per_sequence": k, "look_back": data.options.look_back}
-    settings |= {key: model.hparams[key] for key in ("hidden_size", "num_layers")}
-    result: dict[str, Any] = stamp("doctor", DOCTOR_VERSION) | chosen.facts() | {"settings": settings}
+    resolved = ("threads", "batch_size", "micro_batch_size", "labels_per_sequence")
+    settings = assembly.compared_settings(config, **{key: getattr(base, key) for key in resolved})
+    for name in ("devices", "scoring", "val_stride", "log_every_n_steps"):  # the trials do not use them
+        del settings[name]
+    result: dict[str, Any] = stamp("doctor") | chosen.facts() | {"settings": settings}
     result["kernel"] = base.kernel
     result["data"] = {key: getattr(table, key) for key in ("source", "synthetic", "rows", "fingerprint")}
     result |= _experiments(bench, base, model, 0.8 * seconds)
@@ -103,8 +89,8 @@ def _experiments(bench: Bench, base: Setting, model: StockLSTM, seconds: float) 
     results = lab.run_rounds(bench, [base, *(experiment.setting for experiment in experiments)], each, "Experiments")
     if results[base].out_of_memory:
         fitting = [e.value for e in experiments if e.varies == "micro_batch_size" and results[e.setting].rate]
-        in_pass = assembly.sequences_in_pass(base.batch_size, base.labels_per_sequence, base.micro_batch_size)
-        size = max(fitting, default=max(1, in_pass // 8))
+        current = assembly.sequences_in_micro_batch(base.batch_size, base.labels_per_sequence, base.micro_batch_size)
+        size = max(fitting, default=max(1, current // 8))
         raise UserError(f"The config runs out of memory. Set --data.micro_batch_size={size}.")
     faster, speedup = _confirmed(bench, base, lab.winners(base, experiments, results), 2 * each)
     by_batch = {e.value: results[e.setting].against(results[base])[0] for e in experiments if e.varies == "batch_size"}
@@ -133,11 +119,8 @@ def _confirmed(bench: Bench, base: Setting, best: Setting, seconds: float) -> tu
     if best != base:
         again = lab.run_rounds(bench, [base, best], seconds, "Confirming")
         if lab.is_faster(again[best], again[base]):
-            changed = {
-                key: getattr(best, name)
-                for name, key in lab.SPEED_KEYS.items()
-                if getattr(best, name) != getattr(base, name)
-            }
+            names = [name for name in lab.SPEED_KEYS if getattr(best, name) != getattr(base, name)]
+            changed = {lab.SPEED_KEYS[name]: getattr(best, name) for name in names}
             return changed, again[best].against(again[base])[0]
     return {}, 1.0
 
@@ -153,7 +136,7 @@ def _row(varies: str, value: Any, setting: Setting, result: Result, base: Result
         "ratio": ratio,
         "tie": tie,
         "step_seconds": min(setting.batch_size, labels) / result.rate if result.rate else None,
-        "passes": result.passes,
+        "passes": result.micro_batches,
         "memory_bytes": result.memory_bytes,
         "out_of_memory": result.out_of_memory,
         "updates_per_epoch": -(-labels // setting.batch_size),

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stocklstm import console
-from stocklstm.data.options import DataOptions
+from stocklstm.config.options import DataOptions
 from stocklstm.doctor.trials import Bench, Result, Setting
-from stocklstm.fused.choice import choose_kernel
-from stocklstm.model import StockLSTM
-from stocklstm.training.assembly import Placement, sequences_in_pass
-from stocklstm.training.hardware import card_problem, choose_precision
-from stocklstm.training.machine import Machine
+from stocklstm.hardware.devices import choose_precision, gpu_problem
+from stocklstm.hardware.machine import Machine
+from stocklstm.model.module import StockLSTM
+from stocklstm.training.assembly import Placement, sequences_in_micro_batch
 
 ROUNDS = 5
 NEAR_BEST = 0.9
@@ -38,13 +37,13 @@ class Experiment:
 
 
 def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: StockLSTM) -> list[Experiment]:
-    data, on_card = bench.data, base.accelerator == "cuda"
+    data, on_gpu = bench.data, base.accelerator == "cuda"
     k, labels = data.labels_per_sequence, data.samples.counts["train"]
     sequences = -(-base.batch_size // k)
-    per_pass = min(base.micro_batch_size, sequences)
-    micro_sizes = {max(1, per_pass // 4), max(1, per_pass // 2)}
-    micro_sizes |= {per_pass * factor for factor in (2, 4) if per_pass * factor // 2 < sequences}
-    sizes = [k * count for count in (8, 32, 128, 512, 2048, *((8192, 32768, 131072) if on_card else ()))]
+    current = min(base.micro_batch_size, sequences)
+    micro_sizes = {max(1, current // 4), max(1, current // 2)}
+    micro_sizes |= {current * factor for factor in (2, 4) if current * factor // 2 < sequences}
+    sizes = [k * count for count in (8, 32, 128, 512, 2048, *((8192, 32768, 131072) if on_gpu else ()))]
     mixed = choose_precision("16-mixed", base.accelerator, machine, data.fits_fp16).value
     values: dict[str, list[Any]] = {
         "preallocated": [True],
@@ -53,25 +52,23 @@ def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: Stock
         "precision": sorted({"32-true", mixed}),
         "kernel": ["fused", "torch"] if _can_fuse(base, model) else [],
         "layout": ["dense", "packed"] if base.kernel == "torch" else [],
-        "threads": [] if on_card else sorted({max(1, machine.cores // 2), machine.cores}),
+        "threads": [] if on_gpu else sorted({max(1, machine.cores // 2), machine.cores}),
     }
     experiments = [Experiment(name, replace(base, **{name: value})) for name in values for value in values[name]]
     if k == 1 and data.options.look_back > 1:
         # A small batch would leave a sequence or two, so it grows towards the usual size.
-        size = max(
-            base.batch_size, min(base.batch_size * SHARED_LABELS, DataOptions.batch_size, labels // FEWEST_UPDATES)
-        )
+        usual = min(base.batch_size * SHARED_LABELS, DataOptions.batch_size, labels // FEWEST_UPDATES)
+        size = max(base.batch_size, usual)
         shared = min(SHARED_LABELS, size)
         micro = Placement(base.accelerator, base.precision).micro_batch_size(data, model, shared)
         setting = replace(base, labels_per_sequence=shared, batch_size=size, micro_batch_size=micro)
         experiments.append(Experiment("labels_per_sequence", setting))
-    if machine.card and not card_problem(machine):
-        other = "cpu" if on_card else "cuda"
+    if machine.gpu and not gpu_problem(machine):
+        other = "cpu" if on_gpu else "cuda"
         precision = choose_precision(None, other, machine, data.fits_fp16).value
         micro = Placement(other, precision).micro_batch_size(data, model, k)
-        experiments.append(
-            Experiment("accelerator", replace(base, accelerator=other, precision=precision, micro_batch_size=micro))
-        )
+        setting = replace(base, accelerator=other, precision=precision, micro_batch_size=micro)
+        experiments.append(Experiment("accelerator", setting))
     experiments = [
         each if each.varies == "kernel" else replace(each, setting=with_kernel(each.setting, model))
         for each in experiments
@@ -81,15 +78,13 @@ def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: Stock
 
 def with_kernel(setting: Setting, model: StockLSTM) -> Setting:
     """With the kernel that `fit` would choose for it."""
-    sequences = sequences_in_pass(setting.batch_size, setting.labels_per_sequence, setting.micro_batch_size)
+    sequences = sequences_in_micro_batch(setting.batch_size, setting.labels_per_sequence, setting.micro_batch_size)
     return replace(setting, kernel=Placement(setting.accelerator, setting.precision).kernel(model, sequences).name)
 
 
 def _can_fuse(base: Setting, model: StockLSTM) -> bool:
-    dtype = Placement(base.accelerator, base.precision).dtype
-    return (
-        base.precision != "64-true" and choose_kernel("fused", model.lstm, base.accelerator, dtype, 1).name == "fused"
-    )
+    fused = StockLSTM(**{**model.hparams, "kernel": "fused"})
+    return Placement(base.accelerator, base.precision).kernel(fused, 1).name == "fused"
 
 
 def run_rounds(bench: Bench, settings: list[Setting], seconds: float, description: str) -> dict[Setting, Result]:
@@ -105,11 +100,8 @@ def run_rounds(bench: Bench, settings: list[Setting], seconds: float, descriptio
 
 def winners(base: Setting, experiments: list[Experiment], results: dict[Setting, Result]) -> Setting:
     """The base with each speed setting that clearly beat it."""
-    better = [
-        experiment
-        for experiment in sorted(experiments, key=lambda experiment: results[experiment.setting].rate)
-        if experiment.varies in SPEED_KEYS and is_faster(results[experiment.setting], results[base])
-    ]
+    slowest_first = sorted(experiments, key=lambda experiment: results[experiment.setting].rate)
+    better = [e for e in slowest_first if e.varies in SPEED_KEYS and is_faster(results[e.setting], results[base])]
     moved = [experiment.setting for experiment in better if experiment.varies == "accelerator"]
     # The other experiments ran on the device that is being left.
     return moved[0] if moved else replace(base, **{experiment.varies: experiment.value for experiment in better})

@@ -16,12 +16,12 @@ class Finding:
 
 
 def findings(result: dict[str, Any]) -> list[Finding]:
-    """By what can be gained. A card that torch cannot use comes first, though no experiment can measure it."""
+    """By what can be gained. A GPU that torch cannot use comes first, though no experiment can measure it."""
     problems = {check["name"]: check["problem"] for check in result["checks"] if check["problem"]}
     faults = {name: Finding("setup", 1.0, " ".join(problem.split())) for name, problem in problems.items()}
-    card = [faults.pop("card")] if "card" in faults else []
+    gpu = [faults.pop("card")] if "card" in faults else []
     rest = [*faults.values(), _input(result), *_windows(result), _batch(result), _settings(result), _limit(result)]
-    return card + sorted(rest, key=lambda finding: -finding.speedup)
+    return gpu + sorted(rest, key=lambda finding: -finding.speedup)
 
 
 def _input(result: dict[str, Any]) -> Finding:
@@ -29,11 +29,8 @@ def _input(result: dict[str, Any]) -> Finding:
     alone = f"The loader alone serves {result['loader_samples_per_second']:,.0f} samples/s."
     if row["ratio"] > 1.15 and not row["tie"]:
         fix = "Put --data.cache_dir on a fast disk, and leave memory free for the panel."
-        return Finding(
-            "input",
-            row["ratio"],
-            f"The input is a limit: preallocated batches run {row['ratio']:.2f}x as fast. {alone} {fix}",
-        )
+        text = f"The input is a limit: preallocated batches run {row['ratio']:.2f}x as fast. {alone} {fix}"
+        return Finding("input", row["ratio"], text)
     same = "tie with the real ones" if row["tie"] else f"run {row['ratio']:.2f}x as fast"
     return Finding("input", 1.0, f"The input is not the limit: preallocated batches {same}. {alone}")
 
@@ -43,9 +40,8 @@ def _batch(result: dict[str, Any]) -> Finding:
     rows = {row["batch_size"]: row for row in result["experiments"] if row["varies"] in ("batch_size", "config")}
     now, knee = rows[result["settings"]["batch_size"]], rows[result["enough_batch_size"]]
     fewest = min(FEWEST_UPDATES, now["updates_per_epoch"])
-    advised = rows[
-        enough_batch({size: row["ratio"] for size, row in rows.items() if row["updates_per_epoch"] >= fewest})
-    ]
+    ratios = {size: row["ratio"] for size, row in rows.items() if row["updates_per_epoch"] >= fewest}
+    advised = rows[enough_batch(ratios)]
     beyond = f"Bigger stops helping at {knee['batch_size']:,} labels"
     if advised["ratio"] >= WORTH_CHANGING and not advised["tie"]:
         return Finding(
@@ -78,15 +74,11 @@ def _windows(result: dict[str, Any]) -> list[Finding]:
 
 def _settings(result: dict[str, Any]) -> Finding:
     if not result["faster_settings"]:
-        return Finding(
-            "settings",
-            1.0,
-            "No other device, precision, kernel, layout, micro-batch or thread count is faster beyond the noise.",
-        )
+        text = "No other device, precision, kernel, layout, micro-batch or thread count is faster beyond the noise."
+        return Finding("settings", 1.0, text)
     changes = " ".join(f"--{key}={value}" for key, value in result["faster_settings"].items())
-    return Finding(
-        "settings", result["speedup"], f"{changes} ran {result['speedup']:.2f}x as fast, and changes only speed."
-    )
+    text = f"{changes} ran {result['speedup']:.2f}x as fast, and changes only speed."
+    return Finding("settings", result["speedup"], text)
 
 
 def _limit(result: dict[str, Any]) -> Finding:

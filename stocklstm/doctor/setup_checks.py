@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from stocklstm.training.hardware import card_problem
-from stocklstm.training.machine import Machine, container_cores
+from stocklstm.hardware.devices import gpu_problem
+from stocklstm.hardware.machine import Machine, container_cores
 
 _READ_BYTES = 256 << 20
 SLOW_DISK_BYTES_PER_SECOND = 50e6
@@ -22,20 +22,17 @@ class Check:
 
 
 def setup_checks(machine: Machine, threads: int, panel_bytes: int, disk_speed: float) -> list[Check]:
-    card, quota = machine.card, container_cores()
+    gpu, quota = machine.gpu, container_cores()
     build = f"CUDA {machine.torch_cuda}, cuDNN {_cudnn_version()}" if machine.torch_cuda else "no CUDA"
     cores = f"{machine.cpu}, {'native' if machine.native_bf16 else 'no native'} bf16; {threads} threads on "
-    cores += f"{machine.cores} usable cores of {os.cpu_count()} logical" + (
-        f"; the container allows {quota}" if quota else ""
-    )
-    crowded = (
-        f"{threads} threads share {machine.cores} cores. Set --threads={machine.cores}, and unset OMP_NUM_THREADS."
-    )
+    cores += f"{machine.cores} usable cores of {os.cpu_count()} logical"
+    cores += f"; the container allows {quota}" if quota else ""
+    crowded = f"{threads} threads share {machine.cores} cores. Set --threads={machine.cores}; unset OMP_NUM_THREADS."
     paging = "The panel does not fit in memory, so batches come from the disk. Use fewer features, or more memory."
     slow = "The disk is slow, which delays each start. Put --data.cache_dir on a local SSD."
     cached = "" if hasattr(os, "posix_fadvise") else ", perhaps from the system's cache"
     return [
-        Check("card", f"{card.name}, driver {card.driver}" if card else "none", card_problem(machine)),
+        Check("card", f"{gpu.name}, driver {gpu.driver}" if gpu else "none", gpu_problem(machine)),
         Check("torch", f"{machine.torch}, {build}"),
         Check("cores", cores, crowded if threads > machine.cores else None),
         Check(

@@ -1,4 +1,4 @@
-"""Time real training passes under one setting at a time."""
+"""Time real training under one setting at a time."""
 
 import statistics
 import time
@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from stocklstm.data import placement, splits
-from stocklstm.data.batches import Batch
+from stocklstm.data.batches.gather import Batch
 from stocklstm.data.module import StockDataModule
-from stocklstm.data.plan import Epoch, TrainingPlan
+from stocklstm.data.windows import splits
+from stocklstm.data.windows.plan import Epoch, TrainingPlan
 from stocklstm.errors import UserError
-from stocklstm.model import StockLSTM
-from stocklstm.training.assembly import compute_settings, explained_failures, is_out_of_memory
-from stocklstm.training.profiler import simple_profiler
+from stocklstm.hardware import memory
+from stocklstm.hardware.machine import compute_settings
+from stocklstm.lightning_internals import simple_profiler
+from stocklstm.model.module import StockLSTM
+from stocklstm.training.assembly import Placement, make_trainer
+from stocklstm.training.failures import explained_failures, is_out_of_memory
 
-WARM_UP_PASSES = 2
+WARM_UP_MICRO_BATCHES = 2
 TIE = 0.05
 WIDE_GAP = 0.2  # from here, one round that disagrees is taken for a hiccup of the machine
 _MOST_LABELS = 4_000_000
@@ -45,7 +47,7 @@ class Setting:
 class Result:
     rates: list[float] = field(default_factory=list)  # samples/s in each round
     memory_bytes: int = 0
-    passes: int = 1  # in a step
+    micro_batches: int = 1  # in a step
     out_of_memory: bool = False
 
     @property
@@ -67,33 +69,22 @@ class Bench:
 
     def __init__(self, data: StockDataModule, model_options: dict[str, Any]) -> None:
         self.data, self._model_options = data, model_options
-        ends = data.samples.roles == splits.TRAIN
+        end_rows = data.samples.status == splits.TRAIN
         if (thinning := -(-data.samples.counts["train"] // _MOST_LABELS)) > 1:
-            ends &= np.repeat(np.arange(len(ends) // 4096 + 1) % thinning == 0, 4096)[: len(ends)]
-        self._ends = ends
+            end_rows &= np.repeat(np.arange(len(end_rows) // 4096 + 1) % thinning == 0, 4096)[: len(end_rows)]
+        self._end_rows = end_rows
         self._plans: dict[tuple[int, int, int], tuple[int, Epoch]] = {}
 
     def measure(self, setting: Setting, seconds: float, result: Result, callbacks: Iterable[Callback] = ()) -> None:
         """Add one round to `result`."""
         if result.out_of_memory:
             return
-        result.passes = self._plan(setting)[0]
+        result.micro_batches = self._plan(setting)[0]
         stopwatch = _Stopwatch(seconds, setting.accelerator)
-        trainer = Trainer(
-            accelerator=setting.accelerator,
-            devices=1,
-            precision=setting.precision,  # type: ignore[arg-type]
-            accumulate_grad_batches=result.passes,
-            max_epochs=-1,
-            limit_val_batches=0,
-            callbacks=[*callbacks, stopwatch],
-            profiler=simple_profiler(None),
-            plugins=[LightningEnvironment()],
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
+        loop = {"devices": 1, "accumulate_grad_batches": result.micro_batches, "max_epochs": -1, "limit_val_batches": 0}
+        outputs = {"logger": False, "enable_checkpointing": False, "profiler": simple_profiler(None)}
+        placement = Placement(setting.accelerator, setting.precision)
+        trainer = make_trainer(loop | outputs, placement, callbacks=[*callbacks, stopwatch])
         options: dict[str, Any] = self._model_options | {"layout": setting.layout, "kernel": setting.kernel}
         options["schedule"] = "constant"
         model = StockLSTM(**options, num_features=self.data.num_features, num_classes=self.data.num_classes)
@@ -110,8 +101,8 @@ class Bench:
         result.memory_bytes = max(result.memory_bytes, stopwatch.memory_bytes)
 
     def batches(self, setting: Setting) -> Iterator[Batch]:
-        device = torch.device("cuda:0" if setting.accelerator == "cuda" else setting.accelerator)
-        windows = self.data.windows(device, placement.input_dtype(setting.precision, device.type))
+        placement = Placement(setting.accelerator, setting.precision)
+        windows = self.data.windows(placement.device, placement.dtype)
         epoch = self._plan(setting)[1]
         # A new place each round, or the rows would stay in the CPU's cache.
         start = int(np.random.default_rng().integers(len(epoch.starts)))
@@ -130,18 +121,16 @@ class Bench:
     def _plan(self, setting: Setting) -> tuple[int, Epoch]:
         key = min(setting.labels_per_sequence, setting.batch_size), setting.batch_size, setting.micro_batch_size
         if key not in self._plans:
-            ends = self._ends & (np.cumsum(self._ends, dtype=np.int32) <= 2000 * setting.batch_size)
-            plan = TrainingPlan(ends, *key)
-            self._plans[key] = (
-                plan.micro_batches,
-                plan.epoch(np.random.default_rng(0) if self.data.options.shuffle else None),
-            )
+            end_rows = self._end_rows & (np.cumsum(self._end_rows, dtype=np.int32) <= 2000 * setting.batch_size)
+            plan = TrainingPlan(end_rows, *key)
+            random = np.random.default_rng(0) if self.data.options.shuffle else None
+            self._plans[key] = plan.micro_batches, plan.epoch(random)
         return self._plans[key]
 
 
 def matmul_flops(accelerator: str, precision: str, seconds: float) -> float:
     """FLOP/s of a large matrix product: the most that this device does in this precision."""
-    size, dtype = 8192 if accelerator == "cuda" else 1536, placement.input_dtype(precision, accelerator)
+    size, dtype = 8192 if accelerator == "cuda" else 1536, memory.input_dtype(precision, accelerator)
     matrix = torch.randn(size, size, device=accelerator).to(dtype)
     product = matrix @ matrix
     times: list[float] = []
@@ -167,20 +156,20 @@ class _TimeIsUp(Exception):
 class _Stopwatch(Callback):
     def __init__(self, seconds: float, accelerator: str) -> None:
         self._seconds, self._accelerator = seconds, accelerator
-        self._passes = self._samples = 0
+        self._micro_batches = self._samples = 0
         self._started = self.rate = 0.0
         self._kept: dict[int, int] = {}
         self._watching = ExitStack()
 
     @property
     def memory_bytes(self) -> int:
-        """On a card, the peak. A process's memory never shrinks here, so on a CPU it is what backward keeps."""
+        """On a GPU, the peak. A process's memory never shrinks here, so on a CPU it is what backward keeps."""
         return torch.cuda.max_memory_allocated() if self._accelerator == "cuda" else sum(self._kept.values())
 
     def on_train_batch_start(self, *_: Any) -> None:
-        if self._passes == 0 and self._accelerator == "cuda":
+        if self._micro_batches == 0 and self._accelerator == "cuda":
             torch.cuda.reset_peak_memory_stats()
-        elif self._passes == 0:
+        elif self._micro_batches == 0:
             self._watching.enter_context(torch.autograd.graph.saved_tensors_hooks(self._note, lambda tensor: tensor))
 
     def on_before_backward(self, *_: Any) -> None:
@@ -190,11 +179,11 @@ class _Stopwatch(Callback):
         self._watching.close()
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, index: int) -> None:
-        self._passes += 1
-        if self._passes == WARM_UP_PASSES:
+        self._micro_batches += 1
+        if self._micro_batches == WARM_UP_MICRO_BATCHES:
             synchronize(self._accelerator)
             self._started = time.perf_counter()
-        elif self._passes > WARM_UP_PASSES:
+        elif self._micro_batches > WARM_UP_MICRO_BATCHES:
             self._samples += batch.num_samples
             if time.perf_counter() - self._started >= self._seconds:
                 synchronize(self._accelerator)

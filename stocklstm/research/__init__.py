@@ -1,1 +1,1 @@
-"""From a checkpoint to a result: predictions, statistics, baselines, the report, walk-forward and sweeps."""
+"""From predictions to a result: baselines, statistics, the report, walk-forward and sweeps."""

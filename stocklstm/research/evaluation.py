@@ -6,20 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stocklstm.data.classes import ClassValue
+from stocklstm.data.table import ClassValue
 from stocklstm.research import portfolios
 from stocklstm.research import statistics as stats
+from stocklstm.research.forecasters import BASELINES, MODEL, PRIOR
 
 T_LIMIT = 2.33  # one-sided 1%: stricter than 2, because several things are tested
 COLLAPSE_SHARE = 0.95
 OUT_OF_ORDER_SHARE = 0.05  # 5-day returns give over 0.2 with the terciles of 20-day ones
-NAMES = {
-    "model": "LSTM",
-    "prior": "class prior",
-    "logistic": "logistic regression",
-    "reversal": "short-term reversal",
-    "momentum": "momentum",
-}
 
 
 @dataclass
@@ -39,13 +33,12 @@ def evaluate_predictions(frame: pd.DataFrame, classes: list[ClassValue], horizon
     result.method |= {"first_date": str(frame.date.min().date()), "last_date": str(frame.date.max().date())}
     result.method["ic_against"] = "forward return" if has_returns else "class"
 
-    scores = {"model": frame.score, "logistic": frame[f"logistic_{len(classes) - 1}"] - frame.logistic_0}
-    scores |= {name: frame[name] for name in ("reversal", "momentum") if name in frame and has_returns}
+    scores = {each.name: score for each in (MODEL, *BASELINES) if (score := each.score(frame)) is not None}
     losses = _forecasts(frame, classes, result)
     rank_ics = _rankings(frame.date, scores, frame.forward_return if has_returns else frame["class"], lags, result)
-    gains = {(name, "log loss"): losses[name] - losses["model"] for name in ("prior", "logistic")}
-    gains |= {(name, "rank IC"): rank_ics["model"] - rank_ics[name] for name in scores if name != "model"}
-    _conclude(gains, stats.newey_west(rank_ics["model"], lags), lags, result)
+    gains = {(name, "log loss"): losses[name] - losses[MODEL.name] for name in losses if name != MODEL.name}
+    gains |= {(name, "rank IC"): rank_ics[MODEL.name] - rank_ics[name] for name in scores if name != MODEL.name}
+    _conclude(gains, stats.newey_west(rank_ics[MODEL.name], lags), lags, result)
     if has_returns:
         if _out_of_order_share(frame) > OUT_OF_ORDER_SHARE:
             result.notes.append(
@@ -53,21 +46,15 @@ def evaluate_predictions(frame: pd.DataFrame, classes: list[ClassValue], horizon
                 f"reversal and momentum take it for the label's {horizon}-day return, and are wrong if it is not. "
                 "Name the right column with --data.columns.forward_return, and train again."
             )
-        _portfolios(
-            frame[["id", "date", "forward_return", *frame.columns.intersection(["market_cap"])]].assign(**scores),
-            list(scores),
-            horizon,
-            result,
-        )
+        held = frame[["id", "date", "forward_return", *frame.columns.intersection(["market_cap"])]]
+        _portfolios(held.assign(**scores), list(scores), horizon, result)
     else:
         result.notes.append(
             "The file has no forward returns, so portfolios, reversal and momentum are missing, and IC is measured "
             "against the class. Name a column of them with --data.columns.forward_return, and train again."
         )
     if days < 3 * lags:
-        result.notes.append(
-            f"The test period has {days} days, too few for a t-statistic with {lags} lags. Lengthen it."
-        )
+        result.notes.append(f"The test period has {days} days, too few for a t-statistic with {lags} lags.")
     return result
 
 
@@ -80,37 +67,26 @@ def _out_of_order_share(frame: pd.DataFrame) -> float:
 def _forecasts(frame: pd.DataFrame, classes: list[ClassValue], result: Evaluation) -> dict[str, pd.Series]:
     """Returns each forecaster's mean log loss by date."""
     truth, daily, rows = frame["class"].to_numpy(), {}, []
-    for name, prefix in (("model", "p"), ("prior", "prior"), ("logistic", "logistic")):
-        probabilities = frame[[f"{prefix}_{i}" for i in range(len(classes))]].to_numpy()
+    for forecaster in (MODEL, *BASELINES):
+        name, probabilities = forecaster.name, forecaster.probabilities(frame)
+        if probabilities is None:
+            continue
         losses = stats.log_losses(probabilities, truth)
         confusion = stats.confusion_matrix(truth, probabilities.argmax(axis=1), len(classes))
         daily[name] = pd.Series(losses, frame.index).groupby(frame.date).mean()
         accuracy = np.trace(confusion) / len(truth)
-        rows.append(
-            {
-                "forecaster": NAMES[name],
-                "log_loss": losses.mean(),
-                "accuracy": accuracy,
-                "mcc": stats.matthews(confusion),
-            }
-        )
-        if name == "model":
+        rows.append((name, losses.mean(), accuracy, stats.matthews(confusion)))
+        if name == MODEL.name:
             predicted = confusion.sum(axis=0) / len(truth)
-            table = {
-                "class": [str(value) for value in classes],
-                "true_share": confusion.sum(axis=1) / len(truth),
-                "predicted_share": predicted,
-            }
-            result.tables["confusion"] = pd.DataFrame(
-                table | {f"predicted_as_{i}": confusion[:, i] for i in range(len(classes))}
-            )
+            table = {"class": [str(value) for value in classes], "true_share": confusion.sum(axis=1) / len(truth)}
+            table["predicted_share"] = predicted
+            table |= {f"predicted_as_{i}": confusion[:, i] for i in range(len(classes))}
+            result.tables["confusion"] = pd.DataFrame(table)
             result.answer["collapsed"] = bool(predicted.max() >= COLLAPSE_SHARE)
             if result.answer["collapsed"]:
-                result.notes.append(
-                    f"The model has collapsed to one class: it predicts {classes[predicted.argmax()]!r} for "
-                    f"{predicted.max():.0%} of the samples."
-                )
-    result.tables["forecasts"] = pd.DataFrame(rows)
+                share = f"{classes[predicted.argmax()]!r} for {predicted.max():.0%} of the samples"
+                result.notes.append(f"The model has collapsed to one class: it predicts {share}.")
+    result.tables["forecasts"] = pd.DataFrame(rows, columns=["forecaster", "log_loss", "accuracy", "mcc"])
     return daily
 
 
@@ -122,18 +98,10 @@ def _rankings(
     for name, score in scores.items():
         ic, rank_ics[name] = (stats.daily_correlation(date, score, outcome, ranked) for ranked in (False, True))
         plain, ranked = stats.newey_west(ic, lags), stats.newey_west(rank_ics[name], lags)
-        rows.append(
-            {
-                "forecaster": NAMES[name],
-                "ic": plain.mean,
-                "ic_t": plain.t,
-                "rank_ic": ranked.mean,
-                "rank_ic_t": ranked.t,
-            }
-        )
-        if name == "model":
+        rows.append((name, plain.mean, plain.t, ranked.mean, ranked.t))
+        if name == MODEL.name:
             result.tables["daily_ic"] = pd.DataFrame({"ic": ic, "rank_ic": rank_ics[name]}).reset_index()
-    result.tables["ic"] = pd.DataFrame(rows)
+    result.tables["ic"] = pd.DataFrame(rows, columns=["forecaster", "ic", "ic_t", "rank_ic", "rank_ic_t"])
     return rank_ics
 
 
@@ -142,20 +110,13 @@ def _conclude(gains: dict[tuple[str, str], pd.Series], rank_ic: stats.Estimate, 
     for (name, measure), gain in gains.items():
         estimate = stats.newey_west(gain, lags)
         outcome = "better" if estimate.t > T_LIMIT else "worse" if estimate.t < -T_LIMIT else "within noise"
-        rows.append(
-            {
-                "baseline": NAMES[name],
-                "measure": measure,
-                "advantage": estimate.mean,
-                "t": estimate.t,
-                "model_is": outcome,
-            }
-        )
-    table = result.tables["against_baselines"] = pd.DataFrame(rows)
+        rows.append((name, measure, estimate.mean, estimate.t, outcome))
+    table = pd.DataFrame(rows, columns=["baseline", "measure", "advantage", "t", "model_is"])
+    result.tables["against_baselines"] = table
     outcomes = table.groupby("baseline", sort=False).model_is.agg(set)
     beaten = [name for name, found in outcomes.items() if "better" in found and "worse" not in found]
     unbeaten = [name for name in outcomes.index if name not in beaten]
-    forecasts, ranks = NAMES["prior"] in beaten, bool(rank_ic.t > T_LIMIT)
+    forecasts, ranks = PRIOR.name in beaten, bool(rank_ic.t > T_LIMIT)
     if table.t.isna().all() and np.isnan(rank_ic.t):
         headline = "Cannot tell. The test period is too short to separate skill from noise."
     elif not forecasts and not ranks:
@@ -165,7 +126,7 @@ def _conclude(gains: dict[tuple[str, str], pd.Series], rank_ic: stats.Estimate, 
     else:
         headline = "Yes. The model beats every baseline by more than noise."
     detail = (
-        f"Its log loss is {_standing(rows[0]['t'])} the class prior's (t = {_t(rows[0]['t'])}). "
+        f"Its log loss is {_standing(table.t[0])} the class prior's (t = {_t(table.t[0])}). "
         f"Its ranking of stocks is {_standing(rank_ic.t)} chance (t = {_t(rank_ic.t)})."
     )
     result.answer |= {"headline": headline, "detail": detail, "has_skill": forecasts or ranks, "beats": beaten}
@@ -203,10 +164,10 @@ def _portfolios(frame: pd.DataFrame, scores: list[str], horizon: int, result: Ev
         result.notes.append("No date has two stocks with a forward return, so portfolios are missing.")
         return
     result.method |= {"groups": groups, "periods_per_year": per_year}
-    ours = {weighting: test for (name, weighting), test in tests.items() if name == "model"}
+    ours = {weighting: test for (name, weighting), test in tests.items() if name == MODEL.name}
     result.tables |= {
         "portfolios": pd.DataFrame(
-            {"forecaster": NAMES[name], "weighting": weighting, **portfolios.performance(test, per_year)}
+            {"forecaster": name, "weighting": weighting, **portfolios.performance(test, per_year)}
             for (name, weighting), test in tests.items()
         ),
         "groups": pd.DataFrame(
@@ -219,6 +180,6 @@ def _portfolios(frame: pd.DataFrame, scores: list[str], horizon: int, result: Ev
             for row in portfolios.by_year(test, per_year)
         ),
         "long_short": pd.DataFrame(
-            {f"{NAMES[name]}, {weighting}": test.long_short for (name, weighting), test in tests.items()}
+            {f"{name}, {weighting}": test.long_short for (name, weighting), test in tests.items()}
         ).reset_index(),
     }

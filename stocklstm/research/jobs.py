@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,37 +15,16 @@ from typing import Any, TypeVar
 import torch
 from tqdm import tqdm
 
-from stocklstm import console, slurm
-from stocklstm.errors import UserError, require_at_least
-from stocklstm.research.slurm_jobs import check_options, slurm_jobs
-from stocklstm.training.machine import this_machine
-from stocklstm.training.saving import Stopped
+from stocklstm import console
+from stocklstm.config.commands import JobOptions
+from stocklstm.errors import Stopped, UserError
+from stocklstm.hardware import slurm
+from stocklstm.hardware.machine import this_machine
+from stocklstm.research.slurm_jobs import slurm_jobs
 
 Result = TypeVar("Result")
 Submit = Callable[[Callable[[], Any]], Any]  # gives an object with done() and result()
 _SECONDS_TO_SAVE = 60
-
-
-@dataclass(frozen=True, kw_only=True)
-class JobOptions:
-    """How many runs go side by side, and where.
-
-    Args:
-        jobs: Runs at a time. They share out this machine's GPUs, or its cores.
-        slurm: Send each run out as a Slurm job with these sbatch options, such as {partition: gpu, minutes: 120}.
-    """
-
-    jobs: int = 1
-    slurm: dict[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        require_at_least(1, "", jobs=self.jobs)
-        check_options(self.slurm or {})
-        most = max(4, 2 * (os.cpu_count() or 1))
-        if self.slurm is None and self.jobs > most:
-            raise UserError(
-                f"--jobs is {self.jobs}, and the limit on this machine is {most}. Lower it, or add --slurm."
-            )
 
 
 def results_of(

@@ -1,7 +1,6 @@
 """The report's pictures, as PNG data that the page embeds."""
 
 import base64
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,20 +12,15 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from stocklstm.charts import COLOURS, new_figure, png_bytes
 from stocklstm.research.portfolios import wealth
-from stocklstm.training.run import Run
+from stocklstm.run_store.run import Run
 
 
 def pictures(tables: dict[str, pd.DataFrame], runs: list[Run]) -> dict[str, str]:
-    drawings: dict[str, Callable[[Axes], None]] = {
-        "ic": partial(_ic, tables["daily_ic"]),
-        "learning": partial(_learning, runs),
-        "time": partial(_time, [run.summary for run in runs]),
-    }
+    drawings = {"ic": partial(_ic, tables["daily_ic"]), "learning": partial(_learning, runs)}
+    drawings["time"] = partial(_time, [run.summary for run in runs])
     if "long_short" in tables:
-        drawings |= {
-            "cumulative": partial(_cumulative, tables["long_short"]),
-            "groups": partial(_groups, tables["groups"]),
-        }
+        drawings["cumulative"] = partial(_cumulative, tables["long_short"])
+        drawings["groups"] = partial(_groups, tables["groups"])
     encoded = {}
     for name, draw in drawings.items():
         with new_figure(8.5 if name == "ic" else 5.4, 3.2) as figure:

@@ -7,25 +7,23 @@ import pandas as pd
 
 from stocklstm import console
 from stocklstm.errors import UserError
-from stocklstm.research.baselines import baseline_columns
 from stocklstm.research.evaluation import evaluate_predictions
+from stocklstm.research.forecasters import BASELINES
 from stocklstm.research.page import write_report
-from stocklstm.research.predict import as_frame, ensemble, scored_tables
-from stocklstm.training.run import Run, find_run
+from stocklstm.run_store.run import Run, find_run
+from stocklstm.training.predict import as_frame, ensemble, scored_tables
 
 
 def report(path: Path, args: list[str]) -> None:
     """`args` may say where the data has moved, and which device to use."""
     run = find_run(path)
     if (run.folder / "study.json").exists():
-        raise UserError(
-            f"{run.folder}: this is a sweep or a walk-forward, which writes its own results. Give a run inside it."
-        )
+        fix = "Give a run inside it."
+        raise UserError(f"{run.folder}: this is a sweep or a walk-forward, which writes its own results. {fix}")
     summary = run.summary
     if not summary["data"]["labels"]["test"]:
-        raise UserError(
-            f"{run.folder}: it was trained with no split, so it has no test period. Train with --data.split=date."
-        )
+        fix = "Train with --data.split=date."
+        raise UserError(f"{run.folder}: it was trained with no split, so it has no test period. {fix}")
     if summary["status"] != "finished":
         console.warn(f"{run.folder} has not finished; this is its best checkpoint so far.")
     frame, method = out_of_sample(run, args)
@@ -40,18 +38,19 @@ def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, dict[str, An
     with ensemble(args, [str(run.folder)]) as (trained,):
         samples, fitted = trained.data.samples, trained.saved.fitted
         if samples.is_new_data or samples.dates != fitted.dates:
-            raise UserError(
-                f"{samples.table.source}: not the data and dates that {run.folder} was trained on (fingerprint "
-                f"{fitted.fingerprint}). Give that file with --data.path; `stocklstm test` scores any other."
-            )
+            cause = f"not the data and dates that {run.folder} was trained on (fingerprint {fitted.fingerprint})"
+            fix = "Give that file with --data.path; `stocklstm test` scores any other."
+            raise UserError(f"{samples.table.source}: {cause}. {fix}")
         if samples.test_was_seen:
             raise UserError(
                 f"{run.folder}: it began from weights that saw data up to {fitted.seen_until}, so its test "
                 "period, from "
                 f"{fitted.dates['test_start']}, is not out of sample. Train again with a later --data.test_start."
             )
-        ends = samples.ends("test")
-        frame = as_frame(scored_tables([trained], ends))
+        end_rows = samples.end_rows("test")
+        frame = as_frame(scored_tables([trained], end_rows))
         console.say("Fitting the baselines.")
-        frame = frame.assign(**{"class": samples.labels[ends]}, **baseline_columns(trained.data, ends))
+        frame["class"] = samples.labels[end_rows]
+        for baseline in BASELINES:
+            frame = frame.assign(**baseline.forecast(trained.data, end_rows))
         return frame, {"label_lag": samples.options.label_lag, "scoring": trained.data.scoring}

@@ -4,12 +4,8 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
+from stocklstm.config.options import policy_of
 from stocklstm.errors import UserError
-
-# A search over these would compare losses on different questions.
-_FIXED = "path label horizon classes quantiles thresholds label_lag split val_start test_start test_end val_stride"
-_FIXED_KEYS = {f"data.{key}" for key in [*_FIXED.split(), "scoring", "common_stocks", "min_price", "min_market_cap"]}
-_OURS = {"name", "ckpt_path", "trainer.default_root_dir", "trainer.devices", "trainer.limit_val_batches"}
 
 
 @dataclass
@@ -29,16 +25,14 @@ def check_space(space: dict[str, Any], method: str) -> None:
     if not space:
         raise UserError("Nothing to search. Give values for a key, as in --search.model.learning_rate=[0.001,0.003].")
     for key, values in space.items():
-        if key in _FIXED_KEYS | _OURS:
-            raise UserError(
-                f"--search.{key}: trials that differ in it cannot be compared by validation loss. Remove it."
-            )
+        if not policy_of(key).searchable:
+            fix = "Remove it."
+            raise UserError(f"--search.{key}: trials that differ in it cannot be compared by validation loss. {fix}")
         if _is_range(values) and method == "grid":
             raise UserError(f"--search.{key} is a range. List its values, or add --method=optuna.")
         if not _is_range(values) and not (isinstance(values, list) and values):
-            raise UserError(
-                f"--search.{key} is {values!r}. Give a list, or a range such as {{low: 0.001, high: 0.01, log: true}}."
-            )
+            fix = "Give a list, or a range such as {low: 0.001, high: 0.01, log: true}."
+            raise UserError(f"--search.{key} is {values!r}. {fix}")
 
 
 def grid(space: dict[str, Any]) -> list[dict[str, Any]]:
@@ -62,22 +56,17 @@ def ask_optuna(space: dict[str, Any], earlier: list[Trial], seed: int) -> dict[s
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     shapes = {key: distribution(values) for key, values in space.items()}
-    study = optuna.create_study(
-        sampler=optuna.samplers.TPESampler(n_startup_trials=5, seed=(seed + len(earlier)) % 2**32)
-    )
+    sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=(seed + len(earlier)) % 2**32)
+    study = optuna.create_study(sampler=sampler)
     earlier = [trial for trial in earlier if trial.status != "running"]
     worst = max((trial.losses[-1] for trial in earlier if trial.losses), default=None)
     for trial in earlier if worst is not None else []:
-        params = {
-            key: space[key].index(value) if isinstance(space[key], list) else value
-            for key, value in trial.values.items()
-        }
+        values = trial.values.items()
+        params = {key: space[key].index(value) if isinstance(space[key], list) else value for key, value in values}
         loss = worst if trial.status == "failed" else trial.losses[-1]  # steer away from what fails
         study.add_trial(optuna.trial.create_trial(params=params, distributions=shapes, value=loss))
-    return {
-        key: space[key][value] if isinstance(space[key], list) else value
-        for key, value in study.ask(shapes).params.items()
-    }
+    asked = study.ask(shapes).params.items()
+    return {key: space[key][value] if isinstance(space[key], list) else value for key, value in asked}
 
 
 def _is_range(values: Any) -> bool:

@@ -10,21 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stocklstm import console, slurm
-from stocklstm.errors import UserError
-from stocklstm.training.saving import Stopped
+from stocklstm import console
+from stocklstm.errors import Stopped, UserError
+from stocklstm.hardware import slurm
 
 _POLL_SECONDS = 20
-
-
-def check_options(options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if name in ("time", "t"):  # YAML would read 4:00:00 as the number 14,400
-            raise UserError("--slurm: give the time limit as minutes, such as {minutes: 240}.")
-        if not isinstance(name, str) or not isinstance(value, str | int | float) or "\n" in f"{name}{value}":
-            raise UserError(f"--slurm: {name} is {value!r}. Give sbatch's long options, each with one plain value.")
-        if name == "minutes" and not (isinstance(value, int) and value >= 2):
-            raise UserError(f"--slurm: minutes is {value!r}. Give a whole number of at least 2.")
 
 
 @contextmanager
@@ -51,9 +41,8 @@ def slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Callable[[Callab
             try:
                 jobs.append(executor.submit(partial(_in_job, task)))
             except submitit.core.utils.FailedJobError as error:
-                raise UserError(
-                    f"sbatch refused a job: {' '.join(str(error).split())[:300]}. Check --slurm."
-                ) from error
+                fix = "Check --slurm."
+                raise UserError(f"sbatch refused a job: {' '.join(str(error).split())[:300]}. {fix}") from error
         return _SlurmJob(jobs[-1])
 
     try:
@@ -94,7 +83,5 @@ class _SlurmJob:
         with suppress(submitit.core.utils.FailedJobError):
             if self._job.paths.result_pickle.exists():
                 return self._job.result()
-        raise UserError(
-            f"Slurm job {self._job.job_id} ended without a result. {self._job.paths.stderr} says why. Run the same "
-            "command to continue."
-        )
+        cause = f"Slurm job {self._job.job_id} ended without a result. {self._job.paths.stderr} says why"
+        raise UserError(f"{cause}. Run the same command to continue.")

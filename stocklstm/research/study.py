@@ -11,21 +11,15 @@ import yaml
 from lightning.pytorch import Callback
 
 from stocklstm import console
-from stocklstm.data.samples import Samples
+from stocklstm.config.files import flattened
+from stocklstm.config.options import FORMER_VALUES, OPTIONS, policy_of
+from stocklstm.config.parser import Config
+from stocklstm.data.windows.samples import Samples
 from stocklstm.errors import UserError
+from stocklstm.run_store.run import Run, write_lock
 from stocklstm.storage import read_json, stamp, write_json, write_text, writing
-from stocklstm.training.config import Config, arguments
-from stocklstm.training.config_files import flattened
+from stocklstm.training.arguments import arguments
 from stocklstm.training.fit import train
-from stocklstm.training.inheritance import keep_exact_scoring
-from stocklstm.training.run import Run, sole_writer
-
-STUDY_VERSION = 1
-# These may change between one sitting and the next.
-_MACHINE_KEYS = {
-    *("name", "threads", "checkpoint_minutes", "data.path", "data.cache_dir", "data.micro_batch_size"),
-    *("trainer.accelerator", "trainer.devices", "trainer.default_root_dir", "trainer.logger", "model.kernel"),
-}
 
 
 @dataclass(frozen=True)
@@ -51,41 +45,34 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
     if config["trainer.num_nodes"] > 1 or (
         len(devices) != 1 if isinstance(devices, list) else str(devices) not in ("auto", "1")
     ):
-        raise UserError(
-            f"`stocklstm {config.command}` trains each run on one device. Remove --trainer.devices and "
-            "--trainer.num_nodes; --jobs runs several at once."
-        )
+        fix = "Remove --trainer.devices and --trainer.num_nodes; --jobs runs several at once."
+        raise UserError(f"`stocklstm {config.command}` trains each run on one device. {fix}")
     if isinstance(devices, list) and config["jobs"] > 1:
-        raise UserError(
-            "--jobs shares out all GPUs. Remove --trainer.devices, and choose them with CUDA_VISIBLE_DEVICES."
-        )
+        fix = "Remove --trainer.devices, and choose them with CUDA_VISIBLE_DEVICES."
+        raise UserError(f"--jobs shares out all GPUs. {fix}")
     if config.run.ckpt_path not in (None, "last"):
         raise UserError(f"`stocklstm {config.command}` continues by itself. Remove --ckpt_path.")
     if isinstance(config["seed_everything"], bool):
-        raise UserError(
-            f"--seed_everything: `stocklstm {config.command}` needs one seed for all its runs. Give a number."
-        )
+        fix = "Give a number."
+        raise UserError(f"--seed_everything: `stocklstm {config.command}` needs one seed for all its runs. {fix}")
     study = Study(config.root / (config.name if config.run.name else f"{config.name}-{config.command}"), config.command)
     path = study.folder / "study.json"
-    # A study from before that option goes on without the key, and so with exact scoring.
-    is_older = path.exists() and "data.scoring" not in read_json(path, "study", STUDY_VERSION)["options"]
-    unrecorded = _MACHINE_KEYS | ({"data.scoring"} if is_older else set())
-    if is_older:
-        keep_exact_scoring(config)
-        if config["data.scoring"] != "exact":
-            raise UserError(f"{study.folder}: it was begun with data.scoring exact. Restore it, or give a new --name.")
+    stored = read_json(path, "study")["options"] if path.exists() else None
+    config.keep_former_values(OPTIONS if stored is None else stored)
     base = config.as_yaml()
-    options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if key not in unrecorded}
+    options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if not policy_of(key).portable}
     now = json.loads(json.dumps(options | plan | {"the data": samples.table.fingerprint}, default=str))
     with writing(study.folder):
         study.folder.mkdir(parents=True, exist_ok=True)
-    with sole_writer(study.folder):
+    with write_lock(study.folder):
         if path.exists():
-            before = read_json(path, "study", STUDY_VERSION)["options"]
+            stored = read_json(path, "study")["options"]
+            before = {key: value for key, value in FORMER_VALUES.items() if key in now} | stored
             for key in (key for key in before if now.get(key) != before[key]):
                 cause = f"it was begun with {key} {before[key]}, and now that is {now.get(key)}"
                 raise UserError(f"{study.folder}: {cause}. Restore it to continue, or give a new --name.")
             console.say(f"Continuing in {study.folder}.")
-        write_json(path, stamp("study", STUDY_VERSION) | {"options": now})
+        else:
+            write_json(path, stamp("study") | {"options": now})
         write_text(study.base_config, base)
         yield study

@@ -3,59 +3,40 @@
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import yaml
 from lightning.pytorch import Callback, Trainer
 
 from stocklstm import console
+from stocklstm.config.commands import SweepOptions
+from stocklstm.config.files import flattened
+from stocklstm.config.parser import Config
 from stocklstm.data.overview import data_facts, show_data
-from stocklstm.errors import UserError, require_at_least
-from stocklstm.research.jobs import JobOptions, results_of
+from stocklstm.errors import UserError
+from stocklstm.research.jobs import results_of
 from stocklstm.research.search import Trial, ask_optuna, check_space, grid
-from stocklstm.research.study import STUDY_VERSION, Study, open_study
-from stocklstm.research.tables import write_csv
+from stocklstm.research.study import Study, open_study
+from stocklstm.run_store.run import Busy
+from stocklstm.spreadsheets import write_csv
 from stocklstm.storage import read_json, stamp, write_json, write_text
-from stocklstm.training.assembly import make_data
-from stocklstm.training.config import Config, arguments
-from stocklstm.training.config_files import flattened
-from stocklstm.training.run import Busy
+from stocklstm.training.arguments import arguments
+from stocklstm.training.assembly import load_data
 
 TRIALS_BEFORE_PRUNING = 3
 
 
-@dataclass(frozen=True)
-class SweepOptions(JobOptions):
-    """The search.
-
-    Args:
-        search: For each config key, a list of values, or for Optuna a range {low, high, log}.
-        method: Try every combination, or let Optuna choose.
-        trials: How many to run. Default: the whole grid, or 20 with Optuna.
-        prune: Stop a trial whose loss is worse than the median of the finished ones at the same point.
-    """
-
-    search: dict[str, Any] = field(default_factory=dict)
-    method: Literal["grid", "optuna"] = "grid"
-    trials: int | None = None
-    prune: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, "", trials=self.trials)
-
-
 def sweep(config: Config) -> None:
-    options = config.options(SweepOptions)
+    options = config.section(SweepOptions)
     space = flattened(options.search)
     check_space(space, options.method)
     for key in space:
         config.require_known(key, "--search: ")
-    samples = make_data(config).samples  # converts once; every trial then maps the same table
+    samples = load_data(config).samples  # converts once; every trial then maps the same table
     samples.require("train", "val")
     show_data(samples, data_facts(samples))
     combinations = grid(space) if options.method == "grid" else []
@@ -63,22 +44,21 @@ def sweep(config: Config) -> None:
 
     with open_study(config, samples, {"search": space, "method": options.method}) as study:
         path = study.folder / "trials.json"
-        trials = [Trial(**each) for each in read_json(path, "trials", STUDY_VERSION)["trials"]] if path.exists() else []
+        trials = [Trial(**each) for each in read_json(path, "trials")["trials"]] if path.exists() else []
 
         for trial in trials:  # there may be room now, with fewer jobs or a smaller micro-batch
             if (trial.error or "").startswith("Out of memory"):
                 trial.status, trial.error = "running", None
 
         def save() -> None:
-            write_json(path, stamp("trials", STUDY_VERSION) | {"trials": [asdict(trial) for trial in trials]})
+            write_json(path, stamp("trials") | {"trials": [asdict(trial) for trial in trials]})
 
         def tasks() -> Iterator[Callable[[], Trial]]:
             for number in range(total):
                 if number == len(trials):
                     seed = int(config["seed_everything"])
-                    trials.append(
-                        Trial(number, combinations[number] if combinations else ask_optuna(space, trials, seed))
-                    )
+                    values = combinations[number] if combinations else ask_optuna(space, trials, seed)
+                    trials.append(Trial(number, values))
                     save()
                 if trials[number].status == "running":
                     finished = [each.losses for each in trials if each.status == "finished" and options.prune]
@@ -90,13 +70,15 @@ def sweep(config: Config) -> None:
                 save()
                 _progress_file(study, trial).unlink(missing_ok=True)
                 outcome = f"{trial.status}, {trial.error or f'val_loss {trial.losses[-1]:.4f}'}"
-                console.say(console.labelled(f"Trial {trial.number}", f"{_words(trial.values)}: {outcome}"))
+                console.item(f"Trial {trial.number}", f"{_words(trial.values)}: {outcome}")
         if any((trial.error or "").startswith("Out of memory") for trial in trials):
             console.warn("some trials ran out of memory. To try them again, lower --jobs or --data.micro_batch_size.")
         _conclude(study, trials, samples.dates)
 
 
 class _Pruner(Callback):
+    state_key = "_Pruner"  # checkpoints hold its state under this name
+
     def __init__(self, trial: Trial, finished: list[list[float]], save: Callable[[], None]) -> None:
         self._trial, self._finished, self._save = trial, finished, save
         self._validations = 0
@@ -127,10 +109,8 @@ def _progress_file(study: Study, trial: Trial) -> Path:
 def _run_trial(study: Study, trial: Trial, finished: list[list[float]]) -> Trial:
     path = _progress_file(study, trial)
     if path.exists():
-        trial = Trial(**read_json(path, "trial", STUDY_VERSION)["trial"])
-    pruner = _Pruner(
-        trial, finished, lambda: write_json(path, stamp("trial", STUDY_VERSION) | {"trial": asdict(trial)})
-    )
+        trial = Trial(**read_json(path, "trial")["trial"])
+    pruner = _Pruner(trial, finished, lambda: write_json(path, stamp("trial") | {"trial": asdict(trial)}))
     try:
         summary = study.train(f"trial_{trial.number}", trial.values, [pruner]).summary
         if not trial.losses:
@@ -158,9 +138,8 @@ def _conclude(study: Study, trials: list[Trial], dates: dict[str, str | None]) -
     table = pd.DataFrame(rows).astype({"val_loss": float}).sort_values("val_loss", kind="stable")
     write_csv(table.assign(error=[trials[number].error for number in table.trial]), study.folder / "trials.csv")
     if table.val_loss.isna().all():
-        raise UserError(
-            f"{study.folder}: every trial failed. The first: {trials[0].error} Mend it, and give a new --name."
-        )
+        fix = f"The first: {trials[0].error} Mend it, and give a new --name."
+        raise UserError(f"{study.folder}: every trial failed. {fix}")
     shown = table.round({"val_loss": 4} | {name: 1 for name in table if name.endswith("_seconds")})
     shown["samples_per_second"] = table.samples_per_second.map("{:,.0f}".format, na_action="ignore")
     for key in trials[0].values:
@@ -178,7 +157,7 @@ def _conclude(study: Study, trials: list[Trial], dates: dict[str, str | None]) -
     chosen = {f"data.{key}": dates[key] for key in ("val_start", "test_start")} | best.values
     config = yaml.safe_load(Config(arguments(study.base_config, chosen)).as_yaml()) | {"name": None}
     write_text(study.folder / "best.yaml", yaml.safe_dump(config, sort_keys=False))
-    console.say(console.labelled("Best", f"trial {best.number}: {_words(best.values)}"))
+    console.item("Best", f"trial {best.number}: {_words(best.values)}")
     console.say(f"{'Saved':<11}best.yaml and trials.csv in {study.folder}")
 
 

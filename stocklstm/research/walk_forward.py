@@ -1,88 +1,62 @@
 """`stocklstm walk-forward`: refit period by period, and judge the joined out-of-sample predictions."""
 
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from stocklstm import console
-from stocklstm.data.options import DataOptions
+from stocklstm.config.commands import JobOptions, WalkForwardOptions
+from stocklstm.config.options import FORMER_VALUES, DataOptions
+from stocklstm.config.parser import Config
 from stocklstm.data.overview import data_facts, show_data
-from stocklstm.data.samples import Samples
 from stocklstm.data.table import Table
-from stocklstm.errors import UserError, require_at_least
+from stocklstm.data.windows.samples import Samples
+from stocklstm.errors import UserError
 from stocklstm.research.evaluation import Evaluation, evaluate_predictions
-from stocklstm.research.jobs import JobOptions, results_of
+from stocklstm.research.jobs import results_of
 from stocklstm.research.page import write_report
 from stocklstm.research.report import out_of_sample
 from stocklstm.research.study import Study, open_study
+from stocklstm.run_store.run import Run
 from stocklstm.storage import atomic_file
-from stocklstm.training.assembly import make_data
-from stocklstm.training.config import Config
-from stocklstm.training.run import Run
+from stocklstm.training.assembly import load_data
 
 Fold = dict[str, str]
 _PREDICTIONS = "test_predictions.parquet"
 
 
-@dataclass(frozen=True)
-class WalkForwardOptions(JobOptions):
-    """The folds. The first tests from data.test_start (default: 60% into the dates), and validates from data.val_start.
-
-    Args:
-        folds: Test periods of equal length, each with a model of its own.
-        window: Train on all earlier days, or on as many as the first fold has.
-        seeds: Train each fold once for each. Default: seed_everything alone.
-    """
-
-    folds: int = 4
-    window: Literal["expanding", "rolling"] = "expanding"
-    seeds: list[int] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_at_least(1, "", folds=self.folds)
-
-
 def walk_forward(config: Config) -> None:
-    options, samples = config.options(WalkForwardOptions), make_data(config).samples
+    options, samples = config.section(WalkForwardOptions), load_data(config).samples
     table, seeds = samples.table, list(dict.fromkeys(options.seeds)) or [int(config["seed_everything"])]
     folds = plan_folds(table, samples.options, options)
     for fold in reversed(folds):  # fail before the first fit; the first fold is then the one shown
         samples = Samples(replace(samples.options, **fold))  # type: ignore[arg-type]
         if not samples.counts["test"] and samples.counts["val"]:
-            raise UserError(
-                f"{table.source}: the fold from {fold['test_start']} has no labelled sample. Lower --folds."
-            )
+            fix = "Lower --folds."
+            raise UserError(f"{table.source}: the fold from {fold['test_start']} has no labelled sample. {fix}")
         samples.require_for_training()
     show_data(samples, data_facts(samples))
 
     with open_study(config, samples, {"the folds": folds}) as study:
         done, rows = _run_folds(study, folds, seeds, options)
         runs = list(done.values())
-        frames = {
-            seed: pd.concat(
-                [pd.read_parquet(done[n, seed].folder / _PREDICTIONS) for n in range(len(folds))], ignore_index=True
-            )
-            for seed in seeds
-        }
+        paths = {seed: [done[n, seed].folder / _PREDICTIONS for n in range(len(folds))] for seed in seeds}
+        frames = {seed: pd.concat(map(pd.read_parquet, paths[seed]), ignore_index=True) for seed in seeds}
         forecasts = [*(f"p_{i}" for i in range(len(table.classes))), "score"]
-        joined = frames[seeds[0]].assign(
-            **{name: np.mean([frame[name] for frame in frames.values()], axis=0) for name in forecasts}
-        )
+        means = {name: np.mean([frame[name] for frame in frames.values()], axis=0) for name in forecasts}
+        joined = frames[seeds[0]].assign(**means)
         with atomic_file(study.folder / "predictions.parquet") as file:
             joined.to_parquet(file, index=False)
         evaluation = evaluate_predictions(joined, table.classes, table.horizon)
-        scoring = runs[-1].summary["settings"].get("scoring", "exact")
+        scoring = runs[-1].summary["settings"].get("scoring", FORMER_VALUES["data.scoring"])
         evaluation.method |= {"label_lag": samples.options.label_lag, "scoring": scoring}
-        by_seed_judged = {
-            seed: evaluate_predictions(frame, table.classes, table.horizon) if len(seeds) > 1 else evaluation
-            for seed, frame in frames.items()
-        }
+        judge = partial(evaluate_predictions, classes=table.classes, horizon=table.horizon)
+        by_seed_judged = {seed: judge(frame) if len(seeds) > 1 else evaluation for seed, frame in frames.items()}
         evaluation.tables |= {"folds": pd.DataFrame(rows), "seeds": _spread(by_seed_judged)}
         write_report(study.folder, study.folder.name, evaluation, runs, config.as_yaml())
 
@@ -124,7 +98,7 @@ def _run_folds(
             rows[number, seed] = {"fold": number, "seed": seed, **fold, "val_loss": np.nan if loss is None else loss}
             period = f"test {fold['test_start']} to {fold['test_end']}"
             outcome = "no validation" if loss is None else f"val_loss {loss:.4f}"
-            console.say(console.labelled(f"Fold {number}", f"seed {seed}: {period}, {outcome}"))
+            console.item(f"Fold {number}", f"seed {seed}: {period}, {outcome}")
     return {place: runs[place] for place in places}, [rows[place] for place in places]
 
 
@@ -144,9 +118,7 @@ def _run_fold(study: Study, number: int, fold: Fold, seed: int) -> tuple[int, in
 def _spread(by_seed: dict[int, Evaluation]) -> pd.DataFrame:
     def measures(tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
         wanted = {"forecasts": ("log_loss", "mcc"), "ic": ("rank_ic",), "portfolios": ("annual_return", "sharpe")}
-        return {
-            column: tables[name][column][0] for name, columns in wanted.items() if name in tables for column in columns
-        }
+        return {column: tables[name][column][0] for name in wanted if name in tables for column in wanted[name]}
 
     each = pd.DataFrame({str(seed): measures(judged.tables) for seed, judged in by_seed.items()}).T
     summary = each.agg(["mean", "std"]).rename({"std": "standard deviation"})

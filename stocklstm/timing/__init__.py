@@ -1,1 +1,1 @@
-"""Where a training run's time goes. It works on any LightningModule, and knows nothing of stocks."""
+"""Where the time of training goes. `phase_timer` is the core; `step_timer` alone knows Lightning."""

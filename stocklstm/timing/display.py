@@ -12,12 +12,10 @@ def timing_text(summary: Mapping[str, Any]) -> str:
     speed += [f"{summary['flops_per_second'] / 1e9:,.1f} GFLOP/s"] if summary["flops_per_second"] else []
     speed += [f"GPU {summary['gpu_busy']:.0%} busy"] if summary["gpu_busy"] is not None else []
     speed += [f"GPU waits for the host {summary['gpu_waiting']:.0%}"] if summary["gpu_waiting"] is not None else []
-    speed += [
-        f"peak {where} memory {size / 1e9:.2f} GB" for where, size in summary["peak_memory_bytes"].items() if size
-    ]
-    in_step = [
-        (phase, f"{1000 * share * step['mean']:,.2f}", f"{share:.1%}") for phase, share in summary["step_share"].items()
-    ]
+    peaks = summary["peak_memory_bytes"].items()
+    speed += [f"peak {where} memory {size / 1e9:.2f} GB" for where, size in peaks if size]
+    shares = summary["step_share"].items()
+    in_step = [(phase, f"{1000 * share * step['mean']:,.2f}", f"{share:.1%}") for phase, share in shares]
     in_run = [(phase, f"{seconds:,.1f}", f"{seconds / wall['total']:.1%}") for phase, seconds in wall.items()]
     left = console.table(["each step", "ms", "share"], in_step).splitlines()
     right = console.table(["whole run", "s", "share"], [*in_run[1:], in_run[0]]).splitlines()
@@ -34,9 +32,8 @@ def timing_text(summary: Mapping[str, Any]) -> str:
 
 
 def timing_scalars(summary: Mapping[str, Any]) -> dict[str, float]:
-    scalars = {
-        f"speed/{key}": summary[key] for key in ("samples_per_second", "flops_per_second", "gpu_busy", "gpu_waiting")
-    }
+    speeds = ("samples_per_second", "flops_per_second", "gpu_busy", "gpu_waiting")
+    scalars = {f"speed/{key}": summary[key] for key in speeds}
     for group in ("step_share", "step_seconds", "wall_seconds", "peak_memory_bytes"):
         scalars |= {f"{group}/{key}": value for key, value in summary[group].items()}
     return {key: float(value) for key, value in scalars.items() if value is not None}

@@ -34,9 +34,8 @@ class Ledger:
         steady = self._steps_here > WARM_UP_STEPS
         if steady:
             self._histogram[round(math.log(max(sum(self._step.values()), 1e-9)) * _BINS_PER_E)] += 1
-        self._tallies["steady" if steady else "warm_up"].update(
-            self._step | self._on_gpu | {"steps": 1, "samples": samples, "flops": flops}
-        )
+        work = {"steps": 1, "samples": samples, "flops": flops}
+        self._tallies["steady" if steady else "warm_up"].update(self._step | self._on_gpu | work)
         self._step = dict.fromkeys(STEP_PHASES, 0.0)
         self._on_gpu.clear()
 

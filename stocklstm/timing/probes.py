@@ -1,8 +1,11 @@
 """Hear of the things for which Lightning has no callback hook: loaders, transfers, loggers and saves."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
+
+from stocklstm.lightning_internals import loop_methods
 
 # Lightning announces these to its profiler, whichever one is in use. A test pins the names.
 _ACTION_ENDINGS = {
@@ -24,14 +27,14 @@ def phase_of(action: str) -> str | None:
     return next((phase for ending, phase in _ACTION_ENDINGS.items() if action.endswith(ending)), None)
 
 
-def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[str], None]) -> Callable[[], None]:
-    """Call `enter` and `leave` around each phase. Returns the function that takes the probes off again."""
-    undo: list[Callable[[], None]] = []
+def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[str], None]) -> ExitStack:
+    """Call `enter` and `leave` around each phase. Closing the result takes the probes off again."""
+    undo = ExitStack()
 
     def patch(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
         own = vars(owner).get(name)
         setattr(owner, name, replacement)
-        undo.append(lambda: setattr(owner, name, own) if own else delattr(owner, name))
+        undo.callback(lambda: setattr(owner, name, own) if own else delattr(owner, name))
 
     def listening(method: Callable[[str], None], tell: Callable[[str], None]) -> Callable[[str], None]:
         def listen(action_name: str) -> None:
@@ -53,20 +56,13 @@ def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[s
 
     patch(trainer.profiler, "start", listening(trainer.profiler.start, enter))
     patch(trainer.profiler, "stop", listening(trainer.profiler.stop, leave))
-    # Whole calls, since loaders are built and started before any hook. The sanity check is over, and counts as set-up.
-    fitting, validating = trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop
-    patch(fitting, "setup_data", timed(fitting.setup_data, "input"))
-    patch(validating, "run", timed(validating.run, "validation"))
+    for phase, (loop, name) in loop_methods(trainer).items():
+        patch(loop, name, timed(getattr(loop, name), phase))
     for logger in trainer.loggers:
         for name in ("log_metrics", "save"):
             patch(logger, name, timed(getattr(logger, name), "logging"))
     if not trainer.lightning_module.automatic_optimization:
         for optimizer in trainer.optimizers:
-            undo.append(optimizer.register_step_pre_hook(lambda *_: enter("optimizer")).remove)
-            undo.append(optimizer.register_step_post_hook(lambda *_: leave("optimizer")).remove)
-
-    def detach() -> None:
-        while undo:
-            undo.pop()()
-
-    return detach
+            undo.callback(optimizer.register_step_pre_hook(lambda *_: enter("optimizer")).remove)
+            undo.callback(optimizer.register_step_post_hook(lambda *_: leave("optimizer")).remove)
+    return undo

@@ -1,8 +1,8 @@
 """Record a few steps with torch.profiler, with the timer's phases named."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
@@ -14,16 +14,14 @@ class Trace:
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop on the terminal
         self._profile = profile(activities=[ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_cuda else [])])
         self._profile.start()
-        self._range: Any = None
+        self._range = ExitStack()
 
     def switch(self, phase: str | None) -> None:
-        if self._range is not None:
-            self._range.__exit__(None, None, None)
-            if self._on_cuda:
-                torch.cuda.nvtx.range_pop()
-        self._range = record_function(phase).__enter__() if phase else None
+        self._range.close()
+        if phase:
+            self._range.enter_context(record_function(phase))
         if phase and self._on_cuda:
-            torch.cuda.nvtx.range_push(phase)
+            self._range.enter_context(torch.cuda.nvtx.range(phase))
 
     def finish(self) -> None:
         self.switch(None)

@@ -37,9 +37,7 @@ def verdict(timing: Mapping[str, Any], advice: Mapping[str, str] | None = None) 
     else:
         arithmetic = share["forward"] + share["backward"]
         name, saved = "compute", arithmetic * timing["wall_seconds"]["train"]
-        evidence = (
-            f"Forward and backward passes take {arithmetic:.0%} of a step, and waiting for input {share['input']:.1%}."
-        )
+        evidence = f"Forward and backward take {arithmetic:.0%} of a step, and waiting for input {share['input']:.1%}."
     return {
         "bound_by": name,
         "evidence": evidence,

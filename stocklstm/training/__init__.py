@@ -1,1 +1,1 @@
-"""From a config to a finished run: options, hardware, run folders and resume."""
+"""The stages that run a model: `fit`, `evaluate` (validate and test) and `predict`."""

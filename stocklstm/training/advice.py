@@ -7,7 +7,7 @@ def advice_for(data: StockDataModule, accelerator: str) -> dict[str, str]:
     if data.labels_per_sequence == 1:
         compute = "Share windows with --data.labels_per_sequence=42. It changes the objective; see docs/training.md."
     elif accelerator == "cuda":
-        compute = "The card is the limit. `stocklstm doctor` tries --model.layout and --data.micro_batch_size."
+        compute = "The GPU is the limit. `stocklstm doctor` tries --model.layout and --data.micro_batch_size."
     else:
         compute = "The CPU is the limit. Use a GPU or a smaller --model.hidden_size; `stocklstm doctor` tunes the rest."
     validation = "Raise --trainer.check_val_every_n_epoch."
@@ -16,7 +16,7 @@ def advice_for(data: StockDataModule, accelerator: str) -> dict[str, str]:
         validation = f"Raise --data.val_stride or --trainer.check_val_every_n_epoch.{shared}"
     return {
         "input": "Put --data.cache_dir on a fast local disk, and leave enough memory free to hold the panel.",
-        "transfer": "The panel did not fit on the card. Use fewer --data.features, or a card with more memory.",
+        "transfer": "The panel did not fit on the GPU. Use fewer --data.features, or a GPU with more memory.",
         "overhead": "Raise --data.batch_size or lower --data.min_steps_per_epoch; `stocklstm doctor` shows how far.",
         "compute": compute,
         "logging": "Raise --trainer.log_every_n_steps, or remove a slow logger from trainer.logger.",

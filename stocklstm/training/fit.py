@@ -9,27 +9,29 @@ from typing import Any
 from lightning.pytorch import Callback, seed_everything
 from lightning.pytorch.loggers import Logger
 
-from stocklstm import __version__, console, slurm
+from stocklstm import __version__, console
+from stocklstm.config.files import flattened
+from stocklstm.config.options import DEFAULT_EPOCHS
+from stocklstm.config.parser import Config
 from stocklstm.data.overview import data_facts, show_data
-from stocklstm.data.panel import load_panel
-from stocklstm.errors import UserError, require_at_least
+from stocklstm.data.windows.panel import load_panel
+from stocklstm.errors import Stopped, UserError, require_in_range
+from stocklstm.hardware import slurm
+from stocklstm.hardware.cluster import Cluster, is_first_process
+from stocklstm.hardware.machine import compute_settings
+from stocklstm.run_store.checkpoints import StoredCheckpoint, find_checkpoint
+from stocklstm.run_store.run import Run
 from stocklstm.storage import writing
 from stocklstm.timing.display import timing_text
-from stocklstm.timing.timer import StepTimer
+from stocklstm.timing.step_timer import StepTimer
 from stocklstm.training import assembly, inheritance
 from stocklstm.training.advice import advice_for
-from stocklstm.training.announce import Announce
-from stocklstm.training.checkpoint_files import Saved, find_checkpoint
-from stocklstm.training.cluster import Cluster, is_first_process
-from stocklstm.training.config import Config, ConfigSource, Overrides, arguments
-from stocklstm.training.config_files import flattened
-from stocklstm.training.options import DEFAULT_EPOCHS
-from stocklstm.training.quiet import quiet_libraries
-from stocklstm.training.record import RunRecord
-from stocklstm.training.resume import ExactResume
-from stocklstm.training.run import Run
-from stocklstm.training.run_files import RunFiles
-from stocklstm.training.saving import Stopped
+from stocklstm.training.arguments import ConfigSource, Overrides, arguments
+from stocklstm.training.callbacks.announce import Announce
+from stocklstm.training.callbacks.record import RunFiles, RunRecord
+from stocklstm.training.callbacks.resume import ExactResume
+from stocklstm.training.failures import explained_failures
+from stocklstm.training.log_filters import quiet_libraries
 from stocklstm.training.start import Start, bring_best, continues, find_start, open_run, require_same_data
 from stocklstm.training.trainer import finish_wandb, is_out_of_time, run_trainer
 
@@ -51,9 +53,8 @@ def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
         return train(Config(arguments(config, values if objects else overrides)), extras=objects)
     except Stopped as stop:
         slurm.requeue_after(stop.signal_number)
-        raise (
-            KeyboardInterrupt() if stop.signal_number == signal.SIGINT else SystemExit(128 + stop.signal_number)
-        ) from None
+        number = stop.signal_number
+        raise KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number) from None
 
 
 def train(config: Config, since: float | None = None, extras: Sequence[Callback | Logger] = ()) -> Run:
@@ -63,16 +64,17 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
     timer.start(since)
     with ExitStack() as stack:
         stack.enter_context(quiet_libraries())
-        stack.enter_context(console.muted(not is_first_process()))
+        if not is_first_process():
+            stack.enter_context(console.muted())
         accelerator = assembly.accelerator_for(config)
         cluster = stack.enter_context(Cluster(accelerator, config["trainer.devices"], config["trainer.num_nodes"]))
         sharing_cores = 1 if slurm.gives_each_task_its_cores() else cluster.local_size
-        stack.enter_context(assembly.compute_settings(config.run.threads, sharing_cores))
+        stack.enter_context(compute_settings(config.run.threads, sharing_cores))
 
         start = cluster.from_first(lambda: find_start(config, stack))
         saved, changes = _inherit(config, start)
         seed = _settle_options(config, cluster)
-        data = assembly.make_data(config, saved)
+        data = assembly.load_data(config, saved)
         if start.resumed:
             require_same_data(data, start.resumed)
         record = RunRecord({key: config[key] for key in inheritance.RUN_KEYS}, timer)
@@ -83,44 +85,41 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
         data_summary = data_facts(data.samples)
         show_data(data.samples, data_summary)
         if data.samples.test_was_seen:
-            console.warn(
-                f"the starting weights saw data up to {data.samples.fitted.seen_until}: scores before then look ahead."
-            )
+            seen = data.samples.fitted.seen_until
+            console.warn(f"the starting weights saw data up to {seen}: scores before then look ahead.")
         placement = assembly.placement_for(config, accelerator, data)
-        load_panel(data.samples.table, data.samples.fitted.scaler, placement.dtype)  # while Ctrl-C still acts at once
+        load_panel(data.samples.table, data.samples.fitted.scaler, placement.dtype)  # in training, Ctrl-C must wait
         seed_everything(seed, verbose=False)
         model = assembly.make_model(config, data, saved)
         if placement.precision == "64-true":  # Lightning widens the weights only after it has restored them
             model.double()
         k = data.labels_per_sequence
-        sequences = assembly.sequences_in_pass(
-            data.batch_size, k, placement.micro_batch_size(data, model, k), cluster.size
-        )
-        kernel = assembly.ready_kernel(model, placement, sequences)
+        most = placement.micro_batch_size(data, model, k)
+        sequences = assembly.sequences_in_micro_batch(data.batch_size, k, most, cluster.size)
+        kernel = assembly.prepare_kernel(model, placement, sequences)
         advice |= advice_for(data, accelerator)
 
         run = cluster.from_first(lambda: open_run(config, start, stack, lambda: timer.summary()["steps"] > 0))
         if saved and start.resumed and start.run is None:
             record.progress.best = cluster.from_first(lambda: bring_best(saved, run, record.progress.best))
         files = RunFiles(run, record, timer, {"stocklstm": __version__, "data": data_summary})
-        ours = [ExactResume(record, seed), Announce(data, placement, kernel, files)]
+        ours = [ExactResume(record, seed), Announce(config, placement, kernel, files)]
         trainer = run_trainer(config, placement, cluster, files, [*ours, *extras])
         stack.callback(finish_wandb, trainer)
         try:
-            with assembly.explained_failures(data), writing(run.folder):
+            with explained_failures(data), writing(run.folder):
                 trainer.fit(model, data, ckpt_path=start.resumed.path if start.resumed else None, weights_only=True)
         except Stopped:
             trainer.profiler.describe()  # type: ignore[attr-defined]
-            console.say(
-                f"Stopped and saved after step {trainer.global_step:,}. To resume:\n  {_resume_command(config, run)}"
-            )
+            command = _resume_command(config, run)
+            console.say(f"Stopped and saved after step {trainer.global_step:,}. To resume:\n  {command}")
             raise
         if cluster.rank == 0:
             _show_result(config, files.write("finished"), files, is_out_of_time(trainer))
         return run
 
 
-def _inherit(config: Config, start: Start) -> tuple[Saved | None, list[str]]:
+def _inherit(config: Config, start: Start) -> tuple[StoredCheckpoint | None, list[str]]:
     if start.resumed:
         return start.resumed, inheritance.inherit_for_resume(config, start.resumed)
     if config.run.init_from is None:
@@ -134,19 +133,14 @@ def _inherit(config: Config, start: Start) -> tuple[Saved | None, list[str]]:
 def _settle_options(config: Config, cluster: Cluster) -> int:
     """Fill in what was left open, so that config.yaml repeats the run. Returns the seed."""
     if config["trainer.max_epochs"] is None:
-        config.config["trainer.max_epochs"] = DEFAULT_EPOCHS if config["trainer.max_steps"] == -1 else -1
+        config["trainer.max_epochs"] = DEFAULT_EPOCHS if config["trainer.max_steps"] == -1 else -1
     for key in ("max_epochs", "max_steps"):
-        require_at_least(1, "trainer.", **{key: None if config[f"trainer.{key}"] == -1 else config[f"trainer.{key}"]})
+        if config[f"trainer.{key}"] != -1:
+            require_in_range(f"trainer.{key}", config[f"trainer.{key}"], 1)
     if config["trainer.limit_train_batches"] == 0:
         raise UserError("--trainer.limit_train_batches is 0, which trains nothing. `stocklstm validate` only scores.")
-    if config["trainer.accumulate_grad_batches"] != 1:
-        raise UserError(
-            "--trainer.accumulate_grad_batches is set for you. Raise --data.batch_size instead; any size fits."
-        )
     if isinstance(config["seed_everything"], bool):
-        config.config["seed_everything"] = cluster.from_first(lambda: random.SystemRandom().randrange(2**32))
-    if not 0 <= config["seed_everything"] < 2**32:
-        raise UserError(f"--seed_everything is {config['seed_everything']}. Give a number from 0 to {2**32 - 1}.")
+        config["seed_everything"] = cluster.from_first(lambda: random.SystemRandom().randrange(2**32))
     return config["seed_everything"]
 
 
@@ -158,9 +152,8 @@ def _resume_command(config: Config, run: Run) -> str:
         elif not word.startswith("--ckpt_path="):
             kept.append(word)
     is_newest = config.run.ckpt_path in (None, "last")
-    return console.command_line(
-        "stocklstm", "fit", *kept, f"--ckpt_path={'last' if is_newest else run.last_checkpoint}"
-    )
+    checkpoint = "last" if is_newest else run.last_checkpoint
+    return console.command_line("stocklstm", "fit", *kept, f"--ckpt_path={checkpoint}")
 
 
 def _show_result(config: Config, summary: dict[str, Any], files: RunFiles, out_of_time: bool) -> None:
@@ -170,7 +163,7 @@ def _show_result(config: Config, summary: dict[str, Any], files: RunFiles, out_o
         console.say(f"Stopped early: {config.run.patience} validations without a lower loss.")
     console.say(timing_text(summary))
     if (best := summary["best"])["val_loss"] is not None:
-        console.say(console.labelled("Best", f"epoch {best['epoch']}, val_loss {best['val_loss']:.4f}"))
+        console.item("Best", f"epoch {best['epoch']}, val_loss {best['val_loss']:.4f}")
     console.say(f"{'Saved':<11}{files.run.folder}")
     if config["trainer.logger"] is not False:
         console.say(f"{'Curves':<11}{console.command_line('tensorboard', '--logdir', config.root)}")

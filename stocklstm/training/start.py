@@ -9,20 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from stocklstm import console
+from stocklstm.config.parser import Config
 from stocklstm.data.module import StockDataModule
 from stocklstm.errors import UserError
-from stocklstm.storage import atomic_file, write_text
-from stocklstm.training.checkpoint_files import LAST, Saved, find_checkpoint, read_checkpoint, read_latest
-from stocklstm.training.config import Config
-from stocklstm.training.record import RunRecord
-from stocklstm.training.run import Run, find_run, new_run, newest_run, sole_writer
-from stocklstm.training.run_files import rewind_events
+from stocklstm.run_store.checkpoints import LAST, StoredCheckpoint, find_checkpoint, read_checkpoint, read_latest
+from stocklstm.run_store.run import Run, find_run, new_run, newest_run, rewind_events, write_lock
+from stocklstm.storage import write_bytes, write_text
+from stocklstm.training.callbacks.record import RunRecord
 
 
 @dataclass(frozen=True)
 class Start:
     run: Run | None = None  # the folder to continue in; None for a new one
-    resumed: Saved | None = None
+    resumed: StoredCheckpoint | None = None
 
 
 def find_start(config: Config, locks: ExitStack) -> Start:
@@ -42,24 +41,18 @@ def find_start(config: Config, locks: ExitStack) -> Start:
     if path.is_dir() and ckpt_path != "last" and run and not (run.folder / "config.yaml").exists():
         raise UserError(f"{path}: not a run folder. Give one such as runs/NAME/version_0.")
     if run:
-        locks.enter_context(sole_writer(run.folder))
+        locks.enter_context(write_lock(run.folder))
     saved = read_latest(run) if run else None
-    if (
-        saved is None
-        and run
-        and run.best_checkpoint.exists()
-        and (run.folder / "summary.json").exists()
-        and run.summary["status"] == "finished"
-    ):
-        raise UserError(
-            f"{run.last_checkpoint}: missing, though the run finished. Give --ckpt_path=best, or start a new run."
-        )
+    has_trained = run and run.best_checkpoint.exists() and (run.folder / "summary.json").exists()
+    if run and saved is None and has_trained and run.summary["status"] == "finished":
+        fix = "Give --ckpt_path=best, or start a new run."
+        raise UserError(f"{run.last_checkpoint}: missing, though the run finished. {fix}")
     if saved is None:
         console.say(f"No checkpoint under {run.folder if run else runs} yet: starting from the beginning.")
     return Start(run, saved)
 
 
-def require_same_data(data: StockDataModule, saved: Saved) -> None:
+def require_same_data(data: StockDataModule, saved: StoredCheckpoint) -> None:
     table, before = data.samples.table, saved.data["options"]["path"] or "the synthetic sample"
     if data.samples.is_new_data:
         raise UserError(
@@ -69,7 +62,7 @@ def require_same_data(data: StockDataModule, saved: Saved) -> None:
         )
 
 
-def continues(record: RunRecord, saved: Saved, changes: list[str]) -> bool:
+def continues(record: RunRecord, saved: StoredCheckpoint, changes: list[str]) -> bool:
     """Restore the record and say what happens next. False if the run has nothing left to do."""
     assert saved.progress is not None
     record.restore(saved.progress)
@@ -80,14 +73,13 @@ def continues(record: RunRecord, saved: Saved, changes: list[str]) -> bool:
     if record.progress.epoch >= now[0] or step >= now[1] or record.out_of_patience:
         how = "stopped early" if record.out_of_patience else "finished"
         limit = "max_steps" if step >= now[1] else "max_epochs"
-        console.say(
-            f"This run has already {how}, after {len(record.progress.rows)} epochs and {step:,} steps: nothing to do."
-        )
+        done = f"{len(record.progress.rows)} epochs and {step:,} steps"
+        console.say(f"This run has already {how}, after {done}: nothing to do.")
         console.say(f"To continue the finished run, raise --trainer.{limit}.")
         return False
     console.say(f"Resuming from {saved.path} in epoch {record.progress.epoch}, after step {step:,}.")
     if changes:
-        console.say(console.labelled("Changed", "; ".join(changes)))
+        console.item("Changed", "; ".join(changes))
     if extended:
         console.say("The run is now longer: the schedule is stretched to the new length and the patience is reset.")
     return True
@@ -103,7 +95,7 @@ def open_run(config: Config, start: Start, locks: ExitStack, has_trained: Callab
     run, saved = start.run or new_run(config.root / _name(config, start)), start.resumed
     if start.run is None:
         locks.callback(_discard_if_unused, run, has_trained)
-        locks.enter_context(sole_writer(run.folder))
+        locks.enter_context(write_lock(run.folder))
     else:
         rewind_events(run.folder, saved.content["callbacks"].get("Saver", {}).get("events", {}) if saved else {})
         if saved and saved.path != run.last_checkpoint and run.last_checkpoint.exists():
@@ -127,11 +119,10 @@ def _discard_if_unused(run: Run, has_trained: Callable[[], bool]) -> None:
         shutil.rmtree(run.folder, ignore_errors=True)
 
 
-def bring_best(saved: Saved, run: Run, best: dict[str, float] | None) -> dict[str, float] | None:
+def bring_best(saved: StoredCheckpoint, run: Run, best: dict[str, float] | None) -> dict[str, float] | None:
     """A new version takes over the best checkpoint so far. If that is gone, it has no best yet."""
     for path in (saved.path, saved.path.with_name(run.best_checkpoint.name)):
         if best and path.exists() and read_checkpoint(path).content["global_step"] == best["step"]:
-            with atomic_file(run.best_checkpoint) as file:
-                file.write(path.read_bytes())
+            write_bytes(run.best_checkpoint, path.read_bytes())
             return best
     return None

@@ -6,17 +6,14 @@ from lightning.pytorch import Callback, Trainer, callbacks
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.plugins.io import CheckpointIO
 
+from stocklstm.config.parser import Config
+from stocklstm.hardware.cluster import Cluster
+from stocklstm.lightning_internals import LeanStep, disable_signal_handling, simple_profiler
 from stocklstm.training.assembly import Placement, as_list, make_trainer
-from stocklstm.training.checkpoint_files import AtomicCheckpointIO
-from stocklstm.training.cluster import Cluster
-from stocklstm.training.config import Config
-from stocklstm.training.curve import LossLog
-from stocklstm.training.lean_step import LeanStep
-from stocklstm.training.profiler import simple_profiler
-from stocklstm.training.progress import ProgressBar
-from stocklstm.training.resume import leave_signals_to_us
-from stocklstm.training.run_files import RunFiles
-from stocklstm.training.saving import Saver
+from stocklstm.training.callbacks.loss_log import LossLog
+from stocklstm.training.callbacks.progress import ProgressBar
+from stocklstm.training.callbacks.record import RunFiles
+from stocklstm.training.callbacks.saving import AtomicCheckpointIO, Saver
 
 
 def run_trainer(
@@ -38,19 +35,12 @@ def run_trainer(
     if not any(isinstance(each, CheckpointIO) for each in plugins):
         plugins.append(AtomicCheckpointIO())
 
-    trainer = make_trainer(
-        given,
-        placement,
-        devices=cluster.devices,
-        num_nodes=cluster.num_nodes,
-        strategy="ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"],
-        callbacks=hooks,
-        logger=given["logger"] is not False and [board, *(each for each in added if isinstance(each, Logger))],
-        plugins=plugins,
-        enable_progress_bar=has_own_bar,
-        profiler=simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"],
-    )
-    leave_signals_to_us(trainer)
+    ours = {"devices": cluster.devices, "num_nodes": cluster.num_nodes, "enable_progress_bar": has_own_bar}
+    ours["strategy"] = "ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"]
+    ours["logger"] = given["logger"] is not False and [board, *(each for each in added if isinstance(each, Logger))]
+    ours["profiler"] = simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"]
+    trainer = make_trainer(given, placement, callbacks=hooks, plugins=plugins, **ours)
+    disable_signal_handling(trainer)
     return trainer
 
 

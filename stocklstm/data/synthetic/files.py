@@ -1,7 +1,6 @@
 """Write a synthetic market as a feature file or in either CRSP layout, with each layout's quirks."""
 
 import gzip
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from stocklstm import console
-from stocklstm.data.prices.cleaning import compound
-from stocklstm.data.prices.features import BUILT_IN, compute_feature
-from stocklstm.data.prices.history import History
-from stocklstm.data.prices.labels import forward_returns
+from stocklstm.data.convert.cleaning import compound
+from stocklstm.data.convert.features import BUILT_IN, compute_feature
+from stocklstm.data.convert.history import History
+from stocklstm.data.convert.labels import forward_returns
 from stocklstm.data.synthetic.market import VOLATILITY, Market
 from stocklstm.storage import atomic_file
 
@@ -33,10 +32,9 @@ def write_sample(path: Path, market: Market | None = None, layout: str = "featur
         if path.suffix == ".gz":
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         writer = None
-        for piece in market.pieces():
-            table = pa.table(
-                {name: pa.array(values, from_pandas=True) for name, values in LAYOUTS[layout](market, piece).items()}
-            )
+        for chunk in market.chunks():
+            columns = SAMPLE_LAYOUTS[layout](market, chunk)
+            table = pa.table({name: pa.array(values, from_pandas=True) for name, values in columns.items()})
             if writer is None and path.suffix == ".parquet":
                 writer = stack.enter_context(pq.ParquetWriter(file, table.schema))
             elif writer is None:
@@ -45,15 +43,15 @@ def write_sample(path: Path, market: Market | None = None, layout: str = "featur
                 writer = stack.enter_context(pyarrow.csv.CSVWriter(file, table.schema, write_options=options))
             writer.write_table(table)
             rows += len(table)
-            bar.update(int(piece["number"][-1]) + 1 - bar.n)
+            bar.update(int(chunk["number"][-1]) + 1 - bar.n)
     return rows
 
 
-def _features(market: Market, piece: Columns) -> dict[str, Any]:
+def _features(market: Market, chunk: Columns) -> dict[str, Any]:
     """The original script's 43 columns. A label is the tercile of the forward return over the index's."""
-    number, day, index = piece["number"], piece["day"], market.index_returns[piece["day"]]
+    number, day, index = chunk["number"], chunk["day"], market.index_returns[chunk["day"]]
     typical = {"ret": index, "log_cap": np.full(len(day), 13.6), "log_traded_value": np.full(len(day), 15.3)}
-    history = History(number, piece | {"market_cap": piece["close"] * piece["shares"]}, typical)
+    history = History(number, chunk | {"market_cap": chunk["close"] * chunk["shares"]}, typical)
     columns: list[tuple[str, Any]] = [(name, compute_feature(name, history)) for name in BUILT_IN]
 
     def forward(returns: np.ndarray, days: int) -> np.ndarray:
@@ -63,43 +61,43 @@ def _features(market: Market, piece: Columns) -> dict[str, Any]:
         (0, ("PERMNO", 10000 + number)),
         (1, ("date", market.calendar[day])),
         (3, ("TICKER", _tickers(number))),
-        (6, ("PRC", piece["close"].round(2))),
-        (7, ("forward_return", forward(piece["ret"], 5).round(6))),
+        (6, ("PRC", chunk["close"].round(2))),
+        (7, ("forward_return", forward(chunk["ret"], 5).round(6))),
     ):
         columns.insert(position, column)
     for days in (5, 20):
-        excess = forward(piece["ret"] - index, days) / days**0.5
+        excess = forward(chunk["ret"] - index, days) / days**0.5
         label = np.where(np.isnan(excess), np.nan, np.digitize(excess, [-_TERCILE, _TERCILE]))
         columns.append((f"cumret_{days}d_y", label))
     return dict(columns)
 
 
-def _crsp(piece: Columns) -> Columns:
+def _crsp(chunk: Columns) -> Columns:
     """What both CRSP layouts share. Days with two distributions are repeated."""
-    number, leaves = piece["number"], ~np.isnan(piece["exit_return"])
+    number, leaves = chunk["number"], ~np.isnan(chunk["exit_return"])
     nasdaq, way_out = number % 2 == 1, number % 3
-    facts = piece | {name: piece[name].round(4) for name in ("open", "high", "low", "close")}
+    facts = chunk | {name: chunk[name].round(4) for name in ("open", "high", "low", "close")}
     facts |= {
         "nasdaq": nasdaq,
         "fund": number % 20 == 19,
         "leaves": leaves,
         "unreported": leaves & (way_out == 0),  # CRSP lacks the delisting return
         "traded_last": leaves & (way_out == 1),  # the last day has a return of its own too
-        "quoted": (piece["quirk"] < 0.01) & ~leaves,
-        "no_return": ((piece["quirk"] > 0.999) | np.isnan(piece["ret"])) & ~leaves,
+        "quoted": (chunk["quirk"] < 0.01) & ~leaves,
+        "no_return": ((chunk["quirk"] > 0.999) | np.isnan(chunk["ret"])) & ~leaves,
     }
-    facts["exit_return"] = np.where(facts["unreported"], np.where(nasdaq, -0.55, -0.3), piece["exit_return"])
-    facts["volume"] = np.where(facts["quoted"], 0, piece["volume"]).astype(np.int64)
-    facts["shares"] = piece["shares"].astype(np.int64)
+    facts["exit_return"] = np.where(facts["unreported"], np.where(nasdaq, -0.55, -0.3), chunk["exit_return"])
+    facts["volume"] = np.where(facts["quoted"], 0, chunk["volume"]).astype(np.int64)
+    facts["shares"] = chunk["shares"].astype(np.int64)
     facts["open"] = np.where(facts["quoted"], np.nan, facts["open"])
-    rows = np.repeat(np.arange(len(number)), 1 + ((piece["quirk"] > 0.5) & (piece["quirk"] < 0.501)))
+    rows = np.repeat(np.arange(len(number)), 1 + ((chunk["quirk"] > 0.5) & (chunk["quirk"] < 0.501)))
     second = np.append(False, rows[1:] == rows[:-1])
     distribution = np.where(second, 1272, np.where(np.append(second[1:], False), 1232, np.nan))
     return {name: values[rows] for name, values in facts.items()} | {"distribution": distribution}
 
 
-def _legacy(market: Market, piece: Columns) -> dict[str, Any]:
-    f = _crsp(piece)
+def _legacy(market: Market, chunk: Columns) -> dict[str, Any]:
+    f = _crsp(chunk)
     sign = np.where(f["quoted"], -1, 1)
     ret = pc.if_else(f["no_return"], _words(np.isnan(f["ret"]), "C", "-99.0"), pa.array(f["ret"]).cast(pa.string()))
     final = pa.array(f["exit_return"], from_pandas=True).cast(pa.string())
@@ -125,8 +123,8 @@ def _legacy(market: Market, piece: Columns) -> dict[str, Any]:
     }
 
 
-def _ciz(market: Market, piece: Columns) -> dict[str, Any]:
-    f = _crsp(piece)
+def _ciz(market: Market, chunk: Columns) -> dict[str, Any]:
+    f = _crsp(chunk)
     final = compound(np.where(f["traded_last"], np.nan_to_num(f["ret"]), 0), f["exit_return"])
 
     def while_listed(values: np.ndarray) -> np.ndarray:
@@ -167,8 +165,4 @@ def _tickers(number: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise("SYNTH", pa.array(number).cast(pa.string()), "")
 
 
-LAYOUTS: dict[str, Callable[[Market, Columns], dict[str, Any]]] = {
-    "features": _features,
-    "legacy": _legacy,
-    "ciz": _ciz,
-}
+SAMPLE_LAYOUTS = {"features": _features, "legacy": _legacy, "ciz": _ciz}

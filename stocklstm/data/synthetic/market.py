@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stocklstm.errors import UserError, require_at_least
+from stocklstm.errors import require_in_range
 
-TICKER_PATTERN = r"SYNTH\d+"
 REVERSAL_DAYS = 20
 VOLATILITY = 0.02  # the same for all stocks, or the middle class could be told without any signal
-_PIECE_ROWS = 200_000
+_CHUNK_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,10 @@ class Market:
     lifetime: int | None = None  # mean days that a stock is listed; None for most of the span
 
     def __post_init__(self) -> None:
-        require_at_least(1, "", stocks=self.stocks, lifetime=self.lifetime)
-        require_at_least(0, "", seed=self.seed)
-        if not 2 <= self.days <= 50_000 or not 0 <= self.signal <= 0.45:
-            raise UserError("Give --days from 2 to 50000, and --signal from 0 to 0.45.")
+        ranges = {"stocks": (1,), "lifetime": (1,), "seed": (0,), "days": (2, 50_000), "signal": (0, 0.45)}
+        for name, limits in ranges.items():
+            if getattr(self, name) is not None:
+                require_in_range(name, getattr(self, name), *limits)
 
     @property
     def calendar(self) -> np.ndarray:
@@ -37,7 +36,7 @@ class Market:
     def index_returns(self) -> np.ndarray:
         return np.random.default_rng([self.seed]).normal(0.0003, 0.008, self.days)
 
-    def pieces(self) -> Iterator[dict[str, np.ndarray]]:
+    def chunks(self) -> Iterator[dict[str, np.ndarray]]:
         """Columns of whole stocks, sorted by stock and day."""
         index = self.index_returns
         waiting: list[dict[str, np.ndarray]] = []
@@ -45,7 +44,7 @@ class Market:
         for number in range(self.stocks):
             waiting.append(self._stock(number, index))
             rows += len(waiting[-1]["day"])
-            if rows >= _PIECE_ROWS or number == self.stocks - 1:
+            if rows >= _CHUNK_ROWS or number == self.stocks - 1:
                 yield {name: np.concatenate([stock[name] for stock in waiting]) for name in waiting[0]}
                 waiting, rows = [], 0
 

@@ -1,0 +1,109 @@
+"""The options that belong to one command, and each command's --help."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from stocklstm import console
+from stocklstm.config.files import as_word
+from stocklstm.config.options import EVERY_COMMAND, IGNORED, SCORING, SECTIONS, UNSAVED
+from stocklstm.config.policies import Options, option
+from stocklstm.errors import UserError
+
+_OWN = replace(UNSAVED, commands=EVERY_COMMAND, searchable=False)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class PrepareOptions(Options):
+    """`prepare`"""
+
+    json: bool = option(False, "Print the facts as JSON, and nothing else, on standard output.", _OWN)
+
+
+@dataclass(frozen=True)
+class PredictOptions(Options):
+    """`predict`: repeat --ckpt_path to average several checkpoints"""
+
+    output: str = option("predictions.parquet", "A .parquet or .csv file.", _OWN)
+    start: str | int | None = option(None, "The first date to score.", _OWN)
+    end: str | int | None = option(None, "The last date to score.", _OWN)
+
+
+@dataclass(frozen=True)
+class DoctorOptions(Options):
+    """`doctor`"""
+
+    output: str | None = option(
+        None, "The folder for doctor.json, doctor.png and fast.yaml. Default: doctor/NAME beside the runs.", _OWN)
+    seconds: float = option(30.0, "About how long to measure, warm-up aside.", _OWN, least=0.1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions(Options):
+    jobs: int = option(1, "Runs at a time. They share out this machine's GPUs, or its cores.", _OWN, least=1)
+    slurm: dict[str, Any] | None = option(
+        None, "Send each run out as a Slurm job with these sbatch options, such as {partition: gpu, minutes: 120}.",
+        _OWN)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, value in (self.slurm or {}).items():
+            if name in ("time", "t"):  # YAML would read 4:00:00 as the number 14,400
+                raise UserError("--slurm: give the time limit as minutes, such as {minutes: 240}.")
+            if not isinstance(name, str) or not isinstance(value, str | int | float) or "\n" in f"{name}{value}":
+                raise UserError(f"--slurm: {name} is {value!r}. Give sbatch's long options, each with one plain value.")
+            if name == "minutes" and not (isinstance(value, int) and value >= 2):
+                raise UserError(f"--slurm: minutes is {value!r}. Give a whole number of at least 2.")
+        most = max(4, 2 * (os.cpu_count() or 1))
+        if self.slurm is None and self.jobs > most:
+            fix = "Lower it, or add --slurm."
+            raise UserError(f"--jobs is {self.jobs}, and the limit on this machine is {most}. {fix}")
+
+
+@dataclass(frozen=True)
+class WalkForwardOptions(JobOptions):
+    """`walk-forward`: the first fold tests from data.test_start, by default 60% into the dates"""
+
+    folds: int = option(4, "Test periods of equal length, each with a model of its own.", _OWN, least=1)
+    window: Literal["expanding", "rolling"] = option(
+        "expanding", "Train on all earlier days, or (`rolling`) on as many as the first fold has.", _OWN)
+    seeds: list[int] = option([], "Train each fold once for each. Default: seed_everything alone.", _OWN)
+
+
+@dataclass(frozen=True)
+class SweepOptions(JobOptions):
+    """`sweep`"""
+
+    search: dict[str, Any] = option(
+        {}, "For each config key, a list of values, or for Optuna a range {low, high, log}.", _OWN)
+    method: Literal["grid", "optuna"] = option("grid", "Try every combination, or let `optuna` choose.", _OWN)
+    trials: int | None = option(None, "How many to run. Default: the whole grid, or 20 with Optuna.", _OWN, least=1)
+    prune: bool = option(
+        True, "Stop a trial whose loss is worse than the median of the finished ones at the same point.", _OWN)
+# fmt: on
+
+
+COMMAND_OPTIONS: dict[str, type[Options]] = {
+    "prepare": PrepareOptions,
+    "predict": PredictOptions,
+    "doctor": DoctorOptions,
+    "walk-forward": WalkForwardOptions,
+    "sweep": SweepOptions,
+}
+
+
+def help_text(command: str) -> str:
+    """A command accepts every key of a config, so that one file serves all. Its help lists those that it uses."""
+    lines = [f"usage: stocklstm {command} [--config FILE]... [--KEY VALUE]... [--print_config]"]
+    lines.append("Later configs and options override earlier ones, and all of them override a checkpoint's.")
+    for section in filter(None, (COMMAND_OPTIONS.get(command), *SECTIONS)):
+        used = {key: each for key, each in section.declared().items() if command in each.policy.commands}
+        lines += [f"\n{section.__doc__}"] if used else []
+        for key, each in used.items():
+            is_inherited = command in SCORING and each.policy.scoring is not IGNORED
+            default = (
+                "" if each.default in (None, (), [], {}) or is_inherited else f" Default: {as_word(each.default)}."
+            )
+            lines.append(console.labelled(f"  --{key} ", each.meaning + default, indent=32))
+    return "\n".join(lines).replace("`", "")

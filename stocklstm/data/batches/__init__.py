@@ -1,0 +1,1 @@
+"""A plan to tensors, on the host or on the GPU."""

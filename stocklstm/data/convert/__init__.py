@@ -1,0 +1,1 @@
+"""Columns to the one Parquet table. `pipeline` runs the steps in order."""

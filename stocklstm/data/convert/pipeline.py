@@ -1,0 +1,108 @@
+"""Convert the user's files to the table: read, sort, clean, write."""
+
+import re
+from collections import Counter
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from stocklstm.config.options import ReadingOptions
+from stocklstm.data.background import ahead
+from stocklstm.data.convert import feature_file, price_file
+from stocklstm.data.convert.classes import find_classes
+from stocklstm.data.convert.deduplicate import SortedRows
+from stocklstm.data.convert.layouts import LAYOUTS
+from stocklstm.data.convert.layouts.base import Layout
+from stocklstm.data.convert.schema import Schema, find_roles, horizon_in_name, is_known_name, is_label_name
+from stocklstm.data.convert.staging import Staging
+from stocklstm.data.convert.writer import TableWriter
+from stocklstm.data.read.chunks import read_small_chunks
+from stocklstm.data.read.header import Header, read_header
+from stocklstm.data.read.sources import Source
+from stocklstm.data.table import FACTS, FEATURE_FILE, ClassValue
+from stocklstm.errors import UserError
+from stocklstm.storage import stamp, write_json
+
+
+def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
+    headers = [read_header(source, options, partial(is_known_name, options=options)) for source in sources]
+    schema, layout = _find_schema(headers[0], options, len(headers) > 1, trained_on)
+    if layout:
+        price_file.require_same_returns(schema, headers)
+    staging = Staging(schema, options, folder)
+    staging.read(headers)
+
+    text = staging.text_columns()
+    features = [feature for feature in schema.features if feature not in text]
+    if not features:
+        raise UserError(f"{name}: no numeric column is left to be a feature. Check --data.features and --data.exclude.")
+    counts = Counter({"rows read": staging.rows}) + staging.counts
+    sorted_rows = SortedRows(staging, headers, options.date_format)
+    classes: list[ClassValue]
+    if layout is None:
+        classes, class_of_code = find_classes(staging.labels, options.classes)
+        if len(classes) < 2:
+            held = f"only the class {classes[0]}" if classes else "no label"
+            fix = "Name a column with two or more classes with --data.label."
+            raise UserError(f"{name}: the label column {schema.label!r} holds {held}. {fix}")
+        rows = feature_file.make_rows(sorted_rows, schema, text, class_of_code, counts)
+        warnings = feature_file.find_warnings(schema, features)
+    else:
+        classes = [*range(len(options.thresholds) + 1 if options.thresholds else options.quantiles)]
+        rows = price_file.make_rows(sorted_rows, schema, layout, options, folder, counts)
+        warnings = price_file.find_warnings(schema, options)
+
+    writer, written = TableWriter(sorted_rows.ids, sorted_rows.calendar, schema.label, classes), Counter[str]()
+    with closing(ahead(rows)) as coming:
+        facts = writer.write(coming, folder, staging.rows, written)
+    for scratch in folder.glob("*.tmp"):
+        scratch.unlink()
+    facts["warnings"] += warnings
+    facts |= {
+        "source": name,
+        "kind": schema.kind,
+        "synthetic": _is_synthetic(headers[0]),
+        "features": features,
+        "label": schema.label,
+        "classes": classes,
+        "horizon": schema.horizon,
+        "left_out": _only_in_later_files(headers) | dict.fromkeys(text, "text") | schema.left_out,
+        "counts": dict(counts + written),
+    }
+    write_json(folder / FACTS, stamp("table") | facts)
+
+
+def _find_schema(
+    header: Header, options: ReadingOptions, many_files: bool, trained_on: str | None
+) -> tuple[Schema, Layout | None]:
+    """`trained_on` is the kind of file that a checkpoint saw. A feature file for it to score needs no label."""
+    roles = find_roles(header, options)
+    # pandas.merge also makes names that end in _y, each with a twin that ends in _x.
+    labels = [name for name in header.names if is_label_name(name) and not header.lookup(f"{name[:-1]}x")]
+    has_label = labels or (options.label and header.lookup(options.label))
+    if trained_on == FEATURE_FILE or (trained_on is None and has_label):
+        if "id" not in roles and not many_files:
+            raise header.error("no column names the stock", "Name it with --data.id_column.")
+        return feature_file.make_schema(header, options, roles, needs_label=trained_on is None), None
+    if not roles.keys() & {"ret", "close", "adj_close"} or (options.label and not horizon_in_name(options.label)):
+        cause = f"no label column {options.label!r}" if options.label else "no label column (*_y), price or return"
+        cause = "no price or return, which the checkpoint's features are built from" if trained_on else cause
+        raise header.error(cause, "Name one with --data.label, --data.columns.close or --data.columns.ret.")
+    if "date" not in roles:
+        raise header.error("no date column", "Name it with --data.date_column.")
+    layout = next(layout for layout in LAYOUTS if layout.matches(roles))
+    return price_file.make_schema(header, options, roles, layout), layout
+
+
+def _only_in_later_files(headers: list[Header]) -> dict[str, str]:
+    first = {name.casefold() for name in headers[0].names}
+    later = [name for header in headers for name in header.names if name.casefold() not in first]
+    return dict.fromkeys(later, "not in the first file")
+
+
+def _is_synthetic(header: Header) -> bool:
+    """`stocklstm sample` marks its files by their tickers."""
+    tickers = [name for name in header.names if name.casefold() == "ticker"][:1]
+    chunk = next(read_small_chunks(header, tickers), None) if tickers else None
+    cells = chunk.columns[tickers[0]][:10].to_pylist() if chunk else []
+    return any(re.fullmatch(r"SYNTH\d+", str(cell).strip(), re.IGNORECASE) for cell in cells)

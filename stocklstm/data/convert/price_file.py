@@ -1,0 +1,129 @@
+"""A price file gets its features and labels from us. It is read twice: first for what each date needs of all stocks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import starmap
+from pathlib import Path
+
+import numpy as np
+
+from stocklstm import console
+from stocklstm.config.options import ReadingOptions
+from stocklstm.data.background import ahead
+from stocklstm.data.convert.cleaning import Prices, clean
+from stocklstm.data.convert.deduplicate import SortedRows
+from stocklstm.data.convert.features import BUILT_IN, compute_feature, supported_features
+from stocklstm.data.convert.history import History, MarketMeans
+from stocklstm.data.convert.labels import DailyQuantiles, classify, forward_returns
+from stocklstm.data.convert.layouts.base import Layout
+from stocklstm.data.convert.schema import ROLES, Schema, find_horizon, simple_name
+from stocklstm.data.convert.writer import Rows
+from stocklstm.data.read.header import Header
+from stocklstm.data.table import NO_LABEL, market_clock
+from stocklstm.errors import UserError
+
+_RETURN_ROLES = ("ret", "adj_close", "price_factor", "delisting_return", "delisting_code")
+_LABEL_NAMES = {"label", "target", "y", "class"}
+
+
+def make_schema(header: Header, options: ReadingOptions, roles: dict[str, str], layout: Layout) -> Schema:
+    if options.classes is not None:
+        fix = "Use --data.quantiles or --data.thresholds."
+        raise UserError(f"{header.source}: --data.classes is for label columns. {fix}")
+    roles = {role: name for role, name in roles.items() if role != "forward_return"}
+    flags: dict[str, tuple[str, ...]] = {roles["delisting_flag"]: ("Y",)} if "delisting_flag" in roles else {}
+    if options.common_stocks:
+        flags |= layout.common_stock_flags(header, roles)
+    has = set(roles) | ({"market_cap"} if {"shares", "close"} <= roles.keys() else set())
+    for option, role in (("min_price", "close"), ("min_market_cap", "market_cap")):
+        if getattr(options, option) is not None and role not in has:
+            raise header.error(f"--data.{option} needs a {role} column", f"Name it with --data.columns.{role}.")
+
+    supported = supported_features(has)
+
+    def chosen(items: list[int | str] | None, option: str) -> list[str]:
+        for item in items or []:
+            if item in BUILT_IN and item not in supported and option != "exclude":
+                needs = " and ".join(role for role in BUILT_IN[str(item)].needs if role not in has)
+                raise header.error(f"the feature {item!r} needs a column for {needs}", "Export it too.")
+        return [str(item) if item in BUILT_IN else header.require(item, option) for item in items or []]
+
+    features = supported if options.features is None else chosen(options.features, "features")
+    features = list(dict.fromkeys(features + chosen(options.extra_features, "extra_features")))
+    excluded = chosen(options.exclude, "exclude")
+    features = [name for name in features if name not in excluded]
+    own = [name for name in features if name not in BUILT_IN]
+    left_out = {name: "not needed" for name in header.names if name not in {*roles.values(), *own, *flags}}
+    horizon = find_horizon(options.label, options)
+    return Schema(layout.kind, roles, f"cumret_{horizon}d_y", horizon, features, own, left_out, flags=flags)
+
+
+def make_rows(
+    sorted_rows: SortedRows, schema: Schema, layout: Layout, options: ReadingOptions, folder: Path, counts: Counter[str]
+) -> Iterator[Rows]:
+    assert sorted_rows.calendar is not None
+    clock = market_clock(sorted_rows.calendar)
+
+    def cleaned(tally: Counter[str]) -> Iterator[tuple[Prices, np.ndarray]]:
+        for chunk in sorted_rows.read(tally):
+            prices = clean(chunk, schema, layout, options, tally)
+            ret = prices.columns["ret"]
+            yield prices, forward_returns(prices.stock, clock[prices.day], ret, schema.horizon, clock[-1])
+
+    market = MarketMeans(len(clock))
+    quantiles = DailyQuantiles(folder, len(clock), options.quantiles)
+    stocks_on = np.zeros(len(clock), np.int64)
+    with console.progress("Cleaning", len(sorted_rows.ids), " stocks") as bar:
+        for prices, forward in ahead(cleaned(counts)):
+            market.add(prices.day, prices.columns, prices.eligible)
+            stocks_on += np.bincount(prices.day, minlength=len(clock))
+            if options.thresholds is None:
+                quantiles.add(prices.day[prices.eligible], forward[prices.eligible])
+            bar.update(int(prices.stock[-1]) + 1 - bar.n)
+    stocks_before = np.maximum(np.roll(stocks_on, 1), np.roll(stocks_on, 2))
+    thin = ~np.is_busday(sorted_rows.calendar) & (2 * stocks_on < stocks_before)
+    counts["weekend dates of a few stocks, market days for all"] += int(thin.sum())
+    borders = quantiles.borders() if options.thresholds is None else np.tile(options.thresholds, (len(clock), 1))
+
+    def finished(prices: Prices, forward: np.ndarray) -> Rows:
+        history = History(prices.stock, prices.columns, market.on(prices.day))
+        own = prices.own
+        features = {name: own[name] if name in own else compute_feature(name, history) for name in schema.features}
+        # Rows that fail a filter get a label too: whether a sample is used is decided on its window's last day.
+        label = classify(forward, borders[prices.day])
+        counts["no label: too few stocks on the date"] += int(((label == NO_LABEL) & ~np.isnan(forward)).sum())
+        has_later_rows = np.append(prices.stock[1:] == prices.stock[:-1], False)
+        halted = np.isnan(forward) & prices.traded & has_later_rows & (clock[prices.day] + schema.horizon <= clock[-1])
+        counts["no label: halted for the whole horizon"] += int(halted.sum())
+        extras = {"ret": prices.columns["ret"], "forward_return": forward, "eligible": prices.eligible}
+        if "market_cap" in prices.columns:
+            extras["market_cap"] = prices.columns["market_cap"]
+        return Rows(prices.stock, prices.day, features, label, extras, prices.traded, prices.eligible)
+
+    return starmap(finished, cleaned(Counter()))
+
+
+def find_warnings(schema: Schema, options: ReadingOptions) -> list[str]:
+    warnings = []
+    lacking = [name for name in BUILT_IN if name not in schema.features and name not in (options.exclude or ())]
+    if lacking and options.features is None:
+        roles = dict.fromkeys(role for name in lacking for role in BUILT_IN[name].needs if role not in schema.roles)
+        cause = f"{len(lacking)} built-in features need columns that the file lacks ({', '.join(roles)})"
+        warnings.append(f"{cause}: {', '.join(lacking)}.")
+    return warnings + [
+        f"labels are built from returns, and the column {name!r} is not used. To use it, set --data.label."
+        for name in schema.left_out
+        if simple_name(name) in _LABEL_NAMES
+    ]
+
+
+def require_same_returns(schema: Schema, headers: list[Header]) -> None:
+    """Columns come from the first file. Passing over one of these in a later file would change its returns."""
+    lacking = [role for role in _RETURN_ROLES if role not in schema.roles]
+    names = {name for role in lacking for name in ROLES[role].split()}
+    first = {simple_name(name) for name in headers[0].names}
+    for header in headers:
+        for name in (name for name in header.names if simple_name(name) in names - first):
+            cause = f"it has the column {name!r}, which bears on returns, and {headers[0].source} lacks it"
+            fix = "Add it to every file, or remove it from all."
+            raise UserError(f"{header.source}: {cause}. {fix}")

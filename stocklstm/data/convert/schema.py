@@ -1,0 +1,86 @@
+"""The schema says what each column of a file is for. Here too are the usual names by which columns are found."""
+
+import re
+from dataclasses import dataclass, field
+
+from stocklstm.config.options import ReadingOptions
+from stocklstm.data.read.header import Header, fold_name
+from stocklstm.errors import UserError
+
+# Names in order of preference, compared without case, spaces or punctuation.
+ROLES = {
+    "id": "permno ticker symbol id stock stockid sid asset instrument code tic gvkey cusip",
+    "date": "date dlycaldt caldt datadate datetime timestamp tradedate day time",
+    "ret": "ret dlyret return returns dailyreturn",
+    "close": "dlyprc prc close closelast dlyclose closeprice price last",
+    "adj_close": "adjclose adjustedclose closeadj",
+    "open": "openprc dlyopen open openprice",
+    "high": "askhi dlyhigh high highprice",
+    "low": "bidlo dlylow low lowprice",
+    "volume": "vol dlyvol volume",
+    "shares": "shrout sharesoutstanding shares",
+    "market_cap": "dlycap marketcap mktcap mcap",
+    "price_factor": "cfacpr dlycumfacpr",
+    "delisting_return": "dlret",
+    "delisting_code": "dlstcd",
+    "delisting_flag": "dlydelflg",
+    "share_code": "shrcd",
+    "exchange_code": "exchcd hexcd",
+    "forward_return": "forwardreturn",
+}
+_KNOWN_NAMES = {name for names in ROLES.values() for name in names.split()}
+
+
+@dataclass(frozen=True)
+class Schema:
+    kind: str
+    roles: dict[str, str]  # role to column
+    label: str | None  # None for a feature file that is only scored
+    horizon: int
+    features: list[str]  # columns and, for a price file, built-in features
+    own_features: list[str]  # those of `features` that are columns
+    left_out: dict[str, str]  # column to reason
+    guessed: bool = False  # nobody named the features, so text columns drop out
+    other_labels: list[str] = field(default_factory=list)
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # columns read as "holds one of these words"
+
+
+def simple_name(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def is_label_name(name: str) -> bool:
+    return name.casefold().endswith(("_y", " y"))
+
+
+def is_known_name(name: str, options: ReadingOptions) -> bool:
+    given = [options.id_column, options.date_column, options.label, *(options.columns or {}).values()]
+    named = name.casefold() in [column.casefold() for column in given if column]
+    return named or is_label_name(name) or simple_name(name) in _KNOWN_NAMES
+
+
+def find_roles(header: Header, options: ReadingOptions) -> dict[str, str]:
+    given = {"id": options.id_column, "date": options.date_column} | (options.columns or {})
+    for role in given.keys() - ROLES.keys():
+        raise UserError(f"--data.columns has no role {role!r}. The roles are: {', '.join(ROLES)}.")
+    options_by_role = {role: f"{role}_column" if role in ("id", "date") else f"columns.{role}" for role in given}
+    roles = {role: header.require(name, options_by_role[role]) for role, name in given.items() if name}
+    free = {simple_name(name): name for name in reversed(header.names) if name not in roles.values()}
+    for role, names in ROLES.items():
+        if found := next((free[name] for name in names.split() if name in free), None):
+            roles.setdefault(role, found)
+    return roles
+
+
+def horizon_in_name(label: str) -> int | None:
+    match = re.fullmatch(r"cumret_([1-9]\d*)d_y", fold_name(label))
+    return int(match[1]) if match else None
+
+
+def find_horizon(label: str | None, options: ReadingOptions) -> int:
+    named = horizon_in_name(label) if label else options.horizon or 5
+    if named is None and options.horizon is None:
+        raise UserError(f"The splits must know how many days the label {label!r} spans. Set --data.horizon.")
+    if named and options.horizon not in (None, named):
+        raise UserError(f"--data.horizon is {options.horizon}, but {label!r} spans {named} days. Remove one of them.")
+    return named or options.horizon or 5

@@ -1,0 +1,170 @@
+"""Read every source once into typed records on disk, and give them back in chunks of whole stocks."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stocklstm import console
+from stocklstm.config.options import ReadingOptions
+from stocklstm.data.background import ahead
+from stocklstm.data.convert.classes import MAX_CLASSES, find_classes, normalize_label
+from stocklstm.data.convert.schema import Schema, simple_name
+from stocklstm.data.external_sort import ExternalSort
+from stocklstm.data.read.chunks import RawChunk, read_chunks
+from stocklstm.data.read.header import Header, Place
+from stocklstm.data.read.numbers import MISSING_WORDS, find_decimal_mark, parse_numbers
+from stocklstm.data.read.vocabulary import BLANK, Vocabulary
+from stocklstm.data.table import FEATURE_FILE
+from stocklstm.errors import UserError
+
+CRSP_RETURNS = ("ret", "retx", "dlret", "dlretx", "dlyret", "dlyretx")
+# CRSP writes a letter for a missing value in these columns.
+_LETTER_CODES = MISSING_WORDS.union(prefix + letter for letter in "abcdestpz" for prefix in ("", "."))
+_LETTER_COLUMNS = {*CRSP_RETURNS, "siccd", "hsiccd"}
+_GROUPED_INTEGER = re.compile(r"(\d+|[1-9]\d{0,2}([, ']\d{3})+)([.,]0{1,2})?|[1-9]\d{0,2}(\.\d{3})+(,0+)?")
+
+
+@dataclass
+class _TextTally:
+    numbers: int = 0
+    words: int = 0
+    first: tuple[Place, str] | None = None  # the first word, and where it stands
+
+
+class Staging:
+    """The rows of all sources, with ids, dates and labels as codes and every other column as numbers."""
+
+    def __init__(self, schema: Schema, options: ReadingOptions, folder: Path) -> None:
+        self.schema, self._options = schema, options
+        self._decimal = "."
+        self.stocks = Vocabulary(_normalize_id)
+        self.dates = Vocabulary(lambda cell: "" if cell.strip().casefold() in MISSING_WORDS else cell.strip())
+        self.labels = Vocabulary(lambda cell: normalize_label(cell, self._decimal, options.classes or ()))
+        self.counts: Counter[str] = Counter()
+        self._label = schema.label if schema.kind == FEATURE_FILE else None
+        self._keys = [schema.roles[role] for role in ("id", "date") if role in schema.roles]
+        by_role = [name for role, name in schema.roles.items() if role not in ("id", "date")]
+        self.columns = list(dict.fromkeys([*schema.own_features, *schema.other_labels, *by_role, *schema.flags]))
+        self._tallies = {name: _TextTally() for name in self.columns}
+        # A feature file's columns may turn out to be text. Prices need float64, or returns would lose digits.
+        named = {*(options.extra_features or ()), schema.roles.get("forward_return")}
+        self._may_be_text = {name for name in self.columns if schema.guessed and name not in named}
+        self._may_be_text |= set(schema.other_labels)
+        values = ("values", "f4" if schema.kind == FEATURE_FILE else "f8", (len(self.columns),))
+        self._dtype = np.dtype([*((name, "i4") for name in ("stock", "date", "label", "file")), ("row", "i8"), values])
+        self._sort = ExternalSort(folder / "rows.tmp", "stock", self.stock_ranks)
+
+    @property
+    def rows(self) -> int:
+        return self._sort.rows
+
+    def read(self, headers: list[Header]) -> None:
+        names = [*self._keys, *self.columns, *([self._label] if self._label else [])]
+        numeric = [name for name in self.columns if name not in self.schema.flags]
+        with console.progress("Reading", sum(header.source.size for header in headers), "B") as bar:
+            for file, header in enumerate(headers):
+                self._decimal = self._options.decimal or find_decimal_mark(header, numeric)
+                done = 0
+                for chunk in ahead(read_chunks(header, names)):
+                    bar.update(chunk.position - done)
+                    done = chunk.position
+                    self._sort.add(self._records(self._without_empty_rows(chunk), file))
+        if not self.rows:
+            raise UserError(f"{headers[0].source}: the file has a header and no rows. Export it again.")
+
+    def text_columns(self) -> list[str]:
+        """The columns that hold mostly words. A few words among numbers are a fault, not a type."""
+        for name, tally in self._tallies.items():
+            if 0 < tally.words <= tally.numbers and name not in self.schema.other_labels:
+                raise self._not_a_number(name)
+        return [name for name, tally in self._tallies.items() if tally.words]
+
+    def stock_ranks(self) -> np.ndarray:
+        """Each stock's place in the table: numbers by size, then names by alphabet."""
+        keys = [(0, len(word), word) if word.isdigit() else (1, 0, word.casefold()) for word in self.stocks.words]
+        return np.argsort(sorted(range(len(keys)), key=keys.__getitem__)).astype(np.int32)
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        return self._sort.chunks()
+
+    def _without_empty_rows(self, chunk: RawChunk) -> RawChunk:
+        """Drop empty rows, and the header where joined files repeat it."""
+        if not self._keys or not pa.types.is_string(chunk.columns[self._keys[0]].type):
+            return chunk
+        key = _folded(chunk.columns[self._keys[0]])
+        empty = pc.equal(key, "").to_numpy(zero_copy_only=False)
+        repeated = pc.equal(key, self._keys[0].lower()).to_numpy(zero_copy_only=False)
+        if not empty.any() and not repeated.any():
+            return chunk
+        for name, column in chunk.columns.items():
+            empty = empty & pc.equal(_folded(column), "").to_numpy(zero_copy_only=False)
+            repeated = repeated & pc.equal(_folded(column), name.lower()).to_numpy(zero_copy_only=False)
+        self.counts["empty rows skipped"] += int(empty.sum())
+        self.counts["repeated headers skipped"] += int(repeated.sum())
+        return chunk.take(np.flatnonzero(~(empty | repeated)))
+
+    def _records(self, chunk: RawChunk, file: int) -> np.ndarray:
+        records = np.zeros(len(chunk.rows), self._dtype)
+        if not len(records):
+            return records
+        records["file"], records["row"] = file, chunk.rows
+        for role, field, vocabulary in (("id", "stock", self.stocks), ("date", "date", self.dates)):
+            if name := self.schema.roles.get(role):
+                records[field] = vocabulary.encode(chunk, name)
+                if len(blank := np.flatnonzero(records[field] == BLANK)):
+                    fix = "Fill it in or delete the row."
+                    raise UserError(f"{chunk.place(blank[0], name)}: the {role} is blank. {fix}")
+        if "id" not in self.schema.roles:
+            records["stock"] = self.stocks.code(chunk.header.source.stem or "stock", str(chunk.header.source))
+        if self._label:
+            known = len(self.labels.words)
+            records["label"] = self.labels.encode(chunk, self._label, limit=MAX_CLASSES)
+            if len(self.labels.words) > known:
+                find_classes(self.labels, self._options.classes)  # fail now, not after the whole file
+        with np.errstate(over="ignore"):  # past float32 becomes inf, which is counted later
+            records["values"] = np.array([self._numbers(chunk, name) for name in self.columns], ndmin=2).T
+        return records
+
+    def _numbers(self, chunk: RawChunk, name: str) -> np.ndarray:
+        column = chunk.columns[name]
+        if words := self.schema.flags.get(name):
+            return pc.is_in(_folded(column), pa.array([word.lower() for word in words])).to_numpy(zero_copy_only=False)
+        missing = _LETTER_CODES if simple_name(name) in _LETTER_COLUMNS else MISSING_WORDS
+        parsed = parse_numbers(column, self._decimal, missing)
+        tally = self._tallies[name]
+        if name in self._may_be_text:
+            tally.numbers += len(column) - int(np.isnan(parsed.values).sum())
+        if parsed.text is not None:
+            row = int(parsed.text.argmax())
+            tally.first = tally.first or (chunk.place(row, name), column[row].as_py()[:60])
+            tally.words += int(parsed.text.sum())
+            if name not in self._may_be_text:
+                raise self._not_a_number(name)
+        return parsed.values
+
+    def _not_a_number(self, name: str) -> UserError:
+        place, word = self._tallies[name].first or ("", "")
+        fix = "Mend or blank the cell"
+        if name in self.schema.own_features:
+            fix += f", or leave the column out with {console.command_line(f'--data.exclude+={name}')}"
+        if re.search(r"\d[.,]\d\S*$", word):
+            fix += f". The file's decimal mark was taken as {self._decimal!r}; --data.decimal sets it"
+        return UserError(f"{place}: {word!r} is not a number. {fix}.")
+
+
+def _folded(column: pa.Array) -> pa.Array:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")))
+
+
+def _normalize_id(cell: str) -> str:
+    """10001, 10001.0 and "10,001" are one stock. NA is a ticker, so only an empty cell is blank."""
+    word = unicodedata.normalize("NFKC", cell).strip()
+    match = _GROUPED_INTEGER.fullmatch(word)
+    return re.sub(r"\D", "", match[1] or word.partition(",")[0]) if match else word

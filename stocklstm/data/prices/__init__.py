@@ -1,1 +1,0 @@
-"""From CRSP exports and price files to returns, features and labels."""

@@ -1,0 +1,166 @@
+"""Stream a source's rows. Text stays text here, so no type is ever guessed from the first rows."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from stocklstm.data.read.header import LINE_TOO_LONG, MAX_LINE_LENGTH, Header, Place, fits_header, split_line
+from stocklstm.errors import UserError
+
+BLOCK_LENGTH = MAX_LINE_LENGTH  # Arrow cannot parse a row that is longer than its block
+BLOCKS_IN_CHUNK = 8
+
+
+@dataclass(frozen=True)
+class RawChunk:
+    header: Header
+    columns: dict[str, pa.Array]
+    rows: np.ndarray  # each row's number in the file
+    position: int  # bytes of the source that have been read, for the progress bar
+
+    def place(self, row: int, column: str) -> Place:
+        return Place(self.header, int(self.rows[row]), column)
+
+    def take(self, rows: np.ndarray) -> "RawChunk":
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return RawChunk(self.header, columns, self.rows[rows], self.position)
+
+
+def read_chunks(header: Header, names: list[str], blocks: int = BLOCKS_IN_CHUNK) -> Iterator[RawChunk]:
+    wanted = {name: header.index(name) for name in names}
+    return _parquet_chunks(header, wanted) if header.separator is None else _text_chunks(header, wanted, blocks)
+
+
+def _text_chunks(header: Header, wanted: dict[str, int], blocks: int) -> Iterator[RawChunk]:
+    """Arrow reads the rows that have the usual number of cells. Any others follow in chunks of their own."""
+    irregular: list[pyarrow.csv.InvalidRow] = []
+    skipped, done, last_cell = np.empty(0, np.int64), 0, None
+    spare = range(min(len(header.cells), header.row_width - 1), header.row_width)  # the last column, and any beyond it
+    with header.open_rows() as (text, position):
+        try:
+            reader = _arrow_reader(header, text, {*wanted.values(), *spare}, irregular)
+            while (batches := list(islice(reader, blocks))) or irregular:
+                if found := irregular[:]:  # a copy, since Arrow's thread may be adding to it
+                    del irregular[: len(found)]
+                    skipped = np.append(skipped, [row.number - 1 for row in found])
+                    yield _irregular_chunk(header, wanted, found, position())
+                if count := sum(map(len, batches)):
+                    rows = np.setdiff1d(np.arange(done, done + count + len(skipped)), skipped, True)[:count]
+                    batch, done = pa.concat_batches(batches), int(rows[-1]) + 1
+                    skipped, last_cell = skipped[skipped >= done], batch[str(spare[-1])][-1].as_py()
+                    _refuse_extra_cells(header, batch, rows)
+                    columns = {name: _unquoted(batch[str(index)]) for name, index in wanted.items()}
+                    yield RawChunk(header, columns, rows, position())
+        except pa.ArrowInvalid as error:
+            raise UserError(f"{Place(header, done)} or soon after: {LINE_TOO_LONG}") from error
+    # A quote that opens in the last column and never closes takes in all later rows.
+    if (last_cell or "").partition("\n")[2].count(str(header.separator)) >= header.row_width - 1:
+        raise UserError(f"{Place(header, done - 1)}: a quote is never closed. Close the quote that opens on this line.")
+
+
+class _Utf8Stream(io.RawIOBase):
+    def __init__(self, text: TextIO) -> None:
+        self._text = text
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        # Joined files have a byte order mark at each seam, and DOS ends a file with Ctrl-Z.
+        return self._text.read(size).replace("\ufeff", "").replace("\x1a", "").encode()
+
+
+def _arrow_reader(header: Header, text: TextIO, columns: set[int], irregular: list[Any]) -> Iterator[pa.RecordBatch]:
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        irregular.append(row)
+        return "skip"
+
+    names, wanted = [str(index) for index in range(header.row_width)], [str(index) for index in sorted(columns)]
+    # With threads, Arrow does not know the number of an irregular row.
+    read = pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_LENGTH, use_threads=False)
+    parse = pyarrow.csv.ParseOptions(delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False)
+    parse.invalid_row_handler = set_aside
+    convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted)
+    convert.null_values, convert.strings_can_be_null, convert.check_utf8 = [""], True, False
+    try:
+        return pyarrow.csv.open_csv(pa.PythonFile(_Utf8Stream(text), "r"), read, parse, convert)
+    except pa.ArrowInvalid as error:
+        if "Empty CSV" not in str(error):
+            raise
+        return iter([])
+
+
+def _unquoted(column: pa.Array) -> pa.Array:
+    """Arrow takes a quote that follows padding for part of the cell."""
+    if not pc.any(pc.starts_with(column, " ")).as_py():
+        return column
+    return pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1")
+
+
+def _irregular_chunk(header: Header, wanted: dict[str, int], found: list[Any], position: int) -> RawChunk:
+    rows = []
+    for each in found:
+        row = split_line(each.text, str(header.separator))
+        if not "".join(row).strip():
+            row = [""] * len(header.cells)
+        elif not fits_header(row, header):
+            raise _ragged(header, each.number - 1, len(row), spans_lines="\n" in each.text)
+        rows.append(row)
+    columns = {name: pa.array([row[index] or None for row in rows], pa.string()) for name, index in wanted.items()}
+    return RawChunk(header, columns, np.array([each.number - 1 for each in found]), position)
+
+
+def _refuse_extra_cells(header: Header, batch: pa.RecordBatch, rows: np.ndarray) -> None:
+    for index in range(len(header.cells), header.row_width):
+        if (row := pc.index(pc.match_substring_regex(batch[str(index)], r"\S"), True).as_py()) >= 0:
+            raise _ragged(header, int(rows[row]), index + 1, spans_lines=False)
+
+
+def _ragged(header: Header, row: int, cells: int, spans_lines: bool) -> UserError:
+    short = cells < len(header.cells)
+    place = Place(header, row, header.cells[cells] if short else header.names[-1])
+    fix = "Complete or delete the row." if short else f"Put quotes around a cell that holds {header.separator!r}."
+    fix = "Close the quote that opens on this line." if spans_lines else fix
+    return UserError(f"{place}: the row has {cells} cells and the header has {len(header.cells)}. {fix}")
+
+
+def read_small_chunks(header: Header, names: list[str], size: int = 100) -> Iterator[RawChunk]:
+    """The same rows in small chunks, for a question that the first few usually settle."""
+    for chunk in read_chunks(header, names, blocks=1):
+        for start in range(0, len(chunk.rows), size):
+            yield chunk.take(np.arange(start, min(start + size, len(chunk.rows))))
+
+
+def _parquet_chunks(header: Header, wanted: dict[str, int]) -> Iterator[RawChunk]:
+    done = 0
+    try:
+        with pq.ParquetFile(header.source.path, pre_buffer=False, buffer_size=1 << 20) as file:
+            stored = {name: file.schema_arrow.names[index] for name, index in wanted.items()}
+            for batch in file.iter_batches(1 << 16, columns=list(dict.fromkeys(stored.values()))):
+                columns = {name: _plain(batch[column]) for name, column in stored.items()}
+                rows = done + np.arange(len(batch))
+                done += len(batch)
+                yield RawChunk(header, columns, rows, header.source.size * done // file.metadata.num_rows)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{Place(header, done)}: the Parquet file is damaged ({error}). Write it again.") from error
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Numbers stay numbers. All else becomes the text that a CSV would hold."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return column
+    if pa.types.is_nested(column.type):
+        return pa.repeat(str(column.type), len(column))
+    if pa.types.is_timestamp(column.type):
+        column = pc.local_timestamp(column).cast(pa.date32(), safe=False)
+    return column.cast(pa.string())

@@ -1,0 +1,85 @@
+"""Read a date column. The order of day and month is decided over all of its values at once."""
+
+import datetime
+import re
+
+import numpy as np
+import pandas as pd
+
+from stocklstm.errors import UserError
+
+_TIME = r"(?i:t|,?\s+|(?<=[a-z]{3}\d{4}):)\d{1,2}:\d\d.*$"
+# Applied in order to lower-case text. They leave a day, a month and a year with a space between them.
+_RESPELLINGS = (
+    (rf"{_TIME}|^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b", ""),
+    (r"^'?(\d\d)[,. ]?(\d\d)(\d)[,. ]?(\d)(\d\d)([.,]0+)?$", r"\1\2 \3\4 \5"),  # 20190102, saved as a number
+    (r"([a-z]{3})[a-z]*", r" \1 "),
+    (r"[^a-z0-9]+", " "),
+)
+_CERTAIN = ("%Y %m %d", "%Y %b %d", "%b %d %Y", "%b %d %y", "%d %b %Y", "%d %b %y")
+_ORDERS = {"%m %d %Y": "%m %d %y", "%d %m %Y": "%d %m %y", "%Y %m %d": "%y %m %d"}  # with a long and a short year
+_EPOCHS = {"excel": ("1899-12-30", 1), "sas": ("1960-01-01", 1), "unix": ("1970-01-01", 86400)}  # and units in a day
+
+
+def parse_dates(words: list[str], date_format: str | None, places: list[object]) -> np.ndarray:
+    """The calendar day of each distinct spelling, as written: a time and a UTC offset are ignored."""
+    text = pd.Series(words, dtype=object)
+    days = _as_given(text, date_format).to_frame() if date_format else _in_each_order(text)
+    for i in np.flatnonzero(days.isna().all(axis=1)):
+        if date_format:
+            fix = "Mend one of them."
+            raise UserError(f"{places[i]}: {words[i]!r} does not fit --data.date_format={date_format}. {fix}")
+        counts = " or, for a count of days or seconds, to excel, sas or unix" if words[i][:1].isdigit() else ""
+        fix = f"Mend it, or set --data.date_format to a pattern such as %d/%m/%Y{counts}."
+        raise UserError(f"{places[i]}: {words[i]!r} is not a date. {fix}")
+    if (orders := days.dropna(axis=1)).empty:
+        witness, i = sorted(days.isna().idxmax().unique())[-2:]  # the dates that rule out the last two orders
+        cause = f"{words[i]!r} has day and month in another order than {words[witness]!r} ({places[witness]})"
+        raise UserError(f"{places[i]}: {cause}. Write all dates one way.")
+    for i in np.flatnonzero(orders.min(axis=1) != orders.max(axis=1)):
+        mark = next(character for character in words[i] if not character.isalnum())
+        patterns = [order if re.search(r"\d{4}", words[i]) else _ORDERS[order] for order in orders]
+        choices = " or ".join(pattern.replace(" ", mark) for pattern in patterns)
+        fix = f"Set --data.date_format to {choices}."
+        raise UserError(f"{places[i]}: {words[i]!r} can be read more than one way. {fix}")
+    return orders.iloc[:, 0].to_numpy("datetime64[D]")
+
+
+def _in_each_order(words: pd.Series) -> pd.DataFrame:
+    """A column for each order of day, month and year: the day that a word means in it, or NaT."""
+    text = words.str.lower()
+    for pattern, replacement in _RESPELLINGS:
+        text = text.str.replace(pattern, replacement, regex=True)
+    text, plain = text.str.strip(), words.str.replace(_TIME, "", regex=True)
+    # With dots the day always comes first, and a short year comes first only with dashes.
+    certain = _parse(text, *_CERTAIN).fillna(_parse(text.where(plain.str.contains(r"\.")), "%d %m %Y", "%d %m %y"))
+    undotted = text.mask(plain.str.contains(r"\."))
+    allowed = undotted, undotted, undotted.where(plain.str.contains("-"))
+    pairs = zip(_ORDERS, allowed, strict=True)
+    days = {order: certain.fillna(_parse(each, order, _ORDERS[order])) for order, each in pairs}
+    return pd.DataFrame(days).apply(lambda day: day.where(day.dt.year.between(1700, 2199)))
+
+
+def _as_given(words: pd.Series, date_format: str) -> pd.Series:
+    if date_format in _EPOCHS:
+        origin, units = _EPOCHS[date_format]
+        days = pd.to_numeric(words, errors="coerce") // units
+        return pd.to_datetime(days.where(days.abs() < 90_000), unit="D", origin=origin)
+    try:
+        if "%M" not in date_format:
+            return _parse(words.str.replace(_TIME, "", regex=True), date_format)
+        offset = r"\s*(Z|[+-]\d\d:?\d\d)$" if "%z" in date_format else "$^"
+        return _parse(words.str.replace(offset, "", regex=True), date_format.replace("%z", "").strip())
+    except (ValueError, re.error) as error:
+        raise UserError(f"--data.date_format is {date_format!r}: {error}. Give a pattern such as %d/%m/%Y.") from error
+
+
+def _parse(text: pd.Series, *patterns: str) -> pd.Series:
+    """By the first pattern that fits. A two-digit year is the latest one that is not in the future."""
+    days, this_year = pd.Series(pd.NaT, text.index, "datetime64[s]"), datetime.date.today().year
+    for pattern in patterns:
+        found = pd.to_datetime(text[days.isna()].dropna(), format=pattern, errors="coerce").dropna()
+        if "%y" in pattern and len(found):
+            found = found.map(lambda day: day.replace(year=this_year - (this_year - day.year) % 100))
+        days[found.index] = found.dt.tz_localize(None).dt.normalize()
+    return days

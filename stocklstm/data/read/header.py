@@ -1,0 +1,160 @@
+"""Find a source's header: its line, its separator and its column names."""
+
+import csv
+import io
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import TextIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stocklstm.config.options import ReadingOptions
+from stocklstm.data.read.sources import Source
+from stocklstm.errors import UserError, suggestion
+
+MAX_COLUMNS = 2000
+MAX_TITLE_LINES = 50
+MAX_LINE_LENGTH = 1 << 20
+LINE_TOO_LONG = "the line is longer than the limit of 1 MiB. Give a row on each line, and close every quote."
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Header:
+    source: Source
+    cells: list[str]  # one for each column of the file; "" where it has no name
+    separator: str | None = None  # None for Parquet
+    last_line: int = 0
+    encoding: str = "utf-8"
+    row_width: int = 0  # cells in the first row, which may have more or fewer trailing separators than the header
+
+    @property
+    def names(self) -> list[str]:
+        """The named columns. Positions count these, so pandas' index shifts nothing."""
+        return [cell for cell in self.cells if cell]
+
+    @contextmanager
+    def open_rows(self) -> Iterator[tuple[TextIO, Callable[[], int]]]:
+        """The text below the header. A byte that the encoding lacks becomes U+FFFD: an error in a column in use."""
+        with self.source.open() as (stream, position):
+            text = io.TextIOWrapper(stream, self.encoding, errors="replace")
+            for _ in range(self.last_line):
+                text.readline()
+            yield text, position
+
+    def lookup(self, name: str) -> str | None:
+        """Exactly, or else without regard to case, or to spaces for underscores."""
+        alike = (each for each in self.names if fold_name(each) == fold_name(name))
+        return name if name in self.names else next(alike, None)
+
+    def require(self, item: int | str, option: str) -> str:
+        """The column that an option gives by its name or its position."""
+        if isinstance(item, int):
+            if 0 <= item < len(self.names):
+                return self.names[item]
+            raise self.error(f"no column at position {item}", f"--data.{option} takes 0 to {len(self.names) - 1}.")
+        if found := self.lookup(item):
+            return found
+        raise self.error(f"no column {item!r}", f"Check --data.{option}.{suggestion(item, self.names)}")
+
+    def error(self, cause: str, fix: str) -> UserError:
+        names = [name[:30] for name in self.names]
+        shown = ", ".join(names if len(names) <= 12 else [*names[:8], "...", *names[-3:]])
+        return UserError(f"{self.source}: {cause}. {fix} The columns are: {shown}.")
+
+    def index(self, name: str) -> int:
+        exact = [i for i, cell in enumerate(self.cells) if cell == name]
+        found = exact or [i for i, cell in enumerate(self.cells) if cell.casefold() == name.casefold()]
+        if not found:
+            raise UserError(f"{self.source}: no column {name!r}, which the first file has. Give all the same columns.")
+        if len(found) > 1:
+            raise UserError(f"{self.source}: {len(found)} columns are named {name!r}. Rename or remove all but one.")
+        return found[0]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A cell, for an error message. Cells may span lines, so its line is found only when it is printed."""
+
+    header: Header
+    row: int  # from zero, below the header
+    column: str | None = None
+
+    def __str__(self) -> str:
+        where = f"row {self.row + 1:,}"
+        if self.header.separator:
+            with self.header.open_rows() as (text, _), suppress(csv.Error):
+                reader = csv.reader(text, delimiter=self.header.separator)
+                deque(islice(reader, self.row), maxlen=0)
+                where = f"line {self.header.last_line + reader.line_num + 1:,}"
+        return f"{self.header.source}, {where}" + (f", column {self.column!r}" if self.column else "")
+
+
+def read_header(source: Source, options: ReadingOptions, is_known: Callable[[str], bool]) -> Header:
+    """The header is the line near the top with the most names that `is_known` recognises."""
+    header = _parquet_header(source) if source.is_parquet else _text_header(source, options, is_known)
+    if len(header.cells) > MAX_COLUMNS:
+        count = f"{len(header.cells):,} columns, and the limit is {MAX_COLUMNS:,}"
+        raise UserError(f"{source}: {count}. Give one row for each stock and day, not a column for each.")
+    return header
+
+
+def _parquet_header(source: Source) -> Header:
+    try:
+        return Header(source, [_name(cell) for cell in pq.read_schema(source.path).names])
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{source}: the Parquet file is cut short or damaged. Write or copy it again.") from error
+
+
+def _text_header(source: Source, options: ReadingOptions, is_known: Callable[[str], bool]) -> Header:
+    header = Header(source, [], encoding=options.encoding or source.encoding())
+    with header.open_rows() as (text, _):
+        lines = list(islice(iter(partial(text.readline, MAX_LINE_LENGTH), ""), MAX_TITLE_LINES + 3))
+    for number, line in enumerate(lines, start=1):
+        if "\0" in line:
+            raise UserError(f"{source}, line {number}: binary data where text should be. Export it as CSV or Parquet.")
+        if len(line) == MAX_LINE_LENGTH:
+            raise UserError(f"{source}, line {number}: {LINE_TOO_LONG}")
+    if not "".join(lines).strip():
+        raise UserError(f"{source}: the file is empty. Export it again, with a header and rows.")
+    separators = "\t" if options.separator in ("tab", "\\t") else options.separator or ",;\t|"
+    candidates = [
+        replace(header, cells=[*map(_name, split_line(line, separator))], separator=separator, last_line=number)
+        for number, line in enumerate(lines[:MAX_TITLE_LINES], start=1)
+        for separator in separators
+    ]
+    header = max(candidates, key=lambda each: (sum(map(is_known, each.cells[: MAX_COLUMNS + 1])), len(each.names)))
+    if len(header.names) < 2:
+        raise UserError(f"{source}: no header in the first {MAX_TITLE_LINES} lines. Add one, or set --data.separator.")
+    rows = [split_line(line, str(header.separator)) for line in lines[header.last_line :]]
+    if header.cells[0] == "Price" and [row[:1] for row in rows[:2]] == [["Ticker"], ["Date"]]:  # as yfinance writes it
+        header = replace(header, cells=["Date", *header.cells[1:]], last_line=header.last_line + 2)
+    widths = (len(row) for row in rows if any(row) and fits_header(row, header))
+    return replace(header, row_width=next(widths, len(header.cells)))
+
+
+def fits_header(row: list[str], header: Header) -> bool:
+    """The row has a cell for each named column, and nothing beyond the header's end."""
+    return not any(header.cells[len(row) :]) and not "".join(row[len(header.cells) :]).strip()
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line.replace("\ufeff", "")], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # a cell beyond the csv module's limit
+        return [line]
+
+
+def fold_name(name: str) -> str:
+    return "_".join(name.casefold().split())
+
+
+def _name(cell: str) -> str:
+    name = " ".join(cell.split())
+    return "" if _UNNAMED.fullmatch(name) else name

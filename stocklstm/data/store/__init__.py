@@ -1,0 +1,1 @@
+"""The cache folder, which keeps each converted table."""

@@ -1,0 +1,98 @@
+"""Convert once. A table is built under a lock and renamed when whole, so half of one is never used."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+from filelock import FileLock, Timeout
+
+from stocklstm import console
+from stocklstm.config.options import DataOptions
+from stocklstm.data.convert.pipeline import convert
+from stocklstm.data.read.sources import Source, find_sources
+from stocklstm.data.synthetic.files import write_sample
+from stocklstm.data.table import Table
+from stocklstm.errors import UserError
+from stocklstm.storage import FORMAT_VERSIONS, short_hash, writing
+from stocklstm.user_files import SAMPLE_NAME, data_name
+
+# Raise it when conversion gives other content for the same file, so that old tables are rebuilt.
+CONVERTER_REVISION = 1
+_FIX = "Free some space, or choose another folder with --data.cache_dir."
+
+
+def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
+    path = options.path or str(_built_in_sample(options.cache))
+    sources, skipped = find_sources(path)
+    if skipped:
+        console.warn(f"{path}: passed over what is not CSV, TSV or Parquet: {', '.join(skipped[:10])}.")
+    # A folder is named by two hashes: of the path and the reading options, then of the files' sizes and times.
+    reading = [str(Path(path).expanduser().resolve()), options.changed_reading_options(), trained_on]
+    prefix, state = f"{data_name(path)}-{short_hash(reading)}", _hash_of_files(sources)
+    folder = options.cache / f"{prefix}-{state}"
+    if table := _whole_table(folder):
+        return table
+    with build_lock(options.cache / prefix), console.muted(False):
+        if table := _whole_table(folder):  # the process that held the lock built it
+            return table
+        earlier = [old for old in options.cache.glob(f"{prefix}-*") if old.is_dir() and old.suffix != ".partial"]
+        reason = "its cache is damaged" if folder in earlier else "it has changed" if earlier else "first use"
+        console.say(f"Converting {path} to Parquet ({reason}).")
+        started = time.perf_counter()
+        scratch = options.cache / f"{prefix}.partial"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            convert(path, sources, options, scratch, trained_on)
+            if _hash_of_files(sources) != state:
+                raise UserError(f"{path}: it changed while it was read. Wait until it is written, then run again.")
+            for old in earlier:
+                shutil.rmtree(old, ignore_errors=True)
+            scratch.rename(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            pa.default_memory_pool().release_unused()
+        console.say(f"Converted in {time.perf_counter() - started:.1f} s.")
+    return Table.open(folder)
+
+
+@contextmanager
+def build_lock(target: Path) -> Iterator[None]:
+    """Be the only process that builds `target`. The system frees the lock if this one is killed."""
+    with writing(target.parent, _FIX):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(target.with_name(f".{target.name}.lock"))
+        try:
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            console.say("Waiting for another process that is preparing the same data.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _whole_table(folder: Path) -> Table | None:
+    try:
+        return Table.open(folder)
+    except (UserError, TypeError):
+        return None
+
+
+def _hash_of_files(sources: list[Source]) -> str:
+    stats = [(source.path.name, source.member, source.path.stat()) for source in sources]
+    files = [(name, member, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, member, stat in stats]
+    return short_hash([files, FORMAT_VERSIONS["table"], CONVERTER_REVISION])
+
+
+def _built_in_sample(cache: Path) -> Path:
+    path = cache / f"{SAMPLE_NAME}.csv"
+    if not path.exists():
+        with build_lock(path):
+            if not path.exists():
+                write_sample(path)
+    return path

@@ -1,0 +1,162 @@
+"""A table seen through one set of options: its periods, its windows and its scaler."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stocklstm.config.options import DataOptions, default_val_stride
+from stocklstm.data.store.cache import load_table
+from stocklstm.data.table import FEATURE_FILE, NO_LABEL, ClassValue, Table
+from stocklstm.data.windows import splits
+from stocklstm.data.windows.plan import runs_of
+from stocklstm.data.windows.scaling import Scaler, fit_scaler
+from stocklstm.errors import UserError
+
+
+@dataclass(frozen=True)
+class FittedData:
+    """What a checkpoint must remember of its data to read any file in the same way."""
+
+    scaler: Scaler
+    classes: list[ClassValue]
+    kind: str
+    label: str
+    horizon: int
+    fingerprint: str
+    stocks: int
+    dates: dict[str, str | None]
+    seen_until: str  # the last date that shaped the weights, those it was fine-tuned from included; "" if undated
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"features": self.scaler.features}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "FittedData":
+        plain = {field.name: saved[field.name] for field in fields(cls)[1:]}
+        return cls(Scaler(**saved["scaler"]), **plain)
+
+
+class Samples:
+    """With `fitted`, its scaler and classes hold, and its split dates too if the data is the same."""
+
+    def __init__(self, options: DataOptions, fitted: FittedData | None = None, same_file: bool = True) -> None:
+        self.options, self._fitted = options, fitted
+        self.table = load_table(options) if fitted is None else _table_for(options, fitted, same_file)
+        self.is_new_data = fitted is not None and fitted.fingerprint != self.table.fingerprint
+
+    @cached_property
+    def dates(self) -> dict[str, str | None]:
+        dates = splits.split_dates(self.table, self.options)
+        if self._fitted and not self.is_new_data and self.options.split == "date":
+            dates |= {key: day for key, day in self._fitted.dates.items() if day and not getattr(self.options, key)}
+        return dates
+
+    @cached_property
+    def split(self) -> splits.Split:
+        return splits.locate_split(self.table, self.dates, self.options.label_lag)
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        """For each row, what becomes of the window that ends on it."""
+        return splits.assign_windows(self.table, self.options, self.split)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """For each row, the class of the window that ends on it."""
+        labels = np.roll(self.table.index["label"], -self.options.label_lag)
+        labels[self.status <= splits.UNLABELLED] = NO_LABEL
+        return labels
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        return {period: int(np.count_nonzero(self.status == role)) for period, role in splits.PERIODS.items()}
+
+    @cached_property
+    def longest_training_run(self) -> int:
+        """The most neighbouring windows of one stock that training has."""
+        return int(runs_of(self.status == splits.TRAIN)[1].max(initial=0))
+
+    @cached_property
+    def features(self) -> list[str]:
+        """The table's spelling of the model's inputs, in the model's order."""
+        if self._fitted is None:
+            return self.table.features
+        spelled = {name.casefold(): name for name in self.table.features} | {name: name for name in self.table.features}
+        return [spelled.get(name) or spelled[name.casefold()] for name in self._fitted.scaler.features]
+
+    @cached_property
+    def fitted(self) -> FittedData:
+        table, method = self.table, self.options.scaling
+        if method == "rank" and not table.dates:
+            raise UserError(f"{table.source}: ranks within a date need a date column. Set --data.scaling=robust.")
+        if self._fitted:
+            scaler = replace(self._fitted.scaler, features=self.features)
+        else:
+            scaler = fit_scaler(table, method, self.features, self.split.train_start, self.split.train_stop)
+        seen_until = table.dates[max(0, self.split.test_start - 1)] if table.dates else ""
+        seen_until = max(seen_until, self._fitted.seen_until if self._fitted else "")
+        facts = table.classes, table.kind, str(table.label), table.horizon, table.fingerprint, len(table.ids)
+        return FittedData(scaler, *facts, self.dates, seen_until)
+
+    @property
+    def test_was_seen(self) -> bool:
+        """True after fine-tuning from a checkpoint that was trained on the test period's dates."""
+        return self.options.split == "date" and self.fitted.seen_until >= str(self.dates["test_start"])
+
+    @property
+    def val_stride(self) -> int:
+        return self.options.val_stride or default_val_stride(self.options.scoring, self.table.horizon)
+
+    def require(self, *periods: str) -> None:
+        splits.require_windows(self.table, self.options, self.status)
+        for period in periods:
+            if not self.counts[period]:
+                raise splits.empty_period(self.table, self.options, self.dates, period)
+
+    def require_for_training(self) -> None:
+        self.require(*(splits.PERIODS if self.options.split == "date" else ["train"]))
+
+    def end_rows(self, period: str) -> np.ndarray:
+        """The last rows of a period's labelled windows. Validation takes every `val_stride`-th date."""
+        self.require(period)
+        end_rows = np.flatnonzero(self.status == splits.PERIODS[period])
+        if period == "val" and self.val_stride > 1:
+            day = self.table.index["day"][end_rows]
+            end_rows = end_rows[(day - day.min()) % self.val_stride == 0]
+        return end_rows
+
+    def all_end_rows(self, start: object = None, end: object = None, labelled: bool = False) -> np.ndarray:
+        """The last rows of all windows, whatever their period, that end between two dates."""
+        table = self.table
+        splits.require_windows(table, self.options, self.status, labelled)
+        wanted = self.status >= (splits.OUTSIDE if labelled else splits.UNLABELLED)
+        if (start or end) and not table.dates:
+            raise UserError(f"{table.source}: no date column, so no date range. Remove --start and --end.")
+        if start:
+            wanted &= table.index["day"] >= table.day_from(start)
+        if end:
+            wanted &= table.index["day"] < table.day_after(end)
+        if not wanted.any():
+            span = f"The file runs from {table.calendar[0]} to {table.calendar[-1]}"
+            raise UserError(f"{table.source}: no window ends in that date range. {span}; widen --start or --end.")
+        return np.flatnonzero(wanted)
+
+
+def _table_for(options: DataOptions, fitted: FittedData, same_file: bool) -> Table:
+    """The file that was trained on keeps its table. Any other is read for the checkpoint's features, by name."""
+    if same_file:
+        table = load_table(options)
+        if table.fingerprint == fitted.fingerprint:
+            return table
+    features = fitted.scaler.features
+    by_name = replace(options, features=[*features], extra_features=None, exclude=None, horizon=fitted.horizon)
+    if fitted.kind == FEATURE_FILE:
+        by_name = replace(by_name, label=fitted.label, classes=fitted.classes)
+    try:
+        return load_table(by_name, fitted.kind)
+    except UserError as error:
+        fix = "The checkpoint was trained with it: give a file that has all its features."
+        message = str(error).replace("Check --data.features.", fix)
+        raise UserError(message.replace("add it to --data.classes", "remove the column to only predict")) from error

@@ -1,0 +1,1 @@
+"""GPUs, cores, memory, precision and clusters: what the machine has, and what to use of it."""

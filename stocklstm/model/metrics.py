@@ -1,0 +1,39 @@
+"""Loss, accuracy and MCC over an epoch, weighted by sample, with no wait for the device until they are read."""
+
+from abc import abstractmethod
+
+import torch
+from torchmetrics import Metric
+from torchmetrics.classification import MulticlassMatthewsCorrCoef
+
+
+class EpochMetrics(Metric):
+    """Its states are sums, which a checkpoint keeps. `compute` gives a value for each of the task's metric names."""
+
+    @abstractmethod
+    def add(self, outputs: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None: ...
+
+
+class ClassMetrics(MulticlassMatthewsCorrCoef, EpochMetrics):
+    """torchmetrics' own update makes the host wait for a GPU. This one only adds."""
+
+    loss_sum: torch.Tensor
+
+    def __init__(self, num_classes: int) -> None:
+        super().__init__(num_classes, validate_args=False)
+        self.add_state("loss_sum", torch.zeros(()), dist_reduce_fx="sum")
+
+    def update(self, logits: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:  # type: ignore[override]
+        self.add(logits, labels, loss_sum)
+
+    def add(self, logits: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:
+        """`update` without torchmetrics' slow wrapper."""
+        cells = logits.argmax(dim=1).add_(labels.clamp(min=0), alpha=self.num_classes)
+        self.confmat.view(-1).scatter_add_(0, cells, (labels >= 0).long())
+        # A float32 sum loses digits over a long epoch. Apple's GPUs have nothing wider.
+        total = self.loss_sum + (loss_sum if loss_sum.is_mps else loss_sum.double())
+        vars(self).update(loss_sum=total, _computed=None, _update_count=self._update_count + 1)
+
+    def compute(self) -> dict[str, torch.Tensor]:  # type: ignore[override]
+        samples = self.confmat.sum()
+        return {"loss": self.loss_sum / samples, "accuracy": self.confmat.trace() / samples, "mcc": super().compute()}

@@ -1,0 +1,57 @@
+"""Which kernel runs the LSTM. Facts about the hardware and the shape decide, so a seeded run repeats."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+from torch import nn
+
+# For layers of up to so many weights, the fewest sequences in a pass at which the fused kernel keeps up with torch.
+# A thread reads all weights for each day of a tile, which pays only while they stay in its cache or the tile is full.
+# docs/benchmarks.md has the measurements.
+_FEWEST_SEQUENCES = {10_000: 1, 50_000: 8, 140_000: 32, 300_000: 96}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # fused or torch
+    reason: str = ""  # why it is not the fused one, where that could be a surprise
+
+
+def choose_kernel(asked: str, lstm: nn.Module, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
+    """`dtype` is the type that the LSTM is to compute in, and `sequences` the size of a pass."""
+    if asked == "torch" or (asked == "auto" and device_type != "cpu"):
+        return Kernel("torch")
+    reason = _obstacle(lstm, device_type, dtype) or (_disadvantage(lstm, dtype, sequences) if asked == "auto" else "")
+    return Kernel("torch" if reason else "fused", reason)
+
+
+def _obstacle(lstm: nn.Module, device_type: str, dtype: torch.dtype) -> str:
+    if device_type != "cpu":
+        return "the fused kernel runs only on a CPU"
+    if dtype not in (torch.float32, torch.bfloat16):
+        return "the fused kernel computes only in fp32 and bf16"
+    if type(lstm) is not nn.LSTM or lstm.bidirectional or lstm.batch_first or lstm.proj_size or not lstm.bias:
+        return "the fused kernel runs only a plain nn.LSTM"
+    if lstm._forward_hooks or lstm._forward_pre_hooks or lstm._backward_hooks:
+        return "the fused kernel would pass over the LSTM's hooks"
+    return "" if _has_numba() else "Numba is not installed"
+
+
+def _disadvantage(lstm: nn.Module, dtype: torch.dtype, sequences: int) -> str:
+    assert isinstance(lstm, nn.LSTM)
+    weights = 4 * lstm.hidden_size * (lstm.hidden_size + max(lstm.hidden_size, lstm.input_size))
+    fewest = next((count for most, count in _FEWEST_SEQUENCES.items() if weights <= most), None)
+    if fewest is None:
+        return "the fused kernel gains nothing on layers this wide"
+    if sequences < fewest:
+        return f"the fused kernel gains only from {fewest} sequences in a pass, and there are {sequences}"
+    if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
+        return "only torch uses this processor's AMX"
+    return ""
+
+
+@cache
+def _has_numba() -> bool:
+    return find_spec("numba") is not None

@@ -1,0 +1,64 @@
+"""Where the kernel keeps things. The sizes are in floats, and both Python and the compiled code ask for them here.
+
+A tile's matrices have a row for each unit and a column, or lane, for each sequence. So no number of units or
+features needs padding, and no sequence affects another's rounding.
+
+For each layer and day, a tile has one record: the previous day's output `h`, the day's input `x`, the previous
+day's cell `c` and, while training, the day's gates. One more record holds the last day's `h` and `c`.
+"""
+
+from typing import NamedTuple
+
+from numba.extending import register_jitable
+
+from .target import ROWS, WIDTH
+
+# Sequence-days that go into one product for the weights' gradient. More would not stay in the level 1 cache.
+GRADIENT_STEPS = 96
+_shared = register_jitable(forceinline=True, error_model="numpy")
+
+
+class Problem(NamedTuple):
+    days: int
+    batch: int
+    features: int
+    hidden: int
+    layers: int
+    scored: int  # the last days, whose outputs are wanted
+    training: bool  # keep what backward needs
+    bf16: bool
+    dropout: float
+    seed: int
+
+
+@_shared
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+@_shared
+def gate_rows(problem: Problem) -> int:
+    return round_up(4 * problem.hidden, ROWS)
+
+
+@_shared
+def depth(problem: Problem, layer: int) -> int:
+    """Rows of h and x together, which one product multiplies by both of a layer's weight matrices."""
+    return problem.hidden + (problem.hidden if layer else problem.features)
+
+
+@_shared
+def padded_depth(problem: Problem) -> int:
+    """Room for any layer's depth in whole vectors, and in whole blocks of ROWS."""
+    return round_up(max(depth(problem, 0), depth(problem, problem.layers - 1)), max(WIDTH, ROWS))
+
+
+@_shared
+def record_rows(problem: Problem, layer: int) -> int:
+    return depth(problem, layer) + problem.hidden + (gate_rows(problem) if problem.training else 0)
+
+
+@_shared
+def rows_below(problem: Problem, layer: int) -> int:
+    """The rows of all records of the layers below this one."""
+    return (problem.days + 1) * (record_rows(problem, 0) + (layer - 1) * record_rows(problem, 1)) if layer else 0

@@ -1,0 +1,52 @@
+"""Run one chunk of work on each of torch's threads."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import torch
+
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def in_parallel(work: Callable[[int], None], parts: int) -> None:
+    """Call `work(0)` to `work(parts - 1)` side by side. Which thread takes which part changes no result."""
+    waiting = iter(range(parts))
+    errors: list[Any] = []
+
+    def take_parts(_: Any = None) -> None:
+        try:
+            for part in waiting:
+                work(part)
+        except BaseException as error:  # it cannot pass through OpenMP
+            errors.append(error)
+
+    if parts > 1 and (start_team := _openmp()):
+        # Ctrl-C can strike a task before its `try`, where ctypes would print it and go on.
+        usual, sys.unraisablehook = sys.unraisablehook, lambda lost: errors.append(lost.exc_value)
+        try:
+            start_team(_Task(take_parts), None, max(parts, torch.get_num_threads()), 0)
+        finally:
+            sys.unraisablehook = usual
+    elif parts > 1:
+        others = [_pool(parts - 1).submit(take_parts) for _ in range(parts - 1)]
+        take_parts()
+        for other in others:
+            other.result()
+    take_parts()
+    if errors:
+        raise errors[0]
+
+
+@cache
+def _openmp() -> Any:
+    """torch's threads spin for milliseconds after each operation, so threads of our own would share cores with them."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if sys.platform == "linux" else None
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "stocklstm-kernel")

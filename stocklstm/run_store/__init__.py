@@ -1,0 +1,1 @@
+"""Run folders and checkpoints on disk. Nothing here imports Lightning."""

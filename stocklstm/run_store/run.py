@@ -1,0 +1,118 @@
+"""A run's folder: where it is, what it holds, and who may write to it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from stocklstm.errors import UserError
+from stocklstm.storage import flush_to_disk, read_json, stand_in, writing
+
+_EVENTS = "events.out.tfevents.*"  # TensorBoard's
+_FIX = "Free some space, or choose another folder with --trainer.default_root_dir."
+
+
+class Busy(UserError):
+    """Another process holds the folder. Nothing is wrong with the run."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A training run, as `stocklstm.fit` returns it. It can be used as a path."""
+
+    folder: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "folder", Path(self.folder))
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json."""
+        return read_json(self.folder / "summary.json", "run")
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """The content of metrics.csv: a row for each epoch."""
+        path = self.folder / "metrics.csv"
+        is_stale = stand_in(path).exists() and stand_in(path).stat().st_mtime_ns > path.stat().st_mtime_ns
+        return pd.read_csv(stand_in(path) if is_stale else path)
+
+    @property
+    def last_checkpoint(self) -> Path:
+        return self.folder / "checkpoints" / "last.ckpt"
+
+    @property
+    def best_checkpoint(self) -> Path:
+        """The lowest validation loss. Without validation, the latest epoch."""
+        return self.folder / "checkpoints" / "best.ckpt"
+
+
+def newest_run(parent: Path) -> Run | None:
+    versions = _versions(parent)
+    return Run(parent / f"version_{max(versions)}") if versions else None
+
+
+def new_run(parent: Path) -> Run:
+    with writing(parent, _FIX):
+        parent.mkdir(parents=True, exist_ok=True)
+        version = max(_versions(parent), default=-1) + 1
+        while True:
+            try:
+                (parent / f"version_{version}").mkdir()
+            except FileExistsError:  # another process took this number
+                version += 1
+            else:
+                return Run(parent / f"version_{version}")
+
+
+def find_run(path: Path) -> Run:
+    """A run's folder, or the folder of a name, whose newest run is meant."""
+    if not path.is_dir():
+        raise UserError(f"{path}: no such run folder. Give one such as runs/NAME/version_0.")
+    return newest_run(path) or Run(path)
+
+
+@contextmanager
+def write_lock(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, so a killed run never leaves a stale one."""
+    lock = FileLock(folder / ".lock")
+    with writing(folder, _FIX):
+        try:
+            lock.acquire(timeout=1)
+        except Timeout:
+            raise Busy(f"{folder}: another process is writing to it. Stop that one, or use another --name.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def event_sizes(folder: Path) -> dict[str, int]:
+    files = list(folder.glob(_EVENTS))
+    for file in files:
+        flush_to_disk(file)
+    return {file.name: file.stat().st_size for file in files}
+
+
+def rewind_events(folder: Path, sizes: dict[str, int]) -> None:
+    """Cut off what was logged after the checkpoint. Those steps are about to be trained and logged again."""
+    with writing(folder):
+        for file in folder.glob(_EVENTS):
+            if file.name not in sizes:
+                file.unlink()
+            elif file.stat().st_size > sizes[file.name]:
+                os.truncate(file, sizes[file.name])
+
+
+def _versions(parent: Path) -> list[int]:
+    names = [child.name for child in parent.iterdir() if child.is_dir()] if parent.is_dir() else []
+    return [int(match[1]) for name in names if (match := re.fullmatch(r"version_(\d+)", name))]

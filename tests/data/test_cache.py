@@ -1,0 +1,71 @@
+import inspect
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from helpers import feature_frame, saved, table_of
+
+from stocklstm import StockDataModule
+from stocklstm.data.convert import writer
+from stocklstm.data.store import cache
+
+
+@pytest.fixture
+def conversions(monkeypatch):
+    calls, convert = [], cache.convert
+    monkeypatch.setattr(cache, "convert", lambda *args: calls.append(args) or convert(*args))
+    return calls
+
+
+def test_only_the_file_and_its_reading_options_convert_again(conversions):
+    path = saved(feature_frame())
+    table_of(path)
+    table_of(path, batch_size=7, look_back=5, val_start="2020-02-03", label_lag=0, scaling="rank")
+    assert len(conversions) == 1
+    assert table_of(path, exclude=["x"]).features == ["row"]
+    assert len(conversions) == 2
+
+
+def test_a_change_that_keeps_size_and_date_is_noticed_and_the_old_table_goes():
+    path = saved(feature_frame())
+    before, stat = table_of(path), path.stat()
+    path.write_text(path.read_text().replace(",100.0,", ",101.0,"))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns + (os.name == "nt") * 1000))
+    assert table_of(path).fingerprint != before.fingerprint
+    assert not before.folder.exists()
+
+
+def test_an_interrupted_conversion_leaves_nothing_in_use(monkeypatch):
+    def interrupt(path):
+        raise KeyboardInterrupt
+
+    path = saved(feature_frame())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(writer, "flush_to_disk", interrupt)
+        table_of(path)
+    assert not list(Path("stocklstm_cache").rglob("*.parquet"))
+    assert table_of(path).rows == 180
+
+
+def test_concurrent_starts_convert_once(conversions, small_file):
+    with ThreadPoolExecutor(3) as pool:
+        tables = list(pool.map(table_of, [small_file] * 3))
+    assert len(conversions) == 1
+    assert len({table.fingerprint for table in tables}) == 1
+
+
+@pytest.mark.parametrize("pattern", ["table.parquet", "index.bin", "table.json", "panel-*.bin", "scaler-*.json"])
+def test_a_damaged_cache_is_rebuilt(pattern):
+    path = saved(feature_frame())
+    expected = StockDataModule(path, split="none").windows().panel.clone()
+    (file,) = table_of(path).folder.glob(pattern)
+    os.truncate(file, 20)
+    assert StockDataModule(path, split="none").windows().panel.equal(expected)
+
+
+def test_inspecting_a_data_module_converts_nothing_and_its_sizes_still_answer(conversions):
+    data = StockDataModule(saved(feature_frame()), split="none")
+    inspect.getmembers(data)
+    assert not conversions
+    assert (data.num_features, data.num_classes, len(conversions)) == (2, 3, 1)
