@@ -221,7 +221,7 @@ class StockDataModule(LightningDataModule):
         """The option, or else what the shape and the memory allow."""
         options = self.options
         steps, k = options.look_back - 1 + labels_per_sequence, options.labels_per_sequence
-        size = memory.micro_batch_size(steps, state_width, dtype, gpu_bytes, self.num_features)
+        size = memory.micro_batch_size(steps, state_width, dtype, gpu_bytes, len(self.samples.features))
         if scoring and gpu_bytes is not None:
             size = min(size, memory.scoring_limit(steps, options.batch_size * (options.look_back - 1 + k) // k))
         return options.micro_batch_size or size

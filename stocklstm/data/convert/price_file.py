@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import starmap
 from pathlib import Path
 
@@ -87,8 +88,9 @@ def make_rows(
 
     def finished(prices: Prices, forward: np.ndarray) -> Rows:
         history = History(prices.stock, prices.columns, market.on(prices.day))
-        own = prices.own
-        features = {name: own[name] if name in own else compute_feature(name, history) for name in schema.features}
+        with ThreadPoolExecutor(2) as pool:  # pandas' rolling statistics release the interpreter's lock
+            built = {name: pool.submit(compute_feature, name, history) for name in schema.features if name in BUILT_IN}
+        features = {name: built[name].result() if name in built else prices.own[name] for name in schema.features}
         # Rows that fail a filter get a label too: whether a sample is used is decided on its window's last day.
         label = classify(forward, borders[prices.day])
         counts["no label: too few stocks on the date"] += int(((label == NO_LABEL) & ~np.isnan(forward)).sum())
