@@ -13,6 +13,10 @@ class UserError(ValueError):
         return [f"error: {self}"]
 
 
+class DataUnavailable(UserError):
+    """The data is missing, or is not what it was. The options are not at fault, so the same command may work later."""
+
+
 class Stopped(BaseException):
     """A signal asked the run to stop, and it has been saved."""
 

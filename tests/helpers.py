@@ -108,3 +108,18 @@ def wait_for(condition, process):
         assert process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def price_frame(frequency="B", stocks=12, periods=120, seed=0, exits=0):
+    """Synthetic random walks. The first `exits` stocks leave early, between two dates unless the dates are daily."""
+    random, dates, parts = np.random.default_rng(seed), pd.date_range("2001-01-01", periods=periods, freq=frequency), []
+    for number in range(stocks):
+        own = dates
+        if number < exits:
+            last = periods - 4 - 11 * number
+            own = dates[:last].append(pd.Index([dates[last] - (dates[last] - dates[last - 1]) // 2]).ceil("D"))
+            own = dates[: last + 1] if frequency == "B" else own
+        ret = random.normal(0, 0.03, len(own)).round(5)
+        price = 20 * np.cumprod(1 + ret)
+        parts.append(pd.DataFrame({"id": number, "date": own, "ret": ret, "close": price, "shares": number + 1}))
+    return pd.concat(parts, ignore_index=True)

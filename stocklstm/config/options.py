@@ -14,6 +14,7 @@ from stocklstm.errors import UserError, require_one_of
 
 DATE_KEYS = ("train_start", "val_start", "test_start", "test_end")
 DEFAULT_EPOCHS = 4
+_MOST_PERIODS = 1_000_000
 
 TRAINING = ("fit", "walk-forward", "sweep")
 MEASURING = (*TRAINING, "doctor")
@@ -58,7 +59,7 @@ class RunOptions(Options):
     trace_steps: int = option(0, "Record this many steps with torch.profiler, for Perfetto.", UNSAVED, least=0)
     threads: int | None = option(
         None, "CPU threads for the model. Default: the cores that this process may use.",
-        PLACE, searchable=True, least=1, cause_of={"arithmetic": 9, "validation": 6})
+        PLACE, searchable=True, least=1, most=10_000, cause_of={"arithmetic": 9, "validation": 6})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +81,8 @@ class ReadingOptions(Options):
         None, "The label column. Default: cumret_{horizon}d_y, built from prices if the file has no `*_y` column.",
         TARGET)
     horizon: int | None = option(
-        None, "Market days that a label spans. Default: N of a label named cumret_Nd_y, else 5.", TARGET, least=1)
+        None, "Periods (rows) that a label spans. Default: the N market days of cumret_Nd_y, else 5.",
+        TARGET, least=1, most=_MOST_PERIODS)
     classes: list[int | float | str] | None = option(
         None, "Label values from lowest to highest. Default: numeric order.", TARGET)
     features: list[int | str] | None = option(
@@ -102,6 +104,9 @@ class ReadingOptions(Options):
     min_market_cap: float | None = option(
         None, "For price files, predict only on days when the market cap is at least this, in the file's unit.",
         FILTER, least=0)
+    reading_version: int = option(
+        2, "The rules by which files are read. A stored run keeps its own, so that its features stay the same.",
+        TARGET, commands=(), least=1, most=2, formerly=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -130,10 +135,12 @@ class DataOptions(ReadingOptions):
     cache_dir: str | None = option(
         None, "Where the Parquet table and the panel go. Default: $STOCKLSTM_CACHE, else ./stocklstm_cache.",
         PLACE, searchable=True, commands=EVERY_COMMAND)
-    look_back: int = option(21, "Days in a window.", WINDOW, least=1, cause_of={"arithmetic": 8})
-    label_lag: int = option(1, "Rows from a window's last day to its label's row.", WINDOW, searchable=False, least=0)
+    look_back: int = option(
+        21, "Periods (rows) in a window.", WINDOW, least=1, most=_MOST_PERIODS, cause_of={"arithmetic": 8})
+    label_lag: int = option(
+        1, "Rows from a window's last day to its label's row.", WINDOW, searchable=False, least=0, most=_MOST_PERIODS)
     max_gap: int | None = option(
-        10, "Missing market days that a window may span; null for any.", PARSING, resume=FIXED, least=0)
+        10, "Missing periods that a window may span; null for any.", PARSING, resume=FIXED, least=0)
     split: Literal["date", "none"] = option(
         "date", "Split by date into training, validation and test, or train on everything.", SPLIT_DATE)
     train_start: str | int | None = option(
@@ -143,7 +150,7 @@ class DataOptions(ReadingOptions):
     test_end: str | int | None = option(None, "Last day of the test. Default: the file's last.", SPLIT_DATE)
     val_stride: int | None = option(
         None, "Validate on every n-th date. Default: the horizon, or 1 with shared scoring.",
-        FILTER, resume=FIXED, commands=(*TRAINING, "validate"), least=1, cause_of={"validation": 2})
+        FILTER, resume=FIXED, commands=(*TRAINING, "validate"), least=1, most=_MOST_PERIODS, cause_of={"validation": 2})
     scaling: Literal["robust", "rank", "none"] = option(
         "robust", "`robust` (the training rows' median and MAD), `rank` (within each date), or `none`.",
         ARCHITECTURE)
@@ -191,8 +198,10 @@ class ModelOptions(Options):
 
     prefix = "model."
     hidden_size: int = option(
-        72, "Units in each LSTM layer.", ARCHITECTURE, least=1, cause_of={"arithmetic": 6, "optimizer": 3})
-    num_layers: int = option(3, "LSTM layers.", ARCHITECTURE, least=1, cause_of={"arithmetic": 7, "optimizer": 4})
+        72, "Units in each LSTM layer.",
+        ARCHITECTURE, least=1, most=100_000, cause_of={"arithmetic": 6, "optimizer": 3})
+    num_layers: int = option(
+        3, "LSTM layers.", ARCHITECTURE, least=1, most=1000, cause_of={"arithmetic": 7, "optimizer": 4})
     dropout: float = option(0.0, "Dropout between the LSTM layers and before the head.", TUNING)
     head_sizes: Sequence[int] = option(
         (), "Hidden layers between the LSTM and the classes, such as [24,12,6].", ARCHITECTURE, least=1)
@@ -200,7 +209,8 @@ class ModelOptions(Options):
         "dense", "Feed the LSTM a `dense` tensor or a `packed` sequence. They choose different cuDNN kernels.",
         TUNING, commands=PLACE.commands, cause_of={"arithmetic": 11})
     pad_features_to: int = option(
-        8, "Add zero inputs up to a multiple of this, for tensor cores. 1 adds none.", ARCHITECTURE, least=1)
+        8, "Add zero inputs up to a multiple of this, for tensor cores. 1 adds none.",
+        ARCHITECTURE, least=1, most=100_000)
     learning_rate: float = option(0.003, "Adam's learning rate, at its peak if there is a schedule.", TUNING, least=0)
     weight_decay: float = option(0.0, "Decoupled weight decay, as in AdamW.", TUNING, least=0)
     schedule: Literal["constant", "linear", "cosine"] | None = option(
@@ -255,6 +265,8 @@ FORMER_VALUES = {key: declared.formerly for key, declared in OPTIONS.items() if 
 
 
 def policy_of(key: str) -> Policy:
+    """Also of a part of an option, such as data.columns.close, and of an addition to one, such as data.exclude+."""
+    key = ".".join(key.removesuffix("+").split(".")[:2])
     return OPTIONS[key].policy if key in OPTIONS else UNSAVED
 
 

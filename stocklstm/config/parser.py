@@ -15,7 +15,15 @@ from lightning.pytorch import Trainer
 from stocklstm import console
 from stocklstm.config.commands import COMMAND_OPTIONS
 from stocklstm.config.files import SECTION_NAMES, SHIPPED, ConfigFile, flattened, read_config
-from stocklstm.config.options import FORMER_VALUES, SECTIONS, DataOptions, ModelOptions, RunOptions, TrainerOptions
+from stocklstm.config.options import (
+    FORMER_VALUES,
+    SECTIONS,
+    DataOptions,
+    ModelOptions,
+    RunOptions,
+    TrainerOptions,
+    policy_of,
+)
 from stocklstm.config.policies import Options
 from stocklstm.errors import UserError, suggestion
 from stocklstm.storage import FORMAT_VERSIONS
@@ -91,14 +99,18 @@ class Config:
         """Put a checkpoint's options beneath the user's, which therefore always win."""
         self._values = self._parse([f"--config={json.dumps(saved)}", *self._words])
 
+    def is_given(self, key: str) -> bool:
+        return any(each.key.removesuffix("+") == key or each.key.startswith(f"{key}.") for each in self._given)
+
     def keep_former_values(self, stored_keys: Collection[str]) -> None:
         """Work stored before an option existed keeps its old value, even if a shipped config now sets another."""
         for key, former in FORMER_VALUES.items():
             setters = [each for each in self._given if each.key in (key, key.partition(".")[0])]
             is_shipped = all(each.file and (SHIPPED / each.file.path.name).exists() for each in setters)
-            if key not in stored_keys and setters and is_shipped and self[key] != former:
+            if key not in stored_keys and is_shipped and not policy_of(key).portable and self[key] != former:
                 self[key] = former
-                console.say(f"This was begun with {key} {former}, and keeps it whatever the shipped config now says.")
+                if setters:
+                    console.say(f"This was begun with {key} {former}, and keeps it whatever the config now says.")
 
     def as_yaml(self) -> str:
         """All that shapes training. Given to --config, it starts the same run afresh."""

@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 
 from stocklstm import console
-from stocklstm.config.options import DataOptions
+from stocklstm.config.options import FORMER_VALUES, DataOptions
 from stocklstm.data.batches.accumulation import set_accumulation
 from stocklstm.data.batches.gather import Loader, Windows
 from stocklstm.data.store.frames import store_frame
@@ -20,7 +20,7 @@ from stocklstm.data.windows import splits
 from stocklstm.data.windows.panel import fits_fp16, load_panel
 from stocklstm.data.windows.plan import Epoch, TrainingPlan
 from stocklstm.data.windows.samples import FittedData, Samples
-from stocklstm.data.windows.scoring import Sharing, exact_windows, shared_windows, weeks_between_rows
+from stocklstm.data.windows.scoring import Sharing, exact_windows, shared_windows
 from stocklstm.errors import UserError, suggestion
 from stocklstm.hardware import memory
 from stocklstm.lightning_internals import batches_begun
@@ -103,7 +103,7 @@ class StockDataModule(LightningDataModule):
         labels = self.labels_per_sequence if trained is None else _most_labels(trained["options"])
         if trained is None or not self.samples.is_new_data:
             labels = min(labels, self.labels_per_sequence, self.samples.longest_training_run)
-        return Sharing(max(1, labels), weeks_between_rows(self.samples.table))
+        return Sharing(max(1, labels), round(self.samples.table.period.calendar_days / 7))
 
     @property
     def scored_per_sequence(self) -> int:
@@ -148,6 +148,8 @@ class StockDataModule(LightningDataModule):
             for key in ("look_back", "label_lag"):
                 if (trained := state_dict["options"][key]) != (now := getattr(self.options, key)):
                     console.warn(f"the weights were trained with data.{key} {trained}, and this data has {now}.")
+            version = state_dict["options"].get("reading_version", FORMER_VALUES["data.reading_version"])
+            self.options = replace(self.options, reading_version=version)
             self._windows.clear()
             self._samples = None
             for name in ("num_features", "num_classes"):

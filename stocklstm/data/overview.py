@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from stocklstm import console
-from stocklstm.data.convert.features import BUILT_IN
 from stocklstm.data.table import FEATURE_FILE
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.samples import FittedData, Samples
 
+SURVIVORS = "No stock ever leaves the file, so it holds only survivors. That flatters any return measured on it."
 _RARE_CLASS = 0.001
 
 
@@ -22,6 +22,8 @@ def data_facts(samples: Samples) -> dict[str, Any]:
         "stocks_too_short": sum(rows < options.look_back + options.label_lag for rows in table.stock_rows),
         "first_date": table.dates and table.dates[0],
         "last_date": table.dates and table.dates[-1],
+        "period": table.period.name,
+        "label_span": table.span,
         "features": samples.features,
         "class_shares": _class_shares(samples),
         "labels": samples.counts,
@@ -43,7 +45,7 @@ def show_data(samples: Samples, facts: dict[str, Any]) -> None:
         "Data": f"{table.source} ({kind}): {table.rows:,} rows, {len(table.ids):,} stocks, {span}",
         "Features": f"{len(samples.features)}: {', '.join(samples.features)}",
         "Left out": _by_reason(table.left_out),
-        "Label": f"{table.label}, over {table.horizon} days. Training classes: {shares}",
+        "Label": f"{table.label}, over {table.period.count(table.span)}. Training classes: {shares}",
         "Samples": _periods(samples),
     }
     console.say("\n".join(console.labelled(label, text) for label, text in lines.items() if text))
@@ -51,6 +53,10 @@ def show_data(samples: Samples, facts: dict[str, Any]) -> None:
     console.say(console.table(["rule", "count"], [(rule, f"{count:,}") for rule, count in rules.items() if count]))
     for warning in table.warnings:
         console.warn(warning)
+    if table.has_only_survivors and not table.synthetic:
+        console.warn(SURVIVORS[0].lower() + SURVIVORS[1:])
+    if options.scaling == "rank" and table.dates and (names := samples.fitted.scaler.market_wide):
+        console.item("Scaling", f"over time, since they are the same for all stocks on a date: {', '.join(names)}")
     doubt = "Is it a code for a blank?" if table.kind == FEATURE_FILE else "Thresholds are fractions: 0.02 is 2%."
     for value, share in zip(table.classes, facts["class_shares"], strict=True):
         if share < _RARE_CLASS:
@@ -75,20 +81,22 @@ def _periods(samples: Samples) -> str:
     return (
         f"train {counts['train']:,}; validation {counts['val']:,} from {dates['val_start']}{scored}; "
         f"test {counts['test']:,} from {dates['test_start']}; "
-        f"{samples.options.label_lag + samples.table.horizon} days purged before each"
+        f"{samples.table.period.count(samples.options.label_lag + samples.table.horizon)} purged before each"
     )
 
 
 def warn_of_unlike_data(samples: Samples, trained: FittedData) -> None:
     """A checkpoint scores any file that has its features, but a short or narrow one changes what they mean."""
     table = samples.table
-    for warning in table.warnings:
-        console.warn(warning)
-    spans = [int(span) for name in samples.features if name in BUILT_IN and (span := name.rpartition("_")[2]).isdigit()]
+    spans = [
+        int(span)
+        for name in samples.features
+        if name not in table.own_features and (span := name.rpartition("_")[2]).isdigit()
+    ]
     needed = max(spans, default=0) + samples.options.look_back
     if table.kind != FEATURE_FILE and max(table.stock_rows) < needed:
         fix = "Give more history, and limit the dates with --start."
-        cause = f"the features need {needed} days, and the file has {max(table.stock_rows)}"
+        cause = f"the features need {table.period.count(needed)}, and the file has {max(table.stock_rows)}"
         console.warn(f"{cause}, so some are fed as blank. {fix}")
     if (table.kind != FEATURE_FILE or samples.options.scaling == "rank") and len(table.ids) < trained.stocks / 4:
         stocks = f"the file has {len(table.ids):,} stocks, and training had {trained.stocks:,}"

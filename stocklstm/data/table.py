@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stocklstm.data.periods import Period, market_clock
 from stocklstm.errors import UserError
 from stocklstm.storage import read_json
 
@@ -31,12 +32,15 @@ class Table:
     features: list[str]
     label: str | None
     classes: list[ClassValue]
-    horizon: int
+    own_features: list[str]  # those that are the file's columns, and not built in
+    horizon: int  # the periods that a label reaches into, and so the purge
+    span: float  # the periods that a label's return covers: 1 for five market days in a weekly file
     ids: list[Any]  # integers if all are, else text
     stock_rows: list[int]
     dates: list[str] | None  # None when the file has no date column
     largest: dict[str, float]  # each feature's largest size
     left_out: dict[str, str]
+    period_facts: dict[str, Any]
     counts: dict[str, int]
     warnings: list[str]
     parquet_bytes: int
@@ -73,6 +77,17 @@ class Table:
         """The date of each day. Without dates, a day is a row's number within its stock."""
         return np.array(self.dates, "datetime64[D]") if self.dates else np.arange(max(self.stock_rows))
 
+    @property
+    def period(self) -> Period:
+        return Period(**self.period_facts)
+
+    @property
+    def has_only_survivors(self) -> bool:
+        """No stock ends more than about two weeks before the file does."""
+        last = self.index[self.stock_starts[1:] - 1]
+        recent = last["day"] >= len(self.calendar) - 1 - 10 // self.period.market_days
+        return bool(self.dates and recent.all())
+
     @cached_property
     def clock(self) -> np.ndarray:
         return market_clock(self.calendar) if self.dates else self.calendar
@@ -103,21 +118,10 @@ class Table:
         except (pa.ArrowException, OSError) as error:
             raise UserError(f"{self.parquet}: damaged ({error}). Delete its folder; it will be rebuilt.") from error
 
+    def column(self, name: str) -> np.ndarray:
+        return np.concatenate([chunk[name].to_numpy() for _, chunk in self.chunks([name])])
+
     def matrices(self, columns: list[str]) -> Iterator[tuple[slice, np.ndarray]]:
         """The same as float32 [columns, rows], with NaN for blanks."""
         for rows, chunk in self.chunks(columns):
             yield rows, np.array([chunk[name].to_numpy() for name in columns], np.float32)
-
-
-def market_clock(calendar: np.ndarray) -> np.ndarray:
-    """A running number for each date of the calendar, which is the set of dates on which any stock has a row.
-
-    It rises by one a date. Where the whole file has a hole, over ten times its usual step, the weekdays
-    in the hole count too: otherwise a file of one stock could never show a gap.
-    """
-    if len(calendar) < 2:
-        return np.zeros(len(calendar), np.int64)
-    apart = np.diff(calendar).astype(np.int64)
-    usual = np.median(apart[:60])  # from the start alone, so that later rows change nothing earlier
-    steps = np.where(apart > 10 * usual, np.ceil(apart / usual * 5 / 7), 1)
-    return np.append(0, np.cumsum(steps)).astype(np.int64)

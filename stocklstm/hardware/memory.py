@@ -8,6 +8,9 @@ from functools import cache
 
 import torch
 
+from stocklstm.errors import UserError
+from stocklstm.hardware.machine import this_machine
+
 DEFAULT_STATE_WIDTH = 3 * 72  # layers times hidden size
 
 # On a CPU, about 1,000 windows of 21 days are fastest: fewer waste calls, and more fall out of the cache.
@@ -70,3 +73,13 @@ def keep_freed_memory() -> bool:
     # Older glibc caps the threshold at 32 MB; there, turn mapping off instead.
     unmapped = mallopt(_M_MMAP_THRESHOLD, 1 << 30) or mallopt(_M_MMAP_MAX, 0)
     return bool(unmapped and mallopt(_M_TRIM_THRESHOLD, 2**31 - 1))
+
+
+def require_room_for_weights(count: int) -> None:
+    """Before they are made: the system would end the process without a word. Each has a gradient and two moments."""
+    needed, memory = 16 * count, this_machine().memory_bytes
+    if needed > max(memory, this_machine().gpu_bytes or 0):
+        raise UserError(
+            f"The model has {count:,} weights. Training them takes {needed / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f}. Lower --model.hidden_size, num_layers, head_sizes or pad_features_to."
+        )

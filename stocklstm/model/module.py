@@ -1,6 +1,7 @@
 """StockLSTM joins a network, a head, a task and an optimizer."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields
 from itertools import pairwise
@@ -12,9 +13,10 @@ from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch import nn
 from torch.nn import functional
 
+from stocklstm import console
 from stocklstm.config.options import ModelOptions
 from stocklstm.errors import UserError
-from stocklstm.hardware.memory import keep_freed_memory
+from stocklstm.hardware.memory import keep_freed_memory, require_room_for_weights
 from stocklstm.model.metrics import EpochMetrics
 from stocklstm.model.networks.base import Network
 from stocklstm.model.networks.fused.choice import Kernel
@@ -70,7 +72,7 @@ class StockLSTM(LightningModule):
         self.network: Network = Lstm(self.hparams)
         # A run sets it, so that a short last micro-batch does not switch to another kernel.
         self.micro_batch_size: int | None = None
-        self._total_steps = 0.0
+        self._total_steps, self._sets_learning_rate = 0.0, True
         # The weights fit one scaler and one order of features, whichever data module they meet later.
         self._trained_data: dict[str, Any] | None = None
         if num_features and num_classes:
@@ -94,8 +96,11 @@ class StockLSTM(LightningModule):
     def _build(self, num_features: int, num_classes: int) -> None:
         self.hparams.update(num_features=num_features, num_classes=num_classes)
         self.task: Task = Classification(num_classes)
-        self.add_module(self.network.attribute, self.network.build(num_features))
         sizes = [self.network.width, *self.hparams["head_sizes"], self.task.width]
+        with torch.device("meta"):
+            weights = sum(each.numel() for each in self.network.build(num_features).parameters())
+        require_room_for_weights(weights + sum(map(math.prod, pairwise(sizes))))
+        self.add_module(self.network.attribute, self.network.build(num_features))
         layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())]
         self.head = nn.Sequential(*layers[:-1])
         self.train_scores, self.val_scores, self.test_scores = (self.task.new_metrics() for _ in range(3))
@@ -109,13 +114,28 @@ class StockLSTM(LightningModule):
 
     def forward(self, x: torch.Tensor, scored: int = 1) -> torch.Tensor:
         """[days, batch, features] to the logits of the last `scored` days, [scored, batch, classes]."""
+        self._check_shape(x, scored)
         states = self.network.run(self._network_module(), x, scored, self.micro_batch_size)
         return self.head(functional.dropout(states, self.hparams["dropout"], self.training))
+
+    def _check_shape(self, x: torch.Tensor, scored: int) -> None:
+        features, wanted = self.hparams["num_features"], "StockLSTM takes time-major input, [days, batch, features]"
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            return
+        if x.dim() != 3 or x.shape[2] not in (features, features + -features % self.hparams["pad_features_to"]):
+            raise UserError(f"{wanted}, with {features} features, and got {list(x.shape)}.")
+        look_back = self._trained_data and self._trained_data["options"]["look_back"]
+        if x.shape[1] == look_back and len(x) != look_back - 1 + scored:
+            fix = "If this is batch-first, pass x.transpose(0, 1)."
+            warnings.warn(f"{wanted}. It was trained on {look_back} days, and got {list(x.shape)}. {fix}", stacklevel=5)
 
     def kernel_for(self, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
         return self.network.kernel(self._network_module(), device_type, dtype, sequences)
 
     def summed_loss(self, batch: Batch, scores: EpochMetrics | None = None) -> torch.Tensor:
+        if isinstance(batch, list | tuple) or batch.y.shape[1:] != batch.x.shape[1:2]:
+            wanted = "an object with x as [days, batch, features], y as [scored days, batch], and a weight"
+            raise UserError(f"StockLSTM is time-major: a batch is {wanted}. StockDataModule serves those.")
         outputs, labels = self(batch.x, len(batch.y)).flatten(0, 1).float(), batch.y.view(-1)
         loss = self.task.summed_loss(outputs, labels)
         if scores is not None:
@@ -184,6 +204,11 @@ class StockLSTM(LightningModule):
         if endless and self.hparams["schedule"] != "constant":
             raise UserError("A schedule needs an end. Set --trainer.max_epochs, or --model.schedule=constant.")
         self._total_steps = self.trainer.estimated_stepping_batches
+        # A subclass's own optimizer or scheduler keeps its own learning rate.
+        is_ours = all(isinstance(each, AdamW) for each in self.trainer.optimizers)
+        self._sets_learning_rate = is_ours and not self.trainer.lr_scheduler_configs
+        if not self._sets_learning_rate and self.hparams["schedule"] != "constant":
+            console.warn("model.schedule is not used, since the model has its own optimizer or scheduler.")
         if (data := self._stock_data()) is not None:
             self._trained_data = data.state_dict()
 
@@ -198,7 +223,7 @@ class StockLSTM(LightningModule):
         return peak * SCHEDULES[schedule]((step - warm_up) / max(1, self._total_steps - warm_up))
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        for group in optimizer.param_groups:
+        for group in optimizer.param_groups if self._sets_learning_rate else ():
             group.update(lr=self.learning_rate_at(self.global_step), weight_decay=self.hparams["weight_decay"])
 
     def configure_gradient_clipping(

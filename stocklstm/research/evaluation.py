@@ -1,17 +1,21 @@
 """Judge out-of-sample predictions against the baselines."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from stocklstm.data.overview import SURVIVORS
+from stocklstm.data.periods import Period
 from stocklstm.data.table import ClassValue
 from stocklstm.research import portfolios
 from stocklstm.research import statistics as stats
-from stocklstm.research.forecasters import BASELINES, MODEL, PRIOR
+from stocklstm.research.answer import Evidence, against_baselines, conclude
+from stocklstm.research.forecasters import BASELINES, MODEL
+from stocklstm.research.holdings import Holding
+from stocklstm.research.portfolios import Backtest
 
-T_LIMIT = 2.33  # one-sided 1%: stricter than 2, because several things are tested
 COLLAPSE_SHARE = 0.95
 OUT_OF_ORDER_SHARE = 0.05  # 5-day returns give over 0.2 with the terciles of 20-day ones
 
@@ -24,37 +28,45 @@ class Evaluation:
     method: dict[str, Any] = field(default_factory=dict)
 
 
-def evaluate_predictions(frame: pd.DataFrame, classes: list[ClassValue], horizon: int) -> Evaluation:
-    """`frame` has a row a sample: the columns of `predict`, `class`, and those of the baselines."""
-    days = frame.date.nunique()
-    lags = stats.overlap_lags(horizon, days)
+def evaluate_predictions(frame: pd.DataFrame, holding: Holding) -> Evaluation:
+    """`frame` has a row a sample: the columns of `predict`, `end_row`, `class`, and those of the baselines."""
+    table, days = holding.table, frame.date.nunique()
+    lags = stats.overlap_lags(holding.periods, days)
     has_returns = "forward_return" in frame and frame.forward_return.notna().any()
-    result = Evaluation(method={"samples": len(frame), "days": days, "newey_west_lags": lags, "t_limit": T_LIMIT})
+    result = Evaluation(method={"samples": len(frame), "days": days, "newey_west_lags": lags})
     result.method |= {"first_date": str(frame.date.min().date()), "last_date": str(frame.date.max().date())}
+    result.method |= {"period": table.period.name, "label_span": table.span, "label_lag": holding.lag}
     result.method["ic_against"] = "forward return" if has_returns else "class"
 
     scores = {each.name: score for each in (MODEL, *BASELINES) if (score := each.score(frame)) is not None}
-    losses = _forecasts(frame, classes, result)
-    rank_ics = _rankings(frame.date, scores, frame.forward_return if has_returns else frame["class"], lags, result)
-    gains = {(name, "log loss"): losses[name] - losses[MODEL.name] for name in losses if name != MODEL.name}
-    gains |= {(name, "rank IC"): rank_ics[MODEL.name] - rank_ics[name] for name in scores if name != MODEL.name}
-    _conclude(gains, stats.newey_west(rank_ics[MODEL.name], lags), lags, result)
+    outcome = frame.forward_return if has_returns else frame["class"]
+    spreads = {name: stats.daily_rank_spread(frame.date, score, outcome) for name, score in scores.items()}
+    losses, rank_ics = _forecasts(frame, table.classes, result), _rankings(frame.date, scores, outcome, lags, result)
+    evidence = Evidence(losses, rank_ics, spreads, lags)
+    tests = result.tables["against_baselines"] = against_baselines(evidence)
+    result.answer |= conclude(evidence, tests, frame.groupby("date").size().max())
+    result.method["t_limit"] = evidence.limit()
     if has_returns:
         if _out_of_order_share(frame) > OUT_OF_ORDER_SHARE:
             result.notes.append(
-                "The classes do not follow forward_return, so it may span other days than the label. IC, portfolios, "
-                f"reversal and momentum take it for the label's {horizon}-day return, and are wrong if it is not. "
-                "Name the right column with --data.columns.forward_return, and train again."
+                "The classes do not follow forward_return, so it may span another time than the label. IC, portfolios, "
+                f"reversal and momentum take it for the return over {table.period.count(table.span)}, and are wrong if "
+                "it is not. Name the right column with --data.columns.forward_return, and train again."
             )
-        held = frame[["id", "date", "forward_return", *frame.columns.intersection(["market_cap"])]]
-        _portfolios(held.assign(**scores), list(scores), horizon, result)
+        held = frame[frame.columns.intersection(["id", "date", "end_row", "forward_return", "market_cap"])]
+        _portfolios(held.assign(**scores), list(scores), holding, result)
     else:
         result.notes.append(
             "The file has no forward returns, so portfolios, reversal and momentum are missing, and IC is measured "
             "against the class. Name a column of them with --data.columns.forward_return, and train again."
         )
+    if holding.lag == 0:
+        result.notes.append(_same_close_caveat(result.tables, table.period))
+    if table.has_only_survivors:
+        result.notes.append(SURVIVORS)
     if days < 3 * lags:
-        result.notes.append(f"The test period has {days} days, too few for a t-statistic with {lags} lags.")
+        length = table.period.count(days)
+        result.notes.append(f"The test period has {length}, too few for a t-statistic with {lags} lags. Lengthen it.")
     return result
 
 
@@ -105,81 +117,59 @@ def _rankings(
     return rank_ics
 
 
-def _conclude(gains: dict[tuple[str, str], pd.Series], rank_ic: stats.Estimate, lags: int, result: Evaluation) -> None:
-    rows = []
-    for (name, measure), gain in gains.items():
-        estimate = stats.newey_west(gain, lags)
-        outcome = "better" if estimate.t > T_LIMIT else "worse" if estimate.t < -T_LIMIT else "within noise"
-        rows.append((name, measure, estimate.mean, estimate.t, outcome))
-    table = pd.DataFrame(rows, columns=["baseline", "measure", "advantage", "t", "model_is"])
-    result.tables["against_baselines"] = table
-    outcomes = table.groupby("baseline", sort=False).model_is.agg(set)
-    beaten = [name for name, found in outcomes.items() if "better" in found and "worse" not in found]
-    unbeaten = [name for name in outcomes.index if name not in beaten]
-    forecasts, ranks = PRIOR.name in beaten, bool(rank_ic.t > T_LIMIT)
-    if table.t.isna().all() and np.isnan(rank_ic.t):
-        headline = "Cannot tell. The test period is too short to separate skill from noise."
-    elif not forecasts and not ranks:
-        headline, beaten = "No. The model shows no skill beyond noise.", []
-    elif unbeaten:
-        headline = f"Partly. The model has some skill, but is not reliably better than {' or '.join(unbeaten)}."
-    else:
-        headline = "Yes. The model beats every baseline by more than noise."
-    detail = (
-        f"Its log loss is {_standing(table.t[0])} the class prior's (t = {_t(table.t[0])}). "
-        f"Its ranking of stocks is {_standing(rank_ic.t)} chance (t = {_t(rank_ic.t)})."
-    )
-    result.answer |= {"headline": headline, "detail": detail, "has_skill": forecasts or ranks, "beats": beaten}
-    result.answer["beats_all_baselines"] = not unbeaten
-
-
-def _standing(t: Any) -> str:
-    if np.isnan(t):
-        return "not testable against"
-    return "reliably better than" if t > T_LIMIT else "reliably worse than" if t < -T_LIMIT else "within noise of"
-
-
-def _t(value: Any) -> str:
-    return "undefined" if np.isnan(value) else f"{value:.1f}"
-
-
-def _portfolios(frame: pd.DataFrame, scores: list[str], horizon: int, result: Evaluation) -> None:
-    dates = pd.Series(frame.date.unique()).sort_values()
-    spacing = dates.diff().median() / pd.Timedelta(days=1) if len(dates) > 1 else 1
-    per_year = (252 if spacing <= 3 else 365.25 / spacing) / horizon
-    frame = frame[frame.date.isin(dates[::horizon])]
+def _portfolios(frame: pd.DataFrame, scores: list[str], holding: Holding, result: Evaluation) -> None:
     groups = portfolios.group_count(frame.groupby("date").size().median())
-    weights: dict[str, str | None] = {"equal": None}
-    if "market_cap" in frame:
-        weights["value"] = "market_cap"
-    else:
+    if "market_cap" not in frame:
         result.notes.append("The file has no market cap, so value-weighted portfolios are missing.")
-    tests = {
-        (name, weighting): portfolios.backtest(frame, name, groups, column)
-        for weighting, column in weights.items()
-        for name in scores
-    }
-    tests = {key: test for key, test in tests.items() if len(test.long_short)}
+    tests = _backtests(frame, scores, groups, holding)
     if not tests:
         result.notes.append("No date has two stocks with a forward return, so portfolios are missing.")
         return
-    result.method |= {"groups": groups, "periods_per_year": per_year}
+    result.method |= {"groups": groups, "periods_per_year": holding.per_year, "holding_periods": holding.periods}
     ours = {weighting: test for (name, weighting), test in tests.items() if name == MODEL.name}
-    result.tables |= {
-        "portfolios": pd.DataFrame(
-            {"forecaster": name, "weighting": weighting, **portfolios.performance(test, per_year)}
-            for (name, weighting), test in tests.items()
-        ),
-        "groups": pd.DataFrame(
-            {"group": range(1, groups + 1)}
-            | {weighting: test.groups.mean().to_numpy() * per_year for weighting, test in ours.items()}
-        ),
-        "years": pd.DataFrame(
-            {"weighting": weighting, **row}
-            for weighting, test in ours.items()
-            for row in portfolios.by_year(test, per_year)
-        ),
-        "long_short": pd.DataFrame(
-            {f"{name}, {weighting}": test.long_short for (name, weighting), test in tests.items()}
-        ).reset_index(),
+    by_group = {"group": range(1, groups + 1)} | {
+        key: test.groups.mean() * holding.per_year for key, test in ours.items()
     }
+    by_group |= {f"{weighting}_t": test.groups.apply(test.t) for weighting, test in ours.items()}
+    years = [{"weighting": key, **row} for key, test in ours.items() for row in portfolios.by_year(test)]
+    long_short = pd.DataFrame({", ".join(key): test.long_short for key, test in tests.items()})
+    result.tables |= {
+        "portfolios": _performances(tests),
+        "groups": pd.DataFrame(by_group).reset_index(drop=True),
+        "years": pd.DataFrame(years),
+        "long_short": long_short.join(holding.dates(long_short.index)).reset_index(),
+        "strategy": pd.DataFrame({", ".join(key): test.returns for key, test in tests.items()}).reset_index(),
+    }
+    if holding.lag == 0:
+        later = replace(holding, lag=1)
+        frame = frame.assign(forward_return=later.forward_returns(frame.end_row.to_numpy()))
+        if tests := _backtests(frame, scores, groups, later):
+            result.tables["portfolios_delayed"] = _performances(tests)
+
+
+def _backtests(
+    frame: pd.DataFrame, scores: list[str], groups: int, holding: Holding
+) -> dict[tuple[str, str], Backtest]:
+    """By forecaster and weighting."""
+    weights = {"equal": None} | ({"value": "market_cap"} if "market_cap" in frame else {})
+    return {
+        (name, weighting): test
+        for weighting, column in weights.items()
+        for name in scores
+        if (test := portfolios.backtest(frame, name, groups, holding, column))
+    }
+
+
+def _performances(tests: dict[tuple[str, str], Backtest]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"forecaster": name, "weighting": weighting, **portfolios.performance(test)}
+        for (name, weighting), test in tests.items()
+    )
+
+
+def _same_close_caveat(tables: dict[str, pd.DataFrame], period: Period) -> str:
+    caveat = "With data.label_lag 0, stocks are traded at the same close that made the signal, which nobody can do."
+    if "portfolios_delayed" not in tables:
+        return caveat
+    at_once, delayed = (tables[name].annual_return[0] for name in ("portfolios", "portfolios_delayed"))
+    return f"{caveat} The long-short return is {at_once:z.1%} a year, and {delayed:z.1%} with a {period.name}'s delay."

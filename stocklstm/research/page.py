@@ -10,6 +10,8 @@ import jinja2
 import pandas as pd
 
 from stocklstm import console
+from stocklstm.data.periods import Period
+from stocklstm.data.table import FEATURE_FILE
 from stocklstm.research.evaluation import Evaluation
 from stocklstm.research.pictures import pictures
 from stocklstm.research.portfolios import COSTS_BPS
@@ -17,7 +19,7 @@ from stocklstm.run_store.run import Run
 from stocklstm.spreadsheets import write_csv
 from stocklstm.storage import stamp, write_json, write_text
 
-_SERIES = ("daily_ic", "long_short")  # too long for the page and the JSON; they are in the CSV files
+_SERIES = ("daily_ic", "long_short", "strategy")  # too long for the page and the JSON; they are in the CSV files
 _NET = {f"return_net_{cost}bps": (f"net of {cost} bp", ".1%") for cost in COSTS_BPS}
 # A column's heading and number format on the page.
 _COLUMNS = _NET | {
@@ -26,24 +28,28 @@ _COLUMNS = _NET | {
     "mcc": ("MCC", ".3f"),
     "ic": ("IC", ".4f"),
     "rank_ic": ("rank IC", ".4f"),
-    **dict.fromkeys(("t", "ic_t", "rank_ic_t"), ("t", ".1f")),
+    **dict.fromkeys(("t", "ic_t", "rank_ic_t", "equal_t", "value_t"), ("t", ".1f")),
     "advantage": ("LSTM's advantage", "+.4f"),
     "model_is": ("LSTM is", ""),
     "sharpe": ("Sharpe", ".2f"),
+    **{name: (f"{name}-weighted", ".1%") for name in ("equal", "value")},
     "break_even_bps": ("break-even cost, bp", ".1f"),
     "val_loss": ("validation loss", ".4f"),
     **{
         name: (name.replace("_", " "), ".1%")
-        for name in ("annual_return", "return", "max_drawdown", "turnover", "true_share", "predicted_share")
+        for name in ("annual_return", "return", "max_drawdown", "turnover", "volatility")
     },
+    **{name: (name.replace("_", " "), ".1%") for name in ("true_share", "predicted_share")},
 }
 
 
-def write_report(folder: Path, title: str, evaluation: Evaluation, runs: list[Run], config: str) -> None:
+def write_report(
+    folder: Path, title: str, evaluation: Evaluation, runs: list[Run], period: Period, config: str
+) -> None:
     data = runs[0].summary["data"]
     for name, table in evaluation.tables.items():
-        dated = table.assign(date=table.date.dt.strftime("%Y-%m-%d")) if "date" in table else table
-        write_csv(dated, folder / "tables" / f"{name}.csv")
+        dates = {key: column.dt.strftime("%Y-%m-%d") for key, column in table.select_dtypes("datetime").items()}
+        write_csv(table.assign(**dates), folder / "tables" / f"{name}.csv")
     shown = {name: table for name, table in evaluation.tables.items() if name not in _SERIES}
     content = stamp("evaluation") | {"answer": evaluation.answer, "notes": evaluation.notes}
     content |= {"synthetic": data["synthetic"], "method": evaluation.method, "data": data}
@@ -54,8 +60,9 @@ def write_report(folder: Path, title: str, evaluation: Evaluation, runs: list[Ru
     template = environment.from_string(Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8"))
     headings = {f"predicted_as_{i}": (f"predicted {value}", ",") for i, value in enumerate(data["classes"])}
     content = {"title": title, "evaluation": evaluation, "data": data, "config": config, "net": list(_NET)}
+    content |= {"count": period.count, "has_returns_by_period": data["kind"] != FEATURE_FILE}
     cells = partial(_cells, _COLUMNS | headings)
-    page = template.render(content, tables=shown, cells=cells, pictures=pictures(evaluation.tables, runs))
+    page = template.render(content, tables=shown, cells=cells, pictures=pictures(evaluation.tables, runs, period))
     write_text(folder / "report.html", page)
     console.item("Answer", f"{evaluation.answer['headline']} {evaluation.answer['detail']}")
     for note in [*(["The data is synthetic."] if data["synthetic"] else []), *evaluation.notes]:
@@ -68,7 +75,9 @@ def _cells(columns: dict[str, tuple[str, str]], table: pd.DataFrame, only: list[
     styles = [columns.get(name, (name.replace("_", " "), "")) for name in table.columns]
 
     def shown(value: Any, style: str) -> str:
-        return "n/a" if isinstance(value, float) and not math.isfinite(value) else format(value, style)
+        if not isinstance(value, float):
+            return format(value, style)
+        return format(value, style.replace(".", "z.")) if math.isfinite(value) else "n/a"  # z: never -0.0
 
     values = table.itertuples(index=False)
     rows = [[shown(value, style) for value, (_, style) in zip(row, styles, strict=True)] for row in values]

@@ -11,20 +11,23 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from stocklstm.charts import COLOURS, new_figure, png_bytes
+from stocklstm.data.periods import Period
 from stocklstm.research.portfolios import wealth
 from stocklstm.run_store.run import Run
 
 
-def pictures(tables: dict[str, pd.DataFrame], runs: list[Run]) -> dict[str, str]:
-    drawings = {"ic": partial(_ic, tables["daily_ic"]), "learning": partial(_learning, runs)}
+def pictures(tables: dict[str, pd.DataFrame], runs: list[Run], period: Period) -> dict[str, str]:
+    drawings = {"ic": partial(_ic, tables["daily_ic"], period), "learning": partial(_learning, runs)}
     drawings["time"] = partial(_time, [run.summary for run in runs])
     if "long_short" in tables:
-        drawings["cumulative"] = partial(_cumulative, tables["long_short"])
+        drawings["cumulative"] = partial(_cumulative, tables["strategy"])
         drawings["groups"] = partial(_groups, tables["groups"])
     encoded = {}
     for name, draw in drawings.items():
-        with new_figure(8.5 if name == "ic" else 5.4, 3.2) as figure:
-            draw(figure.subplots())
+        with new_figure(5.4, 3.5) as figure:
+            draw(axes := figure.subplots())
+            if axes.get_legend_handles_labels()[0]:
+                figure.legend(loc="outside lower center", ncols=2)
             encoded[name] = base64.b64encode(png_bytes(figure)).decode()
     return encoded
 
@@ -39,19 +42,24 @@ def _cumulative(returns: pd.DataFrame, axes: Axes) -> None:
 
 
 def _groups(groups: pd.DataFrame, axes: Axes) -> None:
-    weightings = list(groups.columns[1:])
+    weightings = list(groups.columns.intersection(["equal", "value"]))
     width = 0.8 / len(weightings)
     for i, name in enumerate(weightings):
         axes.bar(groups.group + (i - (len(weightings) - 1) / 2) * width, groups[name], width, label=f"{name}-weighted")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.axhline(0, color="black", linewidth=0.6)
     axes.set(title="Annual return by group", xlabel="group, from the lowest score to the highest", xticks=groups.group)
-    axes.legend()
 
 
-def _ic(daily: pd.DataFrame, axes: Axes) -> None:
-    axes.plot(daily.date, daily.rank_ic, color="#c9d6e3", linewidth=0.7, label="each day")
-    axes.plot(daily.date, daily.rank_ic.rolling(63, min_periods=10).mean(), color=COLOURS[0], label="mean of 63 days")
+def _ic(daily: pd.DataFrame, period: Period, axes: Axes) -> None:
+    axes.plot(daily.date, daily.rank_ic, color="#c9d6e3", linewidth=0.7, label=f"each {period.name}")
+    span = max(12, round(period.per_year / 4))
+    axes.plot(
+        daily.date,
+        daily.rank_ic.rolling(span, span // 4).mean(),
+        color=COLOURS[0],
+        label=f"mean of {period.count(span)}",
+    )
     _dated(axes, "Rank IC over time")
 
 
@@ -61,7 +69,6 @@ def _dated(axes: Axes, title: str) -> None:
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
     axes.axhline(0, color="black", linewidth=0.6)
     axes.set_title(title)
-    axes.legend()
 
 
 def _learning(runs: list[Run], axes: Axes) -> None:
@@ -72,7 +79,6 @@ def _learning(runs: list[Run], axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.set(title="Learning curves", xlabel="epoch", ylabel="loss")
-    axes.legend()
 
 
 def _time(summaries: list[dict[str, Any]], axes: Axes) -> None:

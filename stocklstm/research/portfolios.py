@@ -1,4 +1,8 @@
-"""Sort stocks by score into groups, hold them for one horizon, and charge for the trading."""
+"""Overlapping long-short portfolios, as in Jegadeesh and Titman (1993).
+
+On each date, stocks are sorted by score into groups. That date's portfolio is held for h periods, and takes the
+place of the one formed h periods before. So the strategy has 1/h of its money in each of h portfolios.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stocklstm.research.holdings import Holding
 from stocklstm.research.statistics import newey_west, overlap_lags
 
 COSTS_BPS = (0, 5, 10, 20)
@@ -14,69 +19,103 @@ _STOCKS_PER_GROUP = 5
 
 @dataclass(frozen=True)
 class Backtest:
-    groups: pd.DataFrame  # a row for each rebalancing date, a column for each group from the lowest score up
+    """The first three have a row for each date's portfolio, over the whole time that it is held."""
+
+    groups: pd.DataFrame  # a column for each group from the lowest score up
     long_short: pd.Series  # top group minus bottom group
     traded: pd.Series  # bought plus sold, as a multiple of one side's value; 4 replaces both sides
+    returns: pd.Series  # of the whole strategy, by the date on which they are earned
+    steady: pd.Series  # those of `returns` from when all h portfolios are open
+    holding: Holding
+
+    @property
+    def independent_per_year(self) -> float:
+        """Without returns by period, `returns` overlap, and the portfolios' diversification cannot be counted."""
+        return self.holding.table.period.per_year if self.holding.has_returns_by_period else self.holding.per_year
+
+    def volatility(self, returns: pd.Series) -> float:
+        """Annual."""
+        return float(returns.std() * self.holding.table.period.per_year / np.sqrt(self.independent_per_year))
+
+    def t(self, by_portfolio: pd.Series) -> float:
+        return newey_west(by_portfolio, overlap_lags(self.holding.periods, len(by_portfolio))).t
 
 
 def group_count(stocks_per_date: float) -> int:
     return next((groups for groups in (10, 5, 3) if stocks_per_date >= groups * _STOCKS_PER_GROUP), 2)
 
 
-def backtest(frame: pd.DataFrame, score: str, groups: int, weight: str | None = None) -> Backtest:
-    """`frame` holds the rebalancing dates' rows: id, date, forward_return, the score and perhaps a weight."""
-    held = frame.dropna(subset=["forward_return", *([weight] if weight else [])])
+def backtest(frame: pd.DataFrame, score: str, groups: int, holding: Holding, weight: str | None) -> Backtest | None:
+    """`frame` has id, date, end_row, forward_return, the score and the weight. None if no date has enough stocks."""
+    held = frame.dropna(subset=["forward_return", score, *([weight] if weight else [])])
     held = held[held[weight] > 0] if weight else held
-    held = held[held.groupby("date").id.transform("size") >= groups]
+    held = held[held.groupby("date").date.transform("size") >= groups]
+    if held.empty:
+        return None
     by_date = held.groupby("date")[score]
     group = ((by_date.rank(method="first") - 1) * groups // by_date.transform("size")).astype(int).rename("group")
     size = held[weight].astype(np.float64) if weight else pd.Series(1.0, held.index)
     share = size / size.groupby([held.date, group]).transform("sum")
-    returns = (share * held.forward_return).groupby([held.date, group]).sum().unstack().reindex(columns=range(groups))
+    by_group = (share * held.forward_return).groupby([held.date, group]).sum().unstack()
+    long_short, dates = by_group[groups - 1] - by_group[0], by_group.index
 
-    short, long = (_traded(held[group == side], share[group == side], returns.index) for side in (0, groups - 1))
-    return Backtest(returns, returns[groups - 1] - returns[0], short + long)
+    short, long = (held.assign(share=share)[group == side] for side in (0, groups - 1))
+    traded = _traded(short, dates, holding) + _traded(long, dates, holding)
+    if holding.has_returns_by_period:
+        gains = holding.gains_by_day(np.append(long.end_row, short.end_row), np.append(long.share, -short.share))
+        first, last = holding.days(dates[[0, -1]]) + holding.lag + 1
+        days = np.arange(first, min(len(gains), max(last + holding.periods, np.flatnonzero(gains).max(initial=0) + 1)))
+        returns = pd.Series(gains[days] / holding.periods, pd.DatetimeIndex(holding.date_of(days), name="date"))
+        steady = returns[(days >= first + holding.periods - 1) & (days <= last)]
+    else:
+        sold = pd.DatetimeIndex(holding.dates(dates).held_to, name="date")
+        returns = steady = long_short.set_axis(sold) / max(1.0, holding.table.span)
+    return Backtest(by_group, long_short, traded, returns, steady, holding)
 
 
-def _traded(leg: pd.DataFrame, share: pd.Series, dates: pd.Index) -> pd.Series:
-    """Bought plus sold on each date, against the weights to which the date before has drifted."""
-    grown = share * (1 + leg.forward_return)
+def _traded(leg: pd.DataFrame, dates: pd.Index, holding: Holding) -> pd.Series:
+    """Bought plus sold on each date, against the weights to which the portfolio that it replaces has drifted."""
+    if holding.table.span < 1:  # it is sold before the next one is bought
+        return pd.Series(2.0, dates)
+    grown = leg.share * (1 + leg.forward_return)
     total = grown.groupby(leg.date).transform("sum")
-    period, stock = dates.get_indexer(leg.date), pd.factorize(leg.id)[0]
-    changes = pd.Series(np.append(share, -grown / total.where(total > 0, 1)))
-    trades = changes.groupby([np.append(period, period + 1), np.tile(stock, 2)]).sum().abs()
+    place, stock = dates.get_indexer(leg.date), pd.factorize(leg.id)[0]
+    changes = pd.Series(np.append(leg.share, -grown / total.where(total > 0, 1)))
+    trades = changes.groupby([np.append(place, place + holding.periods), np.tile(stock, 2)]).sum().abs()
     return trades.groupby(level=0).sum().reindex(range(len(dates))).set_axis(dates)
 
 
-def performance(test: Backtest, periods_per_year: float) -> dict[str, Any]:
-    gross = test.long_short
+def performance(test: Backtest) -> dict[str, Any]:
+    per_year, volatility = test.holding.per_year, test.volatility(test.steady)
     figures = {
-        "periods": len(gross),
-        "annual_return": gross.mean() * periods_per_year,
-        "t": newey_west(gross, overlap_lags(1, len(gross))).t,
-        "sharpe": sharpe(gross, periods_per_year),
-        "max_drawdown": max_drawdown(gross),
-        "turnover": test.traded.mean() / 4,  # the share of each side that is replaced at a rebalancing
-        "break_even_bps": 1e4 * gross.mean() / test.traded.mean(),
+        "periods": len(test.long_short),
+        "annual_return": test.long_short.mean() * per_year,
+        "t": test.t(test.long_short),
+        "sharpe": _ratio(test.long_short.mean() * per_year, volatility),
+        "max_drawdown": max_drawdown(test.returns),
+        "turnover": test.traded.mean() / 4,  # the share of each side that a new portfolio replaces
+        "break_even_bps": 1e4 * test.long_short.mean() / test.traded.mean(),
     }
     for cost in COSTS_BPS:
-        net = gross - cost / 1e4 * test.traded
-        figures[f"return_net_{cost}bps"] = net.mean() * periods_per_year
-        figures[f"sharpe_net_{cost}bps"] = sharpe(net, periods_per_year)
-    return figures
+        net = (test.long_short - cost / 1e4 * test.traded).mean() * per_year
+        figures |= {f"return_net_{cost}bps": net, f"sharpe_net_{cost}bps": _ratio(net, volatility)}
+    return figures | {"volatility": volatility}
 
 
-def by_year(test: Backtest, periods_per_year: float) -> list[dict[str, Any]]:
+def by_year(test: Backtest) -> list[dict[str, Any]]:
+    """By the year in which returns are earned."""
+    sold_in = test.holding.dates(test.traded.index).held_to.dt.year
     return [
         {
             "year": int(year),
             "periods": len(returns),
             "return": wealth(returns).iloc[-1] - 1,
-            "sharpe": sharpe(returns, periods_per_year),
+            "sharpe": _ratio(returns.mean() * test.holding.table.period.per_year, test.volatility(returns)),
             "max_drawdown": max_drawdown(returns),
-            "turnover": test.traded[returns.index].mean() / 4,
+            "turnover": test.traded[sold_in == year].mean() / 4,
+            "volatility": test.volatility(returns),
         }
-        for year, returns in test.long_short.groupby(test.long_short.index.year)
+        for year, returns in test.returns.groupby(test.returns.index.year)
     ]
 
 
@@ -85,10 +124,10 @@ def wealth(returns: pd.Series) -> pd.Series:
     return (1 + returns).clip(lower=0).cumprod()
 
 
-def sharpe(returns: pd.Series, periods_per_year: float) -> float:
-    return float(returns.mean() / returns.std() * np.sqrt(periods_per_year)) if returns.std() > 0 else np.nan
-
-
 def max_drawdown(returns: pd.Series) -> float:
     value = wealth(returns)
     return float((1 - value / value.cummax().clip(lower=1)).max())
+
+
+def _ratio(annual_return: float, volatility: float) -> float:
+    return annual_return / volatility if volatility > 0 else np.nan

@@ -1,14 +1,15 @@
 """`stocklstm report`: evaluate a run's best checkpoint on its test period."""
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from stocklstm import console
+from stocklstm.data.module import StockDataModule
 from stocklstm.errors import UserError
 from stocklstm.research.evaluation import evaluate_predictions
 from stocklstm.research.forecasters import BASELINES
+from stocklstm.research.holdings import Holding
 from stocklstm.research.page import write_report
 from stocklstm.run_store.run import Run, find_run
 from stocklstm.training.predict import as_frame, ensemble, scored_tables
@@ -26,15 +27,16 @@ def report(path: Path, args: list[str]) -> None:
         raise UserError(f"{run.folder}: it was trained with no split, so it has no test period. {fix}")
     if summary["status"] != "finished":
         console.warn(f"{run.folder} has not finished; this is its best checkpoint so far.")
-    frame, method = out_of_sample(run, args)
-    evaluation = evaluate_predictions(frame, summary["data"]["classes"], summary["data"]["horizon"])
-    evaluation.method |= method
+    frame, data = out_of_sample(run, args)
+    evaluation = evaluate_predictions(frame, Holding(data.samples.table, data.options.label_lag))
+    evaluation.method["scoring"] = data.scoring
     title = "/".join(run.folder.resolve().parts[-2:])
-    write_report(run.folder, title, evaluation, [run], (run.folder / "config.yaml").read_text(encoding="utf-8"))
+    config = (run.folder / "config.yaml").read_text(encoding="utf-8")
+    write_report(run.folder, title, evaluation, [run], data.samples.table.period, config)
 
 
-def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The test samples with the model's and the baselines' forecasts, and how they were made."""
+def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, StockDataModule]:
+    """The test samples with the model's and the baselines' forecasts, and the data that they are from."""
     with ensemble(args, [str(run.folder)]) as (trained,):
         samples, fitted = trained.data.samples, trained.saved.fitted
         if samples.is_new_data or samples.dates != fitted.dates:
@@ -50,7 +52,7 @@ def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, dict[str, An
         end_rows = samples.end_rows("test")
         frame = as_frame(scored_tables([trained], end_rows))
         console.say("Fitting the baselines.")
-        frame["class"] = samples.labels[end_rows]
+        frame["class"], frame["end_row"] = samples.labels[end_rows], end_rows
         for baseline in BASELINES:
             frame = frame.assign(**baseline.forecast(trained.data, end_rows))
-        return frame, {"label_lag": samples.options.label_lag, "scoring": trained.data.scoring}
+        return frame, trained.data

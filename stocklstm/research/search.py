@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
+from stocklstm.config.files import SECTION_NAMES
 from stocklstm.config.options import policy_of
 from stocklstm.errors import UserError
 
@@ -25,7 +26,7 @@ def check_space(space: dict[str, Any], method: str) -> None:
     if not space:
         raise UserError("Nothing to search. Give values for a key, as in --search.model.learning_rate=[0.001,0.003].")
     for key, values in space.items():
-        if not policy_of(key).searchable:
+        if not policy_of(key).searchable or key in ("config", *SECTION_NAMES):
             fix = "Remove it."
             raise UserError(f"--search.{key}: trials that differ in it cannot be compared by validation loss. {fix}")
         if _is_range(values) and method == "grid":

@@ -1,9 +1,10 @@
-"""Scores of forecasts, and their uncertainty. Days are the unit of evidence, since stocks on one day move together."""
+"""Scores of forecasts, and their uncertainty. Dates are the unit of evidence, since a date's stocks move together."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import scipy.stats
 from sklearn.metrics import matthews_corrcoef
 from statsmodels.stats.sandwich_covariance import S_hac_simple
 
@@ -25,6 +26,11 @@ def newey_west(series: pd.Series, lags: int) -> Estimate:
     # With few days beside the lags the variance is too small to trust, so there is no t.
     reliable = n >= 3 * lags and variance > 0
     return Estimate(float(values.mean()), float(values.mean() * n / np.sqrt(variance)) if reliable else np.nan)
+
+
+def t_limit(level: float, dates: int, lags: int) -> float:
+    """The one-sided critical value. A Newey-West variance is as uncertain as one from this many degrees of freedom."""
+    return float(scipy.stats.t.isf(level, max(1, 1.5 * dates / (lags + 1) - 1)))
 
 
 def overlap_lags(horizon: int, days: int) -> int:
@@ -50,3 +56,11 @@ def daily_correlation(date: pd.Series, score: pd.Series, outcome: pd.Series, ran
     """Pearson's, or with `ranked` Spearman's, on each date. NaN where it is undefined."""
     pairs = pd.DataFrame({"score": score, "outcome": outcome}).dropna().groupby(date)
     return pairs.corr("spearman" if ranked else "pearson", MIN_STOCKS_FOR_IC).xs("score", level=1).outcome
+
+
+def daily_rank_spread(date: pd.Series, score: pd.Series, outcome: pd.Series) -> pd.Series:
+    """On each date, the outcome of holding one unit long and one short, each stock by its rank less the mean rank."""
+    ranks = score.where(outcome.notna()).groupby(date).rank()
+    weights = ranks - ranks.groupby(date).transform("mean")
+    sizes = weights.abs().groupby(date).sum()
+    return 2 * (weights * outcome).groupby(date).sum() / sizes.where(sizes > 0)

@@ -1,5 +1,6 @@
 """`stocklstm sweep`: search config keys on validation loss alone."""
 
+import re
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -17,15 +18,14 @@ from stocklstm.config.commands import SweepOptions
 from stocklstm.config.files import flattened
 from stocklstm.config.parser import Config
 from stocklstm.data.overview import data_facts, show_data
-from stocklstm.errors import UserError
+from stocklstm.errors import DataUnavailable, UserError
 from stocklstm.research.jobs import results_of
 from stocklstm.research.search import Trial, ask_optuna, check_space, grid
-from stocklstm.research.study import Study, open_study
-from stocklstm.run_store.run import Busy
+from stocklstm.research.study import Study, load_study_data, open_study
+from stocklstm.run_store.run import Busy, newest_run
 from stocklstm.spreadsheets import write_csv
 from stocklstm.storage import read_json, stamp, write_json, write_text
 from stocklstm.training.arguments import arguments
-from stocklstm.training.assembly import load_data
 
 TRIALS_BEFORE_PRUNING = 3
 
@@ -36,7 +36,7 @@ def sweep(config: Config) -> None:
     check_space(space, options.method)
     for key in space:
         config.require_known(key, "--search: ")
-    samples = load_data(config).samples  # converts once; every trial then maps the same table
+    samples = load_study_data(config)  # converts once; every trial then maps the same table
     samples.require("train", "val")
     show_data(samples, data_facts(samples))
     combinations = grid(space) if options.method == "grid" else []
@@ -46,9 +46,10 @@ def sweep(config: Config) -> None:
         path = study.folder / "trials.json"
         trials = [Trial(**each) for each in read_json(path, "trials")["trials"]] if path.exists() else []
 
-        for trial in trials:  # there may be room now, with fewer jobs or a smaller micro-batch
-            if (trial.error or "").startswith("Out of memory"):
-                trial.status, trial.error = "running", None
+        # Fixed for all trials, since a searched key such as data.train_start would move the default split.
+        split = {f"data.{key}": samples.dates[key] for key in ("val_start", "test_start")}
+        for trial in trials:
+            _review(study, trial, samples.dates)
 
         def save() -> None:
             write_json(path, stamp("trials") | {"trials": [asdict(trial) for trial in trials]})
@@ -62,7 +63,7 @@ def sweep(config: Config) -> None:
                     save()
                 if trials[number].status == "running":
                     finished = [each.losses for each in trials if each.status == "finished" and options.prune]
-                    yield partial(_run_trial, study, trials[number], finished)
+                    yield partial(_run_trial, study, trials[number], split, finished)
 
         with closing(results_of(tasks(), options, study.folder)) as results:
             for trial in results:
@@ -73,7 +74,20 @@ def sweep(config: Config) -> None:
                 console.item(f"Trial {trial.number}", f"{_words(trial.values)}: {outcome}")
         if any((trial.error or "").startswith("Out of memory") for trial in trials):
             console.warn("some trials ran out of memory. To try them again, lower --jobs or --data.micro_batch_size.")
-        _conclude(study, trials, samples.dates)
+        _conclude(study, trials, split)
+
+
+def _review(study: Study, trial: Trial, dates: dict[str, str | None]) -> None:
+    """Look again at a trial from an earlier sitting of the sweep."""
+    if re.search("^Out of memory|: no such file", trial.error or ""):  # there may be room now, or the file is back
+        trial.status, trial.error = "running", None
+    elif trial.seconds and (run := newest_run(study.folder / f"trial_{trial.number}")):
+        used = run.summary["data"]["split"]
+        if any(used[key] != dates[key] for key in ("val_start", "test_start")):
+            trial.status, trial.seconds, trial.losses = "failed", {}, []
+            trial.error = (
+                f"it was validated from {used['val_start']}, so its loss is not comparable. Give a new --name."
+            )
 
 
 class _Pruner(Callback):
@@ -106,18 +120,18 @@ def _progress_file(study: Study, trial: Trial) -> Path:
     return study.folder / f"trial_{trial.number}.json"
 
 
-def _run_trial(study: Study, trial: Trial, finished: list[list[float]]) -> Trial:
+def _run_trial(study: Study, trial: Trial, split: dict[str, Any], finished: list[list[float]]) -> Trial:
     path = _progress_file(study, trial)
     if path.exists():
         trial = Trial(**read_json(path, "trial")["trial"])
     pruner = _Pruner(trial, finished, lambda: write_json(path, stamp("trial") | {"trial": asdict(trial)}))
     try:
-        summary = study.train(f"trial_{trial.number}", trial.values, [pruner]).summary
+        summary = study.train(f"trial_{trial.number}", trial.values | split, [pruner]).summary
         if not trial.losses:
             raise UserError("it ended before its first validation.")
     except Exception as error:  # whatever one trial's options break, the others go on
-        if isinstance(error.__cause__ or error, OSError) or isinstance(error, Busy):
-            raise  # a full disk would fail them all, for good
+        if isinstance(error.__cause__ or error, OSError) or isinstance(error, Busy | DataUnavailable):
+            raise  # not this trial's fault: it stays open, and the same command continues it
         trial.status, trial.error = "failed", " ".join(str(error).split())[:300] or type(error).__name__
         return trial
     wall, logging = summary["wall_seconds"], summary["step_share"]["logging"] * summary["wall_seconds"]["train"]
@@ -128,7 +142,7 @@ def _run_trial(study: Study, trial: Trial, finished: list[list[float]]) -> Trial
     return trial
 
 
-def _conclude(study: Study, trials: list[Trial], dates: dict[str, str | None]) -> None:
+def _conclude(study: Study, trials: list[Trial], split: dict[str, Any]) -> None:
     rows = [
         {"trial": trial.number, "status": trial.status, **{key: str(value) for key, value in trial.values.items()}}
         | {"val_loss": trial.losses[-1] if trial.seconds else None, "samples_per_second": trial.samples_per_second}
@@ -154,7 +168,7 @@ def _conclude(study: Study, trials: list[Trial], dates: dict[str, str | None]) -
         )
     best = trials[table.trial.iloc[0]]
     # With these dates, a walk-forward on the best config starts its tests after the period that chose it.
-    chosen = {f"data.{key}": dates[key] for key in ("val_start", "test_start")} | best.values
+    chosen = split | best.values
     config = yaml.safe_load(Config(arguments(study.base_config, chosen)).as_yaml()) | {"name": None}
     write_text(study.folder / "best.yaml", yaml.safe_dump(config, sort_keys=False))
     console.item("Best", f"trial {best.number}: {_words(best.values)}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from stocklstm import console
 from stocklstm.config.commands import JobOptions, WalkForwardOptions
@@ -18,20 +19,21 @@ from stocklstm.data.table import Table
 from stocklstm.data.windows.samples import Samples
 from stocklstm.errors import UserError
 from stocklstm.research.evaluation import Evaluation, evaluate_predictions
+from stocklstm.research.holdings import Holding
 from stocklstm.research.jobs import results_of
 from stocklstm.research.page import write_report
 from stocklstm.research.report import out_of_sample
-from stocklstm.research.study import Study, open_study
+from stocklstm.research.study import Study, load_study_data, open_study
 from stocklstm.run_store.run import Run
 from stocklstm.storage import atomic_file
-from stocklstm.training.assembly import load_data
+from stocklstm.training.arguments import arguments
 
 Fold = dict[str, str]
 _PREDICTIONS = "test_predictions.parquet"
 
 
 def walk_forward(config: Config) -> None:
-    options, samples = config.section(WalkForwardOptions), load_data(config).samples
+    options, samples = config.section(WalkForwardOptions), load_study_data(config)
     table, seeds = samples.table, list(dict.fromkeys(options.seeds)) or [int(config["seed_everything"])]
     folds = plan_folds(table, samples.options, options)
     for fold in reversed(folds):  # fail before the first fit; the first fold is then the one shown
@@ -51,14 +53,14 @@ def walk_forward(config: Config) -> None:
         means = {name: np.mean([frame[name] for frame in frames.values()], axis=0) for name in forecasts}
         joined = frames[seeds[0]].assign(**means)
         with atomic_file(study.folder / "predictions.parquet") as file:
-            joined.to_parquet(file, index=False)
-        evaluation = evaluate_predictions(joined, table.classes, table.horizon)
+            joined.drop(columns="end_row").to_parquet(file, index=False)
+        judge = partial(evaluate_predictions, holding=Holding(table, samples.options.label_lag))
+        evaluation = judge(joined)
         scoring = runs[-1].summary["settings"].get("scoring", FORMER_VALUES["data.scoring"])
-        evaluation.method |= {"label_lag": samples.options.label_lag, "scoring": scoring}
-        judge = partial(evaluate_predictions, classes=table.classes, horizon=table.horizon)
+        evaluation.method["scoring"] = scoring
         by_seed_judged = {seed: judge(frame) if len(seeds) > 1 else evaluation for seed, frame in frames.items()}
         evaluation.tables |= {"folds": pd.DataFrame(rows), "seeds": _spread(by_seed_judged)}
-        write_report(study.folder, study.folder.name, evaluation, runs, config.as_yaml())
+        write_report(study.folder, study.folder.name, evaluation, runs, table.period, config.as_yaml())
 
 
 def plan_folds(table: Table, data: DataOptions, options: WalkForwardOptions) -> list[Fold]:
@@ -107,9 +109,9 @@ def _run_fold(study: Study, number: int, fold: Fold, seed: int) -> tuple[int, in
     overrides = {f"data.{key}": date for key, date in fold.items()} | {"seed_everything": seed}
     run = study.train(f"fold_{number}_seed_{seed}", overrides)
     path = run.folder / _PREDICTIONS
-    if not path.exists():
+    if not path.exists() or "end_row" not in pq.read_schema(path).names:  # without it, its baselines are outdated
         with console.muted(keep_progress=True):
-            frame = out_of_sample(run, [f"--config={run.folder / 'config.yaml'}", "--trainer.precision=32-true"])[0]
+            frame = out_of_sample(run, [*arguments(study.base_config, overrides), "--trainer.precision=32-true"])[0]
         with atomic_file(path) as file:
             frame.to_parquet(file, index=False)
     return number, seed, run

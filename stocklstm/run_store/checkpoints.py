@@ -4,6 +4,7 @@ import io
 import pickle
 import zipfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from stocklstm import console
 from stocklstm.data.windows.samples import FittedData
 from stocklstm.errors import UserError
-from stocklstm.run_store.run import Run, find_run, newest_run
+from stocklstm.run_store.run import Run, find_run
 from stocklstm.storage import check_stamp, read_bytes, write_bytes
 
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
@@ -92,11 +93,11 @@ def read_latest(run: Run) -> StoredCheckpoint | None:
     return saved
 
 
-def find_checkpoint(ckpt_path: str, runs: Path) -> StoredCheckpoint:
-    """`last` or `best` of the newest run in `runs`, a run folder's best, or a file."""
+def find_checkpoint(ckpt_path: str, runs: Path, choose: Callable[[], Run | None]) -> StoredCheckpoint:
+    """`last` or `best` of the run in `runs` that `choose` gives, a run folder's best, or a file."""
     path = Path(ckpt_path).expanduser()
     if ckpt_path in ("last", "best"):
-        if (run := newest_run(runs)) is None:
+        if (run := choose()) is None:
             fix = "Give the run's --config and data, or a .ckpt file."
             raise UserError(f"--ckpt_path={ckpt_path}: {runs} holds no run. {fix}")
     elif path.is_dir():

@@ -1,5 +1,6 @@
 """A run's folder: where it is, what it holds, and who may write to it."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from stocklstm.errors import UserError
-from stocklstm.storage import flush_to_disk, read_json, stand_in, writing
+from stocklstm.storage import flush_to_disk, read_bytes, read_json, stand_in, writing
 
 _EVENTS = "events.out.tfevents.*"  # TensorBoard's
 _FIX = "Free some space, or choose another folder with --trainer.default_root_dir."
@@ -24,12 +25,14 @@ class Busy(UserError):
 
 @dataclass(frozen=True)
 class Run:
-    """A training run, as `stocklstm.fit` returns it. It can be used as a path."""
+    """A training run, as `stocklstm.fit` returns it. It can be used as a path. `runs/NAME` means its newest version."""
 
     folder: Path
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "folder", Path(self.folder))
+        folder = Path(self.folder)
+        versions = _versions(folder)
+        object.__setattr__(self, "folder", folder / f"version_{max(versions)}" if versions else folder)
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -44,7 +47,7 @@ class Run:
         """The content of metrics.csv: a row for each epoch."""
         path = self.folder / "metrics.csv"
         is_stale = stand_in(path).exists() and stand_in(path).stat().st_mtime_ns > path.stat().st_mtime_ns
-        return pd.read_csv(stand_in(path) if is_stale else path)
+        return pd.read_csv(io.BytesIO(read_bytes(stand_in(path) if is_stale else path)))
 
     @property
     def last_checkpoint(self) -> Path:
@@ -56,9 +59,13 @@ class Run:
         return self.folder / "checkpoints" / "best.ckpt"
 
 
+def runs_in(parent: Path) -> list[Run]:
+    """Newest first."""
+    return [Run(parent / f"version_{version}") for version in sorted(_versions(parent), reverse=True)]
+
+
 def newest_run(parent: Path) -> Run | None:
-    versions = _versions(parent)
-    return Run(parent / f"version_{max(versions)}") if versions else None
+    return next(iter(runs_in(parent)), None)
 
 
 def new_run(parent: Path) -> Run:
@@ -78,7 +85,7 @@ def find_run(path: Path) -> Run:
     """A run's folder, or the folder of a name, whose newest run is meant."""
     if not path.is_dir():
         raise UserError(f"{path}: no such run folder. Give one such as runs/NAME/version_0.")
-    return newest_run(path) or Run(path)
+    return Run(path)
 
 
 @contextmanager

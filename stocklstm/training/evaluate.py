@@ -6,6 +6,7 @@ import numpy as np
 
 from stocklstm import console
 from stocklstm.config.parser import Config
+from stocklstm.data.convert.corrections import KEPT_READING
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.overview import warn_of_unlike_data
 from stocklstm.errors import UserError
@@ -17,6 +18,7 @@ from stocklstm.training.callbacks.progress import ProgressBar
 from stocklstm.training.failures import explained_failures
 from stocklstm.training.inheritance import inherit_for_scoring
 from stocklstm.training.log_filters import quiet_libraries
+from stocklstm.training.matching import matching_run
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,15 @@ def load_trained(config: Config, ckpt_path: str | None) -> Trained:
     if ckpt_path is None:
         fix = "Give --ckpt_path: a .ckpt file or a run folder."
         raise UserError(f"`stocklstm {config.command}` needs a trained model. {fix}")
-    saved = find_checkpoint(ckpt_path, config.root / config.name)
+    saved = find_checkpoint(ckpt_path, config.root / config.name, lambda: matching_run(config))
     inherit_for_scoring(config, saved)
     accelerator = assembly.accelerator_for(config)
     data = assembly.load_data(config, saved)
     if config["data.path"] is None:
         console.say("Scoring the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
+    for warning in data.samples.table.warnings:
+        if data.samples.is_new_data or warning.startswith(KEPT_READING):
+            console.warn(warning)
     if data.samples.is_new_data:
         warn_of_unlike_data(data.samples, saved.fitted)
     model, placement = assembly.make_model(config, data, saved), assembly.placement_for(config, accelerator, data)

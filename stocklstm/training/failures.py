@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import lightning
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
@@ -25,7 +26,8 @@ def explained_failures(data: StockDataModule) -> Iterator[None]:
         raise error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error from None
     except (MisconfigurationException, ValueError, RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
-            if "lightning" in Path(traceback.extract_tb(error.__traceback__)[-1].filename).parts:
+            raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+            if raised_in.is_relative_to(Path(lightning.__file__).parent):
                 raise UserError(f"Lightning refuses the trainer options: {error}") from error
             raise
         raise UserError(f"Out of memory. {memory_advice(data.last_micro_batch_size)}") from error

@@ -20,7 +20,7 @@ from stocklstm.hardware import slurm
 from stocklstm.hardware.cluster import Cluster, is_first_process
 from stocklstm.hardware.machine import compute_settings
 from stocklstm.run_store.checkpoints import StoredCheckpoint, find_checkpoint
-from stocklstm.run_store.run import Run
+from stocklstm.run_store.run import Run, newest_run
 from stocklstm.storage import writing
 from stocklstm.timing.display import timing_text
 from stocklstm.timing.step_timer import StepTimer
@@ -30,10 +30,11 @@ from stocklstm.training.arguments import ConfigSource, Overrides, arguments
 from stocklstm.training.callbacks.announce import Announce
 from stocklstm.training.callbacks.record import RunFiles, RunRecord
 from stocklstm.training.callbacks.resume import ExactResume
+from stocklstm.training.callbacks.saving import final_status, is_out_of_time
 from stocklstm.training.failures import explained_failures
 from stocklstm.training.log_filters import quiet_libraries
 from stocklstm.training.start import Start, bring_best, continues, find_start, open_run, require_same_data
-from stocklstm.training.trainer import finish_wandb, is_out_of_time, run_trainer
+from stocklstm.training.trainer import finish_wandb, run_trainer
 
 
 def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
@@ -115,7 +116,7 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
             console.say(f"Stopped and saved after step {trainer.global_step:,}. To resume:\n  {command}")
             raise
         if cluster.rank == 0:
-            _show_result(config, files.write("finished"), files, is_out_of_time(trainer))
+            _show_result(config, files.write(final_status(trainer, record)), files, is_out_of_time(trainer))
         return run
 
 
@@ -124,7 +125,8 @@ def _inherit(config: Config, start: Start) -> tuple[StoredCheckpoint | None, lis
         return start.resumed, inheritance.inherit_for_resume(config, start.resumed)
     if config.run.init_from is None:
         return None, []
-    saved = find_checkpoint(config.run.init_from, config.root / config.name)
+    runs = config.root / config.name
+    saved = find_checkpoint(config.run.init_from, runs, lambda: newest_run(runs))
     inheritance.inherit_for_fine_tuning(config, saved)
     console.say(f"Starting a new run from the weights and scaler of {saved.path}.")
     return saved, []
@@ -157,7 +159,9 @@ def _resume_command(config: Config, run: Run) -> str:
 
 
 def _show_result(config: Config, summary: dict[str, Any], files: RunFiles, out_of_time: bool) -> None:
-    if out_of_time:
+    if out_of_time and (config["trainer.min_epochs"] or config["trainer.min_steps"]):
+        console.say("trainer.max_time does not end a run before it has reached trainer.min_epochs and min_steps.")
+    if summary["status"] == "stopped":
         console.say("Stopped: trainer.max_time is used up. To continue, raise it and add --ckpt_path=last.")
     if files.record.out_of_patience:
         console.say(f"Stopped early: {config.run.patience} validations without a lower loss.")

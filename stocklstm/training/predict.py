@@ -17,6 +17,7 @@ from stocklstm.config.commands import PredictOptions
 from stocklstm.config.options import iso_date
 from stocklstm.config.parser import Config
 from stocklstm.data.read.sources import find_sources
+from stocklstm.data.store.frames import store_frame
 from stocklstm.data.table import NO_LABEL
 from stocklstm.errors import UserError
 from stocklstm.hardware.machine import compute_settings
@@ -49,6 +50,8 @@ def predict(
     """
     paths = [checkpoint] if isinstance(checkpoint, str | os.PathLike) else checkpoint
     args = arguments(None, overrides)
+    if isinstance(data, pd.DataFrame):
+        data = store_frame(data, Config(args).data.cache, keep=False)
     if data is not None:
         args += arguments(None, {"data.cache_dir": Config(args)["data.cache_dir"], "data.path": data})
     with ensemble(args, [os.fspath(path) for path in paths]) as members:

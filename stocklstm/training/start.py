@@ -1,21 +1,20 @@
 """Where a `fit` starts from: nothing, the run that it continues, or another run's checkpoint."""
 
-import math
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from stocklstm import console
 from stocklstm.config.parser import Config
 from stocklstm.data.module import StockDataModule
 from stocklstm.errors import UserError
 from stocklstm.run_store.checkpoints import LAST, StoredCheckpoint, find_checkpoint, read_checkpoint, read_latest
-from stocklstm.run_store.run import Run, find_run, new_run, newest_run, rewind_events, write_lock
+from stocklstm.run_store.run import Run, find_run, new_run, rewind_events, write_lock
 from stocklstm.storage import write_bytes, write_text
-from stocklstm.training.callbacks.record import RunRecord
+from stocklstm.training.callbacks.record import RunRecord, limits_in
+from stocklstm.training.matching import matching_run
 
 
 @dataclass(frozen=True)
@@ -31,13 +30,13 @@ def find_start(config: Config, locks: ExitStack) -> Start:
         return Start()
     path = Path(ckpt_path).expanduser()
     if ckpt_path == "last":
-        run = newest_run(runs)
+        run = matching_run(config)
     elif path.is_dir():
         run = find_run(path)
     elif path.name == LAST and path.parent.name == "checkpoints" and (path.parent.parent / "config.yaml").exists():
         run = Run(path.parent.parent)
     else:
-        return Start(None, find_checkpoint(ckpt_path, runs))
+        return Start(None, find_checkpoint(ckpt_path, runs, lambda: matching_run(config)))
     if path.is_dir() and ckpt_path != "last" and run and not (run.folder / "config.yaml").exists():
         raise UserError(f"{path}: not a run folder. Give one such as runs/NAME/version_0.")
     if run:
@@ -65,12 +64,12 @@ def require_same_data(data: StockDataModule, saved: StoredCheckpoint) -> None:
 def continues(record: RunRecord, saved: StoredCheckpoint, changes: list[str]) -> bool:
     """Restore the record and say what happens next. False if the run has nothing left to do."""
     assert saved.progress is not None
-    record.restore(saved.progress)
-    now, before, step = _limits(record.options), _limits(saved.progress["options"]), saved.content["global_step"]
+    now, before, step = record.limits, limits_in(saved.progress["options"]), saved.content["global_step"]
+    record.restore(saved.progress, step)
     extended = now[0] > before[0] or now[1] > before[1]
     if extended:
         record.progress.waits = 0
-    if record.progress.epoch >= now[0] or step >= now[1] or record.out_of_patience:
+    if record.is_complete(step):
         how = "stopped early" if record.out_of_patience else "finished"
         limit = "max_steps" if step >= now[1] else "max_epochs"
         done = f"{len(record.progress.rows)} epochs and {step:,} steps"
@@ -83,11 +82,6 @@ def continues(record: RunRecord, saved: StoredCheckpoint, changes: list[str]) ->
     if extended:
         console.say("The run is now longer: the schedule is stretched to the new length and the patience is reset.")
     return True
-
-
-def _limits(options: dict[str, Any]) -> list[float]:
-    limits = options["trainer.max_epochs"], options["trainer.max_steps"]
-    return [math.inf if limit in (None, -1) else limit for limit in limits]
 
 
 def open_run(config: Config, start: Start, locks: ExitStack, has_trained: Callable[[], bool]) -> Run:

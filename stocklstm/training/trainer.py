@@ -44,12 +44,6 @@ def run_trainer(
     return trainer
 
 
-def is_out_of_time(trainer: Trainer) -> bool:
-    hooks = trainer.callbacks  # type: ignore[attr-defined]
-    left = [hook.time_remaining() for hook in hooks if isinstance(hook, callbacks.Timer)]
-    return any(seconds is not None and seconds <= 0 for seconds in left)
-
-
 def finish_wandb(trainer: Trainer) -> None:
     """Lightning leaves the W&B run open, and the next fit in this process would log into it."""
     for logger in trainer.loggers:

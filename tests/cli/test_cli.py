@@ -14,9 +14,11 @@ from lightning.pytorch.loggers import CSVLogger
 
 import stocklstm
 from stocklstm import Run, StockLSTM
+from stocklstm.data.module import StockDataModule
 from stocklstm.data.store import cache
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
+from stocklstm.training.failures import explained_failures
 
 
 def test_help_imports_nothing_heavy():
@@ -114,6 +116,9 @@ def test_prepare_prints_json_alone_and_sample_is_seeded(command):
         ("fit --data.path=DATA --trainer.limit_val_batches=0.0001", "Lightning refuses"),
         ("fit --data.path=DATA --trainer.limit_train_batches=0", "trains nothing"),
         ("fit --data.path=DATA --config=cpu --trainer.max_epochs=-1", "A schedule needs an end"),
+        ("fit --data.path=DATA --model.hidden_size=100000", "Lower --model.hidden_size"),
+        ("fit --data.path=DATA --model.pad_features_to=1000000000", "from 1 to"),
+        ("fit --data.path=DATA --data.val_stride=100000000000", "from 1 to"),
         ("fit --data.features=a,b", "square brackets"),
         ("fit --config=nowhere.yaml", "no such config file"),
         ("fit --ckpt_path=nowhere.ckpt", "no such checkpoint"),
@@ -152,3 +157,15 @@ def test_running_out_of_memory_names_the_option(command, small_file, monkeypatch
     command(*args, advice())
     room[True] = 0
     assert "lower --model.hidden_size" in command(*args, "--data.micro_batch_size=1", status=2)
+
+
+def test_a_runs_name_means_its_newest_version(small_file):
+    runs = [stocklstm.fit(None, TINY | {"data.path": small_file, "name": "x"}) for _ in range(2)]
+    assert Run("runs/x") == runs[1] != runs[0]
+    with pytest.raises(stocklstm.UserError, match="cannot read it"):
+        _ = Run("runs").metrics
+
+
+def test_an_error_under_a_folder_named_lightning_is_not_blamed_on_lightning(small_file):
+    with pytest.raises(ValueError, match=r"^ours$"), explained_failures(StockDataModule(small_file)):
+        exec(compile("raise ValueError('ours')", "/home/me/lightning/script.py", "exec"))

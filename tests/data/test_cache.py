@@ -4,11 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import feature_frame, saved, table_of
+from helpers import TINY, feature_frame, price_frame, saved, table_of
 
+import stocklstm
 from stocklstm import StockDataModule
 from stocklstm.data.convert import writer
-from stocklstm.data.store import cache
+from stocklstm.data.convert.features import BUILT_IN
+from stocklstm.data.store import cache, frames
 
 
 @pytest.fixture
@@ -69,3 +71,34 @@ def test_inspecting_a_data_module_converts_nothing_and_its_sizes_still_answer(co
     inspect.getmembers(data)
     assert not conversions
     assert (data.num_features, data.num_classes, len(conversions)) == (2, 3, 1)
+
+
+def test_a_change_to_the_built_in_features_or_the_rules_converts_again(conversions, monkeypatch):
+    path = saved(price_frame())
+    table_of(path)
+    monkeypatch.delitem(BUILT_IN, "size")
+    assert "size" not in table_of(path).features
+    read_text = Path.read_text
+    monkeypatch.setattr(Path, "read_text", lambda file, **how: read_text(file, **how).replace("-0.55", "-0.5"))
+    monkeypatch.setattr(cache, "_hash_of_converter", cache._hash_of_converter.__wrapped__)
+    table_of(path)
+    assert len(conversions) == 3
+
+
+def test_predicting_on_a_file_that_has_grown_converts_it_once(conversions):
+    frame = feature_frame([100] * 3)
+    run = stocklstm.fit(None, TINY | {"data.path": saved(frame[:-1])})
+    saved(frame)
+    stocklstm.predict(run), stocklstm.predict(run)
+    assert len(conversions) == 2
+
+
+def test_old_copies_of_predicted_frames_go_and_a_runs_own_stays(monkeypatch):
+    monkeypatch.setattr(frames, "DISPOSABLE_COPIES_KEPT", 1)
+    frame = feature_frame([100] * 3)
+    run = stocklstm.fit(None, TINY | {"data.path": frame})
+    for rows in (300, 250, 200, 150):
+        stocklstm.predict(run, frame[:rows])
+    assert len(list(Path("stocklstm_cache").rglob("dataframe.parquet"))) == 2
+    assert len(list(Path("stocklstm_cache").rglob("table.parquet"))) == 2
+    assert len(stocklstm.predict(run)) == 240

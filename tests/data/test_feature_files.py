@@ -134,6 +134,7 @@ def test_the_forward_return_is_stored_and_never_a_feature():
     ("rename", "options", "message"),
     [
         ({}, {"label": "cumret_5d_y", "horizon": 20}, "spans 5 days"),
+        ({"cumret_5d_y": "dec_y"}, {}, "how many rows 'dec_y' spans. Set --data.horizon"),
         ({"cumret_5d_y": "target"}, {"label": "target"}, "Set --data.horizon"),
         ({}, {"horizon": 20}, "no column 'cumret_20d_y'"),
         ({}, {"features": ["roww"]}, "no column 'roww'.*Did you mean 'row'"),

@@ -1,4 +1,5 @@
 import copy
+import warnings
 
 import lightning
 import numpy as np
@@ -213,3 +214,32 @@ def test_numpy_and_pandas_arguments_give_a_checkpoint_that_loads(small_file):
     trainer.fit(model, data)
     trainer.save_checkpoint("plain.ckpt")
     assert len(stocklstm.predict("plain.ckpt")) == len(data.samples.all_end_rows())
+
+
+def test_batch_first_input_is_told_of(small_file):
+    model = StockLSTM(hidden_size=8)
+    plain_trainer(max_steps=1, limit_val_batches=0).fit(model, StockDataModule(small_file))
+    with pytest.warns(UserWarning, match=r"trained on 21 days, and got \[64, 21, 36\]"):
+        model(torch.zeros(64, 21, 36))
+    with pytest.raises(UserError, match="with 36 features"):
+        model(torch.zeros(64, 36, 21))
+    with pytest.raises(UserError, match="time-major"):
+        plain_trainer().fit(model, [(torch.zeros(64, 21, 36), torch.zeros(64))])
+    with warnings.catch_warnings(action="error"):
+        model(torch.zeros(21, 21, 36)), model(torch.zeros(25, 21, 36), 5)
+
+
+@pytest.mark.parametrize("own", ["scheduler", "optimizer"])
+def test_a_subclass_keeps_its_own_learning_rate(small_file, own):
+    class Mine(StockLSTM):
+        def configure_optimizers(self):
+            if own == "optimizer":
+                return torch.optim.SGD(self.parameters(), 0.5)
+            optimizer = super().configure_optimizers()
+            return [optimizer], [
+                {"scheduler": torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5), "interval": "step"}
+            ]
+
+    trainer = plain_trainer(max_steps=3, limit_val_batches=0, callbacks=[seen := NoteRates()])
+    trainer.fit(Mine(hidden_size=4, learning_rate=1.0), StockDataModule(small_file, batch_size=99))
+    assert seen.rates == ([1, 0.5, 0.25] if own == "scheduler" else [0.5] * 3)

@@ -9,6 +9,7 @@ from stocklstm.data.module import StockDataModule
 from stocklstm.research import portfolios
 from stocklstm.research import statistics as stats
 from stocklstm.research.forecasters import Logistic, past_return_signals
+from stocklstm.research.holdings import Holding
 
 random = np.random.default_rng(0)
 
@@ -63,23 +64,22 @@ WORKED = pd.DataFrame(
 
 
 def test_a_worked_portfolio():
-    test = portfolios.backtest(WORKED, "score", 2)
+    table = table_of(WORKED.assign(cumret_5d_y=[0, 1] * 4))
+    holding, frame = Holding(table, lag=0), WORKED.assign(end_row=0)
+    test = portfolios.backtest(frame, "score", 2, holding, None)
     np.testing.assert_allclose(test.groups, [[0, 0.1], [0.1, -0.2]])
     # Both sides are bought; then the short side swaps b for c, and the long side goes from (6/11 c, 5/11 d) to b and d.
     traded = [2, 1 + 6 / 11 + 0.5 + (0.5 - 5 / 11)]
     assert test.traded.tolist() == pytest.approx(traded)
-    figures = portfolios.performance(test, 50)
-    assert figures["annual_return"] == pytest.approx(-0.1 * 50)
-    assert figures["sharpe"] == pytest.approx(-0.1 / 0.08**0.5 * 50**0.5)
+    figures = portfolios.performance(test)
+    assert figures["annual_return"] == pytest.approx(-0.1 * 52)
+    assert figures["sharpe"] == pytest.approx(-0.1 / 0.08**0.5 * 52**0.5)
     assert figures["max_drawdown"] == pytest.approx(0.3)
     assert figures["turnover"] == pytest.approx(sum(traded) / 8)
-    assert figures["return_net_10bps"] == pytest.approx((-0.2 - 0.001 * sum(traded)) / 2 * 50)
+    assert figures["return_net_10bps"] == pytest.approx((-0.2 - 0.001 * sum(traded)) / 2 * 52)
     assert figures["break_even_bps"] == pytest.approx(-0.2 / sum(traded) * 1e4)
-    assert [(row["year"], round(row["return"], 9)) for row in portfolios.by_year(test, 50)] == [
-        (2020, 0.1),
-        (2021, -0.3),
-    ]
-    np.testing.assert_allclose(portfolios.backtest(WORKED, "score", 2, "cap").long_short, [0.05, -0.3])
+    assert [(row["year"], round(row["return"], 9)) for row in portfolios.by_year(test)] == [(2021, -0.23)]
+    np.testing.assert_allclose(portfolios.backtest(frame, "score", 2, holding, "cap").long_short, [0.05, -0.3])
 
 
 def test_drawdown_counts_a_first_loss_and_few_stocks_get_few_groups():

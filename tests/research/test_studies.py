@@ -11,6 +11,7 @@ import stocklstm
 from stocklstm import Run, StockDataModule
 from stocklstm.config.commands import WalkForwardOptions
 from stocklstm.research.search import Trial, ask_optuna
+from stocklstm.research.study import Study
 from stocklstm.research.walk_forward import plan_folds
 from stocklstm.training.callbacks.record import RunRecord
 
@@ -130,3 +131,34 @@ def test_a_walk_forward_without_validation(command, small_file):
     assert "Give a number" in command(*args, "--seed_everything=true", status=2)
     assert "no validation" in command(*args, "--trainer.limit_val_batches=0")
     assert json.loads(Path("runs/w/evaluation.json").read_text())["folds"][0]["val_loss"] is None
+
+
+def test_no_searched_key_moves_the_split(command, small_file):
+    args = ["sweep", *words(TINY), f"--data.path={small_file}", "--name=s"]
+    command(*args, "--search.data.train_start=[2024-03-01,2024-07-01]")
+    first, second = (Run(f"runs/s/trial_{number}").summary["data"] for number in range(2))
+    assert first["labels"]["train"] > second["labels"]["train"]
+    assert [first["split"][key] == second["split"][key] for key in ("val_start", "test_start")] == [True, True]
+    for key in ("config", "data.horizon+"):
+        assert "cannot be compared" in command(*args, f"--search.{key}=[1]", status=2)
+
+
+@pytest.mark.parametrize("study", [["walk-forward", "--folds=2"], ["sweep", "--search.model.dropout=[0,0.1]"]])
+@pytest.mark.parametrize("fault", ["changed during the study", "no such file"])
+def test_a_study_stops_when_its_file_changes_or_goes_and_continues_where_it_is_back(
+    command, small_file, monkeypatch, study, fault
+):
+    frame = pd.read_csv(small_file)
+    path, args = saved(frame), [*study, *words(TINY), "--name=s"]
+    spoil = path.unlink if fault == "no such file" else lambda: saved(frame[:-9])
+    starts = []
+    with monkeypatch.context() as patch:
+        train = Study.train
+        patch.setattr(Study, "train", lambda *args: (starts and spoil(), starts.append(1), train(*args))[2])
+        assert fault in command(*args, f"--data.path={path}", status=2)
+    assert len(list(Path("runs/s").glob("*/version_*"))) == 1
+    path.unlink(missing_ok=True)
+    for stored in Path("runs/s").rglob("test_predictions.parquet"):
+        stored.unlink()
+    assert "failed" not in command(*args, f"--data.path={saved(frame, 'moved.csv')}")
+    assert len({Run(run).summary["data"]["fingerprint"] for run in Path("runs/s").glob("*/version_0")}) == 1

@@ -312,7 +312,24 @@ def test_limits_count_steps_whatever_the_micro_batch(fit, limit, interval, first
 
 def test_a_time_limit_says_that_it_ended_the_run(fit, capsys):
     for _ in range(2):
-        fit(**{"trainer.max_time": "00:00:00:00"})
+        assert fit(**{"trainer.max_time": "00:00:00:00"}).summary["status"] == "stopped"
         assert "trainer.max_time is used up" in capsys.readouterr().out
     assert fit(**{"trainer.max_time": "00:01:00:00"}).summary["epochs"] > 2
     assert "used up" not in capsys.readouterr().out
+
+
+def test_last_means_the_newest_run_whose_options_match(fit, command, small_file):
+    five, twenty = (fit(ckpt_path=None, **{"data.horizon": days, "trainer.max_epochs": 1}) for days in (None, 20))
+    assert fit(**{"trainer.max_epochs": 2}) == five == fit(**{"trainer.max_epochs": 2, "data.horizon": 5})
+    assert fit(**{"trainer.max_epochs": 2, "data.horizon": 20}) == twenty
+    assert str(five.best_checkpoint) in command("test", *words(HARD), "--name=run", "--ckpt_path=best")
+    assert "data.horizon 20" in command("fit", "--name=run", "--ckpt_path=last", status=2)
+    with pytest.raises(UserError, match=r"data\.look_back is 9"):
+        fit(**{"data.look_back": 9})
+
+
+def test_min_epochs_outlasts_a_time_limit_and_can_be_raised_on_resume(fit, capsys):
+    run = fit("timed", **{"trainer.max_time": "00:00:00:00", "trainer.max_epochs": 2, "trainer.min_epochs": 2})
+    assert (run.summary["status"], run.summary["epochs"]) == ("finished", 2)
+    assert "Stopped: trainer.max_time" not in capsys.readouterr().out
+    assert fit().summary["epochs"] < 6 == fit(**{"trainer.min_epochs": 6}).summary["epochs"]

@@ -7,11 +7,15 @@ from functools import partial
 
 import numpy as np
 
+from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.staging import Staging
 from stocklstm.data.external_sort import first_rows, sorted_by
+from stocklstm.data.periods import Period, period_dates
 from stocklstm.data.read.dates import parse_dates
 from stocklstm.data.read.header import Header, Place
 from stocklstm.errors import UserError
+
+_LEAST_DAYS_IN_PERIOD = 5  # rows that are closer keep their own dates
 
 
 @dataclass(frozen=True)
@@ -26,24 +30,49 @@ class StockChunk:
 
 
 class SortedRows:
-    def __init__(self, staging: Staging, headers: list[Header], date_format: str | None) -> None:
+    def __init__(
+        self, staging: Staging, headers: list[Header], date_format: str | None, corrections: Corrections
+    ) -> None:
         self._staging, self._headers = staging, headers
         self._ranks = staging.stock_ranks()
         self.ids = [staging.stocks.words[code] for code in np.argsort(self._ranks)]
         self.calendar: np.ndarray | None = None
+        self.period, self._moved_rows = Period.of(None), 0
         if "date" in staging.schema.roles:
             dates = parse_dates(staging.dates.words, date_format, staging.dates.places)
             self.calendar, self._day_of_code = np.unique(dates, return_inverse=True)
+            periods, rows = self._period_dates(self.calendar)
+            self.period = Period.of(np.unique(periods))
+            moved = int(rows[periods != self.calendar].sum())
+            if moved and corrections.apply(2, f"each date of a few stocks counts as a whole {self.period.name}"):
+                self.calendar, self._day_of_code = np.unique(periods[self._day_of_code], return_inverse=True)
+                self._moved_rows = moved
+
+    def _period_dates(self, dates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each date's period, and its number of rows. A daily file shows itself in the first chunk."""
+        rows, next_date = np.zeros(len(dates), np.int64), np.full(len(dates), len(dates))
+        spacings = []
+        for records in self._staging.chunks():
+            keys = np.unique((records["stock"].astype(np.int64) << 32) + self._day_of_code[records["date"]])
+            day, follows = keys & 0xFFFFFFFF, np.flatnonzero(np.diff(keys >> 32) == 0)
+            spacings.append((dates[day[follows + 1]] - dates[day[follows]]).astype(np.int32))
+            if len(spacings) == 1 and len(follows) and np.median(spacings[0]) < _LEAST_DAYS_IN_PERIOD:
+                return dates, rows
+            rows += np.bincount(day, minlength=len(dates))
+            np.minimum.at(next_date, day[follows], day[follows + 1])
+        spacing = float(np.median(np.concatenate(spacings))) if sum(map(len, spacings)) else 0
+        return period_dates(dates, rows, next_date, spacing) if spacing >= _LEAST_DAYS_IN_PERIOD else dates, rows
 
     def read(self, counts: Counter[str]) -> Iterator[StockChunk]:
+        counts[f"rows between the usual dates, counted in their {self.period.name}"] += self._moved_rows
         for records in self._staging.chunks():
             records["stock"] = self._ranks[records["stock"]]
             if self.calendar is None:
                 records = records[np.lexsort([records[key] for key in ("row", "file", "stock")])]
                 records["date"] = np.arange(len(records)) - first_rows(records["stock"])
             else:
-                records["date"] = self._day_of_code[records["date"]]
                 records = self._one_row_a_day(records, counts)
+                records["date"] = self._day_of_code[records["date"]]
             values = dict(zip(self._staging.columns, np.ascontiguousarray(records["values"].T), strict=True))
             stock, day, label = (records[key].copy() for key in ("stock", "date", "label"))
             origins = {key: records[key].copy() for key in ("file", "row")}  # a view would keep all the records
@@ -69,7 +98,7 @@ class SortedRows:
 
     def _keys(self, records: np.ndarray) -> np.ndarray:
         """Stock, then day. CIZ may date a delisting row like the last trading row; it stays apart, and last."""
-        keys = (records["stock"].astype(np.int64) << 32) + 2 * records["date"]
+        keys = (records["stock"].astype(np.int64) << 32) + 2 * self._day_of_code[records["date"]]
         if flag := self._staging.schema.roles.get("delisting_flag"):
             keys += records["values"][:, self._staging.columns.index(flag)] == 1
         return keys
@@ -86,7 +115,11 @@ class SortedRows:
         stock, fix = self.ids[int(first["stock"])], "Delete the wrong row"
         if "id" not in staging.schema.roles:
             fix += ", or name the column that tells the stocks apart with --data.id_column"
+        times = [staging.dates.words[row["date"]] for row in (first, again)]
+        if times[0] != times[1] and all(":" in time for time in times):
+            cause = f"stock {stock!r} has rows for {times[0]} and {times[1]}, so the file is intraday"
+            return UserError(f"{places[1]}: {cause}. Keep one row for each stock and day, such as the last.")
         return UserError(
-            f"Stock {stock!r} has two different rows for {self.calendar[first['date']]}. {fix}.\n"
+            f"Stock {stock!r} has two different rows for {self.calendar[self._day_of_code[first['date']]]}. {fix}.\n"
             f"  {places[0]}: {name!r} is {values[0]}\n  {places[1]}: {name!r} is {values[1]}"
         )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from contextlib import closing
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +11,19 @@ from stocklstm.config.options import ReadingOptions
 from stocklstm.data.background import ahead
 from stocklstm.data.convert import feature_file, price_file
 from stocklstm.data.convert.classes import find_classes
+from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import SortedRows
+from stocklstm.data.convert.label_span import label_span
 from stocklstm.data.convert.layouts import LAYOUTS
 from stocklstm.data.convert.layouts.base import Layout
-from stocklstm.data.convert.schema import Schema, find_roles, horizon_in_name, is_known_name, is_label_name
+from stocklstm.data.convert.schema import (
+    Schema,
+    find_roles,
+    horizon_in_name,
+    is_known_name,
+    label_names,
+    require_same_horizon,
+)
 from stocklstm.data.convert.staging import Staging
 from stocklstm.data.convert.writer import TableWriter
 from stocklstm.data.read.chunks import read_small_chunks
@@ -26,7 +36,8 @@ from stocklstm.storage import stamp, write_json
 
 def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
     headers = [read_header(source, options, partial(is_known_name, options=options)) for source in sources]
-    schema, layout = _find_schema(headers[0], options, len(headers) > 1, trained_on)
+    corrections = Corrections(options.reading_version)
+    schema, layout = _find_schema(headers[0], options, corrections, len(headers) > 1, trained_on)
     if layout:
         price_file.require_same_returns(schema, headers)
     staging = Staging(schema, options, folder)
@@ -34,10 +45,13 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
 
     text = staging.text_columns()
     features = [feature for feature in schema.features if feature not in text]
+    dropped = feature_file.extras_of_the_original(headers[0], schema, features, options, corrections)
+    features = [feature for feature in features if feature not in dropped]
     if not features:
         raise UserError(f"{name}: no numeric column is left to be a feature. Check --data.features and --data.exclude.")
     counts = Counter({"rows read": staging.rows}) + staging.counts
-    sorted_rows = SortedRows(staging, headers, options.date_format)
+    sorted_rows = SortedRows(staging, headers, options.date_format, corrections)
+    period, span = sorted_rows.period, (schema.horizon, float(schema.horizon))
     classes: list[ClassValue]
     if layout is None:
         classes, class_of_code = find_classes(staging.labels, options.classes)
@@ -45,7 +59,10 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
             held = f"only the class {classes[0]}" if classes else "no label"
             fix = "Name a column with two or more classes with --data.label."
             raise UserError(f"{name}: the label column {schema.label!r} holds {held}. {fix}")
-        rows = feature_file.make_rows(sorted_rows, schema, text, class_of_code, counts)
+        if period.name == "day" and trained_on is None:
+            require_same_horizon(str(schema.label), schema.days_in_label, options.horizon)
+        make_rows = partial(feature_file.make_rows, sorted_rows, schema, features, text, class_of_code)
+        span, rows = label_span(schema, options, period, make_rows(Counter()), corrections), make_rows(counts)
         warnings = feature_file.find_warnings(schema, features)
     else:
         classes = [*range(len(options.thresholds) + 1 if options.thresholds else options.quantiles)]
@@ -57,7 +74,7 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         facts = writer.write(coming, folder, staging.rows, written)
     for scratch in folder.glob("*.tmp"):
         scratch.unlink()
-    facts["warnings"] += warnings
+    facts["warnings"] += corrections.warnings + schema.warnings + warnings
     facts |= {
         "source": name,
         "kind": schema.kind,
@@ -65,25 +82,26 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         "features": features,
         "label": schema.label,
         "classes": classes,
-        "horizon": schema.horizon,
-        "left_out": _only_in_later_files(headers) | dict.fromkeys(text, "text") | schema.left_out,
+        "own_features": [feature for feature in features if feature in schema.own_features],
+        "horizon": span[0],
+        "span": float(span[1]),
+        "period_facts": asdict(period),
+        "left_out": _only_in_later_files(headers) | dict.fromkeys(text, "text") | dropped | schema.left_out,
         "counts": dict(counts + written),
     }
     write_json(folder / FACTS, stamp("table") | facts)
 
 
 def _find_schema(
-    header: Header, options: ReadingOptions, many_files: bool, trained_on: str | None
+    header: Header, options: ReadingOptions, corrections: Corrections, many_files: bool, trained_on: str | None
 ) -> tuple[Schema, Layout | None]:
     """`trained_on` is the kind of file that a checkpoint saw. A feature file for it to score needs no label."""
     roles = find_roles(header, options)
-    # pandas.merge also makes names that end in _y, each with a twin that ends in _x.
-    labels = [name for name in header.names if is_label_name(name) and not header.lookup(f"{name[:-1]}x")]
-    has_label = labels or (options.label and header.lookup(options.label))
+    has_label = label_names(header) or (options.label and header.lookup(options.label))
     if trained_on == FEATURE_FILE or (trained_on is None and has_label):
         if "id" not in roles and not many_files:
             raise header.error("no column names the stock", "Name it with --data.id_column.")
-        return feature_file.make_schema(header, options, roles, needs_label=trained_on is None), None
+        return feature_file.make_schema(header, options, roles, corrections, needs_label=trained_on is None), None
     if not roles.keys() & {"ret", "close", "adj_close"} or (options.label and not horizon_in_name(options.label)):
         cause = f"no label column {options.label!r}" if options.label else "no label column (*_y), price or return"
         cause = "no price or return, which the checkpoint's features are built from" if trained_on else cause
@@ -91,7 +109,7 @@ def _find_schema(
     if "date" not in roles:
         raise header.error("no date column", "Name it with --data.date_column.")
     layout = next(layout for layout in LAYOUTS if layout.matches(roles))
-    return price_file.make_schema(header, options, roles, layout), layout
+    return price_file.make_schema(header, options, roles, layout, corrections), layout
 
 
 def _only_in_later_files(headers: list[Header]) -> dict[str, str]:

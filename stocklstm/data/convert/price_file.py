@@ -12,22 +12,26 @@ from stocklstm import console
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.background import ahead
 from stocklstm.data.convert.cleaning import Prices, clean
+from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import SortedRows
 from stocklstm.data.convert.features import BUILT_IN, compute_feature, supported_features
 from stocklstm.data.convert.history import History, MarketMeans
 from stocklstm.data.convert.labels import DailyQuantiles, classify, forward_returns
 from stocklstm.data.convert.layouts.base import Layout
-from stocklstm.data.convert.schema import ROLES, Schema, find_horizon, simple_name
+from stocklstm.data.convert.schema import ROLES, Schema, horizon_in_name, require_same_horizon, simple_name
 from stocklstm.data.convert.writer import Rows
+from stocklstm.data.periods import market_clock
 from stocklstm.data.read.header import Header
-from stocklstm.data.table import NO_LABEL, market_clock
+from stocklstm.data.table import NO_LABEL
 from stocklstm.errors import UserError
 
 _RETURN_ROLES = ("ret", "adj_close", "price_factor", "delisting_return", "delisting_code")
 _LABEL_NAMES = {"label", "target", "y", "class"}
 
 
-def make_schema(header: Header, options: ReadingOptions, roles: dict[str, str], layout: Layout) -> Schema:
+def make_schema(
+    header: Header, options: ReadingOptions, roles: dict[str, str], layout: Layout, corrections: Corrections
+) -> Schema:
     if options.classes is not None:
         fix = "Use --data.quantiles or --data.thresholds."
         raise UserError(f"{header.source}: --data.classes is for label columns. {fix}")
@@ -41,10 +45,16 @@ def make_schema(header: Header, options: ReadingOptions, roles: dict[str, str], 
             raise header.error(f"--data.{option} needs a {role} column", f"Name it with --data.columns.{role}.")
 
     supported = supported_features(has)
+    # A column that is added by name wins over a built-in feature of that name.
+    extra = options.extra_features or ()
+    added = [header.require(item, "extra_features") if isinstance(item, int) else item for item in extra]
+    clashes = [name for name in added if name in BUILT_IN and name in header.names]
+    if clashes and not corrections.apply(2, f"the built-in {clashes[0]!r} stands in for the column of that name"):
+        clashes = []
 
     def chosen(items: list[int | str] | None, option: str) -> list[str]:
         for item in items or []:
-            if item in BUILT_IN and item not in supported and option != "exclude":
+            if item in BUILT_IN and item not in (*supported, *clashes) and option != "exclude":
                 needs = " and ".join(role for role in BUILT_IN[str(item)].needs if role not in has)
                 raise header.error(f"the feature {item!r} needs a column for {needs}", "Export it too.")
         return [str(item) if item in BUILT_IN else header.require(item, option) for item in items or []]
@@ -53,10 +63,21 @@ def make_schema(header: Header, options: ReadingOptions, roles: dict[str, str], 
     features = list(dict.fromkeys(features + chosen(options.extra_features, "extra_features")))
     excluded = chosen(options.exclude, "exclude")
     features = [name for name in features if name not in excluded]
-    own = [name for name in features if name not in BUILT_IN]
+    own = [name for name in features if name not in BUILT_IN or name in clashes]
     left_out = {name: "not needed" for name in header.names if name not in {*roles.values(), *own, *flags}}
-    horizon = find_horizon(options.label, options)
-    return Schema(layout.kind, roles, f"cumret_{horizon}d_y", horizon, features, own, left_out, flags=flags)
+    named = horizon_in_name(options.label or "")
+    require_same_horizon(str(options.label), named, options.horizon)
+    horizon = named or options.horizon or 5
+    warnings = [
+        f"the feature {name!r} is the file's own column, in place of the built-in one."
+        if name in own
+        else f"the feature {name!r} is the built-in one. For the file's column, add --data.extra_features+={name}."
+        for name in features
+        if name in BUILT_IN and name in header.names
+    ]
+    return Schema(
+        layout.kind, roles, f"cumret_{horizon}d_y", horizon, features, own, left_out, warnings=warnings, flags=flags
+    )
 
 
 def make_rows(
@@ -83,13 +104,17 @@ def make_rows(
             bar.update(int(prices.stock[-1]) + 1 - bar.n)
     stocks_before = np.maximum(np.roll(stocks_on, 1), np.roll(stocks_on, 2))
     thin = ~np.is_busday(sorted_rows.calendar) & (2 * stocks_on < stocks_before)
+    if len(sorted_rows.ids) == 1:
+        schema.warnings.append("the file has one stock, so features against the market, such as excess_1, are zero.")
     counts["weekend dates of a few stocks, market days for all"] += int(thin.sum())
     borders = quantiles.borders() if options.thresholds is None else np.tile(options.thresholds, (len(clock), 1))
+
+    built_in = [name for name in schema.features if name not in schema.own_features]
 
     def finished(prices: Prices, forward: np.ndarray) -> Rows:
         history = History(prices.stock, prices.columns, market.on(prices.day))
         with ThreadPoolExecutor(2) as pool:  # pandas' rolling statistics release the interpreter's lock
-            built = {name: pool.submit(compute_feature, name, history) for name in schema.features if name in BUILT_IN}
+            built = {name: pool.submit(compute_feature, name, history) for name in built_in}
         features = {name: built[name].result() if name in built else prices.own[name] for name in schema.features}
         # Rows that fail a filter get a label too: whether a sample is used is decided on its window's last day.
         label = classify(forward, borders[prices.day])

@@ -40,8 +40,10 @@ class Schema:
     features: list[str]  # columns and, for a price file, built-in features
     own_features: list[str]  # those of `features` that are columns
     left_out: dict[str, str]  # column to reason
+    days_in_label: int | None = None  # if the label's name says so, as cumret_5d_y does
     guessed: bool = False  # nobody named the features, so text columns drop out
     other_labels: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # columns read as "holds one of these words"
 
 
@@ -51,6 +53,11 @@ def simple_name(name: str) -> str:
 
 def is_label_name(name: str) -> bool:
     return name.casefold().endswith(("_y", " y"))
+
+
+def label_names(header: Header) -> list[str]:
+    """pandas.merge also makes names that end in _y, each with a twin that ends in _x."""
+    return [name for name in header.names if is_label_name(name) and not header.lookup(f"{name[:-1]}x")]
 
 
 def is_known_name(name: str, options: ReadingOptions) -> bool:
@@ -77,10 +84,6 @@ def horizon_in_name(label: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def find_horizon(label: str | None, options: ReadingOptions) -> int:
-    named = horizon_in_name(label) if label else options.horizon or 5
-    if named is None and options.horizon is None:
-        raise UserError(f"The splits must know how many days the label {label!r} spans. Set --data.horizon.")
-    if named and options.horizon not in (None, named):
-        raise UserError(f"--data.horizon is {options.horizon}, but {label!r} spans {named} days. Remove one of them.")
-    return named or options.horizon or 5
+def require_same_horizon(label: str, days: int | None, horizon: int | None) -> None:
+    if days and horizon not in (None, days):
+        raise UserError(f"--data.horizon is {horizon}, but {label!r} spans {days} days. Remove one of them.")

@@ -162,5 +162,7 @@ def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_nested(column.type):
         return pa.repeat(str(column.type), len(column))
     if pa.types.is_timestamp(column.type):
-        column = pc.local_timestamp(column).cast(pa.date32(), safe=False)
+        column = pc.local_timestamp(column).cast(pa.timestamp("s"), safe=False)
+        if column.equals(pc.floor_temporal(column, unit="day")):  # times are kept only to tell of intraday rows
+            column = column.cast(pa.date32())
     return column.cast(pa.string())

@@ -22,6 +22,7 @@ MAX_COLUMNS = 2000
 MAX_TITLE_LINES = 50
 MAX_LINE_LENGTH = 1 << 20
 LINE_TOO_LONG = "the line is longer than the limit of 1 MiB. Give a row on each line, and close every quote."
+_NUMBER = re.compile(r"[-+]?\.?\d[\d.,:/ -]*$")
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 
 
@@ -124,11 +125,8 @@ def _text_header(source: Source, options: ReadingOptions, is_known: Callable[[st
     if not "".join(lines).strip():
         raise UserError(f"{source}: the file is empty. Export it again, with a header and rows.")
     separators = "\t" if options.separator in ("tab", "\\t") else options.separator or ",;\t|"
-    candidates = [
-        replace(header, cells=[*map(_name, split_line(line, separator))], separator=separator, last_line=number)
-        for number, line in enumerate(lines[:MAX_TITLE_LINES], start=1)
-        for separator in separators
-    ]
+    candidates = [each for separator in separators for each in _candidates(header, lines, separator)]
+    candidates.sort(key=lambda each: each.last_line)
     header = max(candidates, key=lambda each: (sum(map(is_known, each.cells[: MAX_COLUMNS + 1])), len(each.names)))
     if len(header.names) < 2:
         raise UserError(f"{source}: no header in the first {MAX_TITLE_LINES} lines. Add one, or set --data.separator.")
@@ -137,6 +135,17 @@ def _text_header(source: Source, options: ReadingOptions, is_known: Callable[[st
         header = replace(header, cells=["Date", *header.cells[1:]], last_line=header.last_line + 2)
     widths = (len(row) for row in rows if any(row) and fits_header(row, header))
     return replace(header, row_width=next(widths, len(header.cells)))
+
+
+def _candidates(header: Header, lines: list[str], separator: str) -> Iterator[Header]:
+    """Each line that could be the header. One with numbers, below a line as wide, is a row whatever words it holds."""
+    widest = 0
+    for number, line in enumerate(lines[:MAX_TITLE_LINES], start=1):
+        cells = split_line(line, separator)
+        filled = sum(map(bool, cells))
+        if widest < max(2, filled - 1) or not any(map(_NUMBER.match, cells)):  # an index column has no name
+            yield replace(header, cells=[*map(_name, cells)], separator=separator, last_line=number)
+        widest = max(widest, filled)
 
 
 def fits_header(row: list[str], header: Header) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import xopen
 
 from stocklstm import console
-from stocklstm.errors import UserError
+from stocklstm.errors import DataUnavailable, UserError
 from stocklstm.storage import read_bytes
 from stocklstm.user_files import TABLE_SUFFIXES, detect_encoding, table_stem
 
@@ -78,7 +78,9 @@ def find_sources(pattern: str) -> tuple[list[Source], list[str]]:
         files = [file for file in visible if file.is_file() and file.name.lower().endswith(TABLE_SUFFIXES)]
         skipped = sorted(file.name for file in set(visible) - set(files))
         if not files:
-            raise UserError(f"{pattern}: the folder holds no CSV, TSV or Parquet file. For subfolders, give a glob.")
+            raise DataUnavailable(
+                f"{pattern}: the folder holds no CSV, TSV or Parquet file. For subfolders, give a glob."
+            )
     elif path.is_file():
         files = [path]
     elif path.exists():
@@ -86,7 +88,7 @@ def find_sources(pattern: str) -> tuple[list[Source], list[str]]:
     else:
         files = [file for file in sorted(map(Path, glob.glob(str(path), recursive=True))) if file.is_file()]  # noqa: PTH207
         if not files:
-            raise UserError(f"{pattern}: no such file. Check --data.path; it is relative to {Path.cwd()}.")
+            raise DataUnavailable(f"{pattern}: no such file. Check --data.path; it is relative to {Path.cwd()}.")
     return [source for file in files for source in _tables_in(file, skipped)], skipped
 
 
@@ -102,7 +104,7 @@ def _tables_in(file: Path, skipped: list[str]) -> list[Source]:
         raise UserError(f"{file}: this is a spreadsheet workbook. Save it as CSV.")
     members = [info for info in members if not PurePosixPath(info.filename).name.startswith(".")]
     tables = [info for info in members if len(members) == 1 or info.filename.lower().endswith(TABLE_SUFFIXES)]
-    skipped += [info.filename for info in members if info not in tables]
+    skipped += sorted(info.filename for info in {*members} - {*tables})
     if not tables:
         raise UserError(f"{file}: the zip archive holds no CSV or TSV file. Check --data.path.")
     return [Source(file, info.file_size, info.filename) for info in sorted(tables, key=lambda info: info.filename)]

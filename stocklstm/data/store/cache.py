@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,17 +12,22 @@ from filelock import FileLock, Timeout
 
 from stocklstm import console
 from stocklstm.config.options import DataOptions
+from stocklstm.data.convert.features import BUILT_IN
 from stocklstm.data.convert.pipeline import convert
 from stocklstm.data.read.sources import Source, find_sources
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.table import Table
-from stocklstm.errors import UserError
-from stocklstm.storage import FORMAT_VERSIONS, short_hash, writing
+from stocklstm.errors import DataUnavailable, UserError
+from stocklstm.storage import short_hash, writing
 from stocklstm.user_files import SAMPLE_NAME, data_name
 
-# Raise it when conversion gives other content for the same file, so that old tables are rebuilt.
-CONVERTER_REVISION = 1
 _FIX = "Free some space, or choose another folder with --data.cache_dir."
+
+
+def cached_table(options: DataOptions) -> Table | None:
+    """The table, if the file as it is now has been converted with these options."""
+    path = options.path or str(_built_in_sample(options.cache))
+    return _whole_table(options.cache / f"{_prefix(path, options, None)}-{_hash_of_files(find_sources(path)[0])}")
 
 
 def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
@@ -29,9 +35,8 @@ def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
     sources, skipped = find_sources(path)
     if skipped:
         console.warn(f"{path}: passed over what is not CSV, TSV or Parquet: {', '.join(skipped[:10])}.")
-    # A folder is named by two hashes: of the path and the reading options, then of the files' sizes and times.
-    reading = [str(Path(path).expanduser().resolve()), options.changed_reading_options(), trained_on]
-    prefix, state = f"{data_name(path)}-{short_hash(reading)}", _hash_of_files(sources)
+    # A folder is named by two hashes: of the path and the reading options, then of the files and of our own code.
+    prefix, state = _prefix(path, options, trained_on), _hash_of_files(sources)
     folder = options.cache / f"{prefix}-{state}"
     if table := _whole_table(folder):
         return table
@@ -39,7 +44,8 @@ def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
         if table := _whole_table(folder):  # the process that held the lock built it
             return table
         earlier = [old for old in options.cache.glob(f"{prefix}-*") if old.is_dir() and old.suffix != ".partial"]
-        reason = "its cache is damaged" if folder in earlier else "it has changed" if earlier else "first use"
+        reason = "it has changed, or stocklstm has" if earlier else "first use"
+        reason = "its cache is damaged" if folder in earlier else reason
         console.say(f"Converting {path} to Parquet ({reason}).")
         started = time.perf_counter()
         scratch = options.cache / f"{prefix}.partial"
@@ -48,7 +54,9 @@ def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
         try:
             convert(path, sources, options, scratch, trained_on)
             if _hash_of_files(sources) != state:
-                raise UserError(f"{path}: it changed while it was read. Wait until it is written, then run again.")
+                raise DataUnavailable(
+                    f"{path}: it changed while it was read. Wait until it is written, then run again."
+                )
             for old in earlier:
                 shutil.rmtree(old, ignore_errors=True)
             scratch.rename(folder)
@@ -76,6 +84,11 @@ def build_lock(target: Path) -> Iterator[None]:
             lock.release()
 
 
+def _prefix(path: str, options: DataOptions, trained_on: str | None) -> str:
+    reading = [str(Path(path).expanduser().resolve()), options.changed_reading_options(), trained_on]
+    return f"{data_name(path)}-{short_hash(reading)}"
+
+
 def _whole_table(folder: Path) -> Table | None:
     try:
         return Table.open(folder)
@@ -86,11 +99,19 @@ def _whole_table(folder: Path) -> Table | None:
 def _hash_of_files(sources: list[Source]) -> str:
     stats = [(source.path.name, source.member, source.path.stat()) for source in sources]
     files = [(name, member, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, member, stat in stats]
-    return short_hash([files, FORMAT_VERSIONS["table"], CONVERTER_REVISION])
+    return short_hash([files, list(BUILT_IN), _hash_of_converter()])
 
 
-def _built_in_sample(cache: Path) -> Path:
-    path = cache / f"{SAMPLE_NAME}.csv"
+@cache
+def _hash_of_converter() -> str:
+    """Any change to the code that converts, such as a feature or a cleaning rule, makes each table stale."""
+    data = Path(__file__).parent.parent
+    files = [*data.glob("read/*.py"), *data.glob("convert/**/*.py"), data / "table.py", data / "periods.py"]
+    return short_hash([file.read_text(encoding="utf-8") for file in sorted(files)])
+
+
+def _built_in_sample(folder: Path) -> Path:
+    path = folder / f"{SAMPLE_NAME}.csv"
     if not path.exists():
         with build_lock(path):
             if not path.exists():

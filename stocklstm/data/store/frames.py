@@ -1,6 +1,8 @@
 """Keep a DataFrame as a file in the cache."""
 
 import hashlib
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -8,12 +10,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stocklstm.data.store.cache import build_lock
+from stocklstm.data.table import FACTS
 from stocklstm.errors import UserError
-from stocklstm.storage import write_bytes
+from stocklstm.storage import read_json, write_bytes
+
+DISPOSABLE_COPIES_KEPT = 3
+_DISPOSABLE = "disposable"  # an empty file beside a copy that no run needs
 
 
-def store_frame(frame: pd.DataFrame, cache: Path) -> str:
-    """Save a DataFrame as a file named after its content, so that runs on it resume and report like any other."""
+def store_frame(frame: pd.DataFrame, cache: Path, keep: bool = True) -> str:
+    """Save a DataFrame as a file named after its content, so that runs on it resume and report like any other.
+
+    A run needs its copy for good. Without `keep`, as for a prediction, only the latest few stay.
+    """
     frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame.columns])
     columns = {}
     for position, name in enumerate(map(str, frame.columns)):
@@ -30,9 +39,26 @@ def store_frame(frame: pd.DataFrame, cache: Path) -> str:
     data = content.getvalue()
     path = cache / "frames" / hashlib.sha256(data).hexdigest()[:16] / "dataframe.parquet"
     with build_lock(cache / "frames"):
+        marker = path.with_name(_DISPOSABLE)
+        if keep:
+            marker.unlink(missing_ok=True)
+        elif marker.exists() or not path.exists():
+            write_bytes(marker, b"")
         if not path.exists():
             write_bytes(path, data)
+        _remove_old_copies(cache)
     return str(path)
+
+
+def _remove_old_copies(cache: Path) -> None:
+    newest_first = sorted(cache.glob(f"frames/*/{_DISPOSABLE}"), key=lambda marker: -marker.stat().st_mtime_ns)
+    for copy in (marker.parent for marker in newest_first[DISPOSABLE_COPIES_KEPT:]):
+        for facts in cache.glob(f"dataframe-*/{FACTS}"):
+            with suppress(UserError):
+                if Path(read_json(facts, "table")["source"]).parent.name == copy.name:
+                    shutil.rmtree(facts.parent, ignore_errors=True)
+                    (cache / f".{facts.parent.name.rpartition('-')[0]}.lock").unlink(missing_ok=True)
+        shutil.rmtree(copy, ignore_errors=True)
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:

@@ -66,7 +66,7 @@ def _evict_panels(folder: Path) -> None:
 
 def _write_panel(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path) -> None:
     if scaler.method == "rank":
-        chunks = _ranked(table, scaler.features)
+        chunks = _ranked(table, scaler)
     else:
         chunks = ahead(scaler.apply(values).T.copy() for _, values in table.matrices(scaler.features))
     with atomic_file(path) as file, console.progress("Scaling", table.rows, " rows") as bar:
@@ -75,8 +75,9 @@ def _write_panel(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path) -
             bar.update(len(chunk))
 
 
-def _ranked(table: Table, features: list[str]) -> Iterator[np.ndarray]:
+def _ranked(table: Table, scaler: Scaler) -> Iterator[np.ndarray]:
     """Regroup the rows by date, rank them, and regroup them by stock, all through the disk."""
+    features, over_time = scaler.features, np.isin(scaler.features, scaler.market_wide)
     scratch = table.folder / "ranks.partial"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
@@ -92,7 +93,8 @@ def _ranked(table: Table, features: list[str]) -> Iterator[np.ndarray]:
         with console.progress("Ranking", table.rows, " rows") as bar:
             for records in by_day.chunks():
                 for day in groups(records, "day"):
-                    day["values"] = ranks_within_date(day["values"], table.index["eligible"][day["row"]])
+                    ranks = ranks_within_date(day["values"], table.index["eligible"][day["row"]])
+                    day["values"] = np.where(over_time, scaler.apply(day["values"].T.copy()).T, ranks)
                 by_stock.add(records)
                 bar.update(len(records))
         for records in by_stock.chunks():

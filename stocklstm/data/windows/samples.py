@@ -1,13 +1,14 @@
 """A table seen through one set of options: its periods, its windows and its scaler."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from stocklstm.config.options import DataOptions, default_val_stride
-from stocklstm.data.store.cache import load_table
+from stocklstm.data.convert.features import BUILT_IN
+from stocklstm.data.store.cache import cached_table, load_table
 from stocklstm.data.table import FEATURE_FILE, NO_LABEL, ClassValue, Table
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.plan import runs_of
@@ -28,13 +29,14 @@ class FittedData:
     stocks: int
     dates: dict[str, str | None]
     seen_until: str  # the last date that shaped the weights, those it was fine-tuned from included; "" if undated
+    own_features: list[str] = field(default_factory=list)  # the file's own columns, as far as they are recorded
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self) | {"features": self.scaler.features}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "FittedData":
-        plain = {field.name: saved[field.name] for field in fields(cls)[1:]}
+        plain = {each.name: saved[each.name] for each in fields(cls)[1:] if each.name in saved}
         return cls(Scaler(**saved["scaler"]), **plain)
 
 
@@ -92,13 +94,15 @@ class Samples:
         if method == "rank" and not table.dates:
             raise UserError(f"{table.source}: ranks within a date need a date column. Set --data.scaling=robust.")
         if self._fitted:
-            scaler = replace(self._fitted.scaler, features=self.features)
+            trained = self._fitted.scaler
+            market_wide = [self.features[trained.features.index(name)] for name in trained.market_wide]
+            scaler = replace(trained, features=self.features, market_wide=market_wide)
         else:
             scaler = fit_scaler(table, method, self.features, self.split.train_start, self.split.train_stop)
         seen_until = table.dates[max(0, self.split.test_start - 1)] if table.dates else ""
         seen_until = max(seen_until, self._fitted.seen_until if self._fitted else "")
         facts = table.classes, table.kind, str(table.label), table.horizon, table.fingerprint, len(table.ids)
-        return FittedData(scaler, *facts, self.dates, seen_until)
+        return FittedData(scaler, *facts, self.dates, seen_until, table.own_features)
 
     @property
     def test_was_seen(self) -> bool:
@@ -145,18 +149,20 @@ class Samples:
 
 
 def _table_for(options: DataOptions, fitted: FittedData, same_file: bool) -> Table:
-    """The file that was trained on keeps its table. Any other is read for the checkpoint's features, by name."""
-    if same_file:
-        table = load_table(options)
-        if table.fingerprint == fitted.fingerprint:
-            return table
+    """The table that was trained on, if the cache has it. Else the file is read for the checkpoint's features."""
+    if same_file and (table := cached_table(options)) and table.fingerprint == fitted.fingerprint:
+        return table
     features = fitted.scaler.features
-    by_name = replace(options, features=[*features], extra_features=None, exclude=None, horizon=fitted.horizon)
+    own: list[int | str] = [name for name in fitted.own_features if name in BUILT_IN and fitted.kind != FEATURE_FILE]
+    by_name = replace(options, features=[*features], extra_features=own or None, exclude=None, horizon=fitted.horizon)
     if fitted.kind == FEATURE_FILE:
         by_name = replace(by_name, label=fitted.label, classes=fitted.classes)
     try:
-        return load_table(by_name, fitted.kind)
+        table = load_table(by_name, fitted.kind)
     except UserError as error:
         fix = "The checkpoint was trained with it: give a file that has all its features."
         message = str(error).replace("Check --data.features.", fix)
         raise UserError(message.replace("add it to --data.classes", "remove the column to only predict")) from error
+    for name in (name for name in own if name not in table.own_features):
+        raise UserError(f"{table.source}: no column {name!r}. The checkpoint was trained with it: add it to the file.")
+    return table

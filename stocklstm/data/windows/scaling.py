@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from stocklstm.storage import short_hash, write_json
 CLIP = 3.0
 MAX_FIT_ROWS = 1_000_000
 _MAD_TO_SIGMA = 1.4826
+_ROUNDING_NOISE = 1e-8  # all that is left of a feature against the market when the market is one stock
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,12 @@ class Scaler:
     features: list[str]
     center: list[float]
     scale: list[float]
+    # Under `rank`: the features that are the same for all stocks on a date, such as VIX. They get `robust`.
+    market_wide: list[str] = field(default_factory=list)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """Scale float32 [features, rows] in place. Blanks become 0."""
-        if self.method == "robust":
+        if self.center:
             with np.errstate(over="ignore"):
                 values -= np.array(self.center, np.float32)[:, None]
                 values /= np.array(self.scale, np.float32)[:, None]
@@ -38,14 +41,20 @@ class Scaler:
 
 def fit_scaler(table: Table, method: str, features: list[str], first_day: int, stop_day: int) -> Scaler:
     """Fit on the rows of those days. The result is kept beside the table, so a later start reads no features."""
-    if method != "robust":
+    if method == "none":
         return Scaler(method, features, [], [])
-    path = table.folder / f"scaler-{short_hash([features, first_day, stop_day])}.json"
+    path = table.folder / f"scaler-{short_hash([method, features, first_day, stop_day])}.json"
     with suppress(OSError, ValueError, TypeError):
         return Scaler(**json.loads(path.read_bytes()))
     with build_lock(path):
-        fits = [_center_and_scale(values) for values in _training_values(table, features, first_day, stop_day)]
-        scaler = Scaler(method, features, [center for center, _ in fits], [scale for _, scale in fits])
+        day = table.index["day"]
+        chosen = (day >= first_day) & (day < stop_day) & table.index["eligible"]
+        market_wide = _market_wide(table, features, chosen) if method == "rank" else []
+        fits = []
+        if method == "robust" or market_wide:
+            values = zip(features, _training_values(table, features, chosen), strict=True)
+            fits = [_center_and_scale(each, name not in table.own_features) for name, each in values]
+        scaler = Scaler(method, features, [center for center, _ in fits], [scale for _, scale in fits], market_wide)
         write_json(path, asdict(scaler))
     return scaler
 
@@ -62,10 +71,25 @@ def ranks_within_date(values: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _training_values(table: Table, features: list[str], first_day: int, stop_day: int) -> np.ndarray:
+def _market_wide(table: Table, features: list[str], chosen: np.ndarray) -> list[str]:
+    """The features that never differ between two stocks on one training date."""
+    by_date = {name: np.full(len(table.calendar), np.nan, np.float32) for name in features}
+    for rows, values in table.matrices(features):
+        day = table.index["day"][rows]
+        for name, column in zip(features, values, strict=True):
+            if name in by_date:
+                known = chosen[rows] & ~np.isnan(column)
+                seen, days, column = by_date[name], day[known], column[known]
+                seen[days] = np.where(np.isnan(seen[days]), column, seen[days])
+                if (seen[days] != column).any():
+                    del by_date[name]
+        if not by_date:
+            break
+    return [name for name, seen in by_date.items() if not np.isnan(seen).all()]
+
+
+def _training_values(table: Table, features: list[str], chosen: np.ndarray) -> np.ndarray:
     """[features, rows]. Past MAX_FIT_ROWS, every n-th training row: a median needs no more."""
-    day = table.index["day"]
-    chosen = (day >= first_day) & (day < stop_day) & table.index["eligible"]
     stride = max(1, -(-int(chosen.sum()) // MAX_FIT_ROWS))
     parts, seen = [], 0
     for rows, values in ahead(table.matrices(features)):
@@ -75,7 +99,7 @@ def _training_values(table: Table, features: list[str], first_day: int, stop_day
     return np.concatenate(parts, axis=1)
 
 
-def _center_and_scale(values: np.ndarray) -> tuple[float, float]:
+def _center_and_scale(values: np.ndarray, is_built_in: bool) -> tuple[float, float]:
     known = values[~np.isnan(values)]
     if not len(known):
         return 0.0, 1.0
@@ -83,6 +107,8 @@ def _center_and_scale(values: np.ndarray) -> tuple[float, float]:
     distance = np.abs(known.astype(np.float64) - center)
     # A dummy that is mostly 0 has no MAD, but still carries information.
     scale = _MAD_TO_SIGMA * _median(distance) or distance.mean() or 1.0
+    if is_built_in and np.quantile(distance[:: len(distance) // 1000 + 1], 0.99) < _ROUNDING_NOISE:
+        scale = 1.0
     return float(center), float(np.clip(scale, 1e-30, 1e38))
 
 

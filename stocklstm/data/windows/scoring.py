@@ -21,12 +21,6 @@ class Sharing:
     weeks: int  # whole weeks between the rows of a stock; 0 for daily data
 
 
-def weeks_between_rows(table: Table) -> int:
-    """From the first dates alone, so that later rows change nothing. A month counts as four."""
-    gaps = np.diff(table.calendar[:60]).astype(np.int64)
-    return round(float(np.median(gaps)) / 7) if table.dates and len(gaps) else 0
-
-
 def exact_windows(end_rows: np.ndarray, micro_batch_size: int, rank: int = 0, ranks: int = 1) -> Epoch:
     """`end_rows` lists the windows' last rows, in order."""
     return _in_order(end_rows, None, micro_batch_size, rank, ranks)

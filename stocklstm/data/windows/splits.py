@@ -116,7 +116,9 @@ def require_windows(table: Table, options: DataOptions, status: np.ndarray, labe
         cause = "no row has a label"
         fix = "Check the label column. For prices, a date needs --data.quantiles stocks; else set --data.thresholds."
     else:
-        cause = f"each of {options.look_back} rows lacks a label or spans over {options.max_gap} missing market days"
+        cause = (
+            f"each of {options.look_back} rows lacks a label or misses over {table.period.count(options.max_gap or 0)}"
+        )
         fix = "Raise --data.max_gap or lower --data.look_back."
     raise UserError(f"{table.source}: no window to use: {cause}. {fix}")
 
@@ -129,6 +131,6 @@ def empty_period(table: Table, options: DataOptions, dates: dict[str, str | None
     return UserError(
         f"{table.source}: the {name} period holds no sample. The file runs from {table.calendar[0]} to "
         f"{table.calendar[-1]}, validation starts on {dates['val_start']} and the test on {dates['test_start']}. "
-        f"A window takes {options.look_back} days, and {options.label_lag + table.horizon} are purged before each "
-        "start. Move --data.val_start or --data.test_start, or train on everything with --data.split=none."
+        f"A window takes {table.period.count(options.look_back)}, and {options.label_lag + table.horizon} are purged "
+        "before each start. Move --data.val_start or --data.test_start, or train on everything with --data.split=none."
     )

@@ -1,5 +1,6 @@
 """What a run has done so far: its place, its epochs' scores, its best validation and its patience."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -41,6 +42,17 @@ class RunRecord(Callback):
         patience = self.options["patience"]
         return self.progress.may_stop and patience is not None and self.progress.waits >= patience
 
+    @property
+    def limits(self) -> list[float]:
+        return limits_in(self.options)
+
+    def is_complete(self, step: int) -> bool:
+        """False for a run that something else has ended, such as trainer.max_time."""
+        return self.progress.epoch >= self.limits[0] or step >= self.limits[1] or self.out_of_patience
+
+    def _has_minimum(self, epochs: int, steps: int) -> bool:
+        return epochs >= (self.options["trainer.min_epochs"] or 0) and steps >= (self.options["trainer.min_steps"] or 0)
+
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         assert isinstance(module, StockLSTM)
         self._model = module
@@ -53,9 +65,10 @@ class RunRecord(Callback):
         scores = {name: total(value.clone(), reduce_op="sum").cpu() for name, value in sums.items()}
         return {"options": self.options, "progress": asdict(self.progress), "train_scores": scores}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Any], step: int) -> None:
         """Called before the trainer starts, since whether it starts at all depends on the state."""
         self.progress, self._scores_so_far = Progress(**state["progress"]), state["train_scores"]
+        self.progress.may_stop = self._has_minimum(self.progress.epoch, step)  # the user may have changed it
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         for name, total in self._scores_so_far.items():
@@ -77,8 +90,7 @@ class RunRecord(Callback):
             progress.waits = 0
         else:
             progress.waits += 1
-        has_min_epochs = progress.epoch + 1 >= (trainer.min_epochs or 0)
-        progress.may_stop = has_min_epochs and trainer.global_step >= (trainer.min_steps or 0)
+        progress.may_stop = self._has_minimum(progress.epoch + trainer.is_last_batch, trainer.global_step)
         trainer.should_stop |= self.out_of_patience
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -97,6 +109,12 @@ class RunRecord(Callback):
     def _scores(self, period: str) -> dict[str, float]:
         scores = getattr(self._model, f"{period}_scores").compute()
         return {f"{period}_{name}": float(scores[name]) for name in self._model.task.metric_names}
+
+
+def limits_in(options: dict[str, Any]) -> list[float]:
+    """The most epochs and the most steps."""
+    limits = options["trainer.max_epochs"], options["trainer.max_steps"]
+    return [math.inf if limit in (None, -1) else limit for limit in limits]
 
 
 @dataclass(frozen=True)

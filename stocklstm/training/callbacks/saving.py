@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import Checkpoint, Timer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
@@ -20,9 +20,19 @@ from stocklstm.run_store.checkpoints import write_checkpoint
 from stocklstm.run_store.run import event_sizes
 from stocklstm.storage import writing
 from stocklstm.training.callbacks.loss_log import LossLog
-from stocklstm.training.callbacks.record import RunFiles
+from stocklstm.training.callbacks.record import RunFiles, RunRecord
 
 _SAVE_IS_DUE = 1  # below the signals' numbers
+
+
+def is_out_of_time(trainer: Trainer) -> bool:
+    hooks = trainer.callbacks  # type: ignore[attr-defined]
+    left = [hook.time_remaining() for hook in hooks if isinstance(hook, Timer)]
+    return any(seconds is not None and seconds <= 0 for seconds in left)
+
+
+def final_status(trainer: Trainer, record: RunRecord) -> str:
+    return "stopped" if is_out_of_time(trainer) and not record.is_complete(trainer.global_step) else "finished"
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -81,7 +91,7 @@ class Saver(Checkpoint):
             self._save(trainer, best.with_name(f"epoch_{trainer.current_epoch:03}.ckpt"))
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._save_last(trainer, "finished")
+        self._save_last(trainer, final_status(trainer, self._files.record))
         if self._signal and trainer.world_size == 1:  # too late to stop this run, but a sweep must not start another
             raise Stopped(self._signal)
 
