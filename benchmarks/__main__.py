@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from benchmarks.bench import Bench
+from benchmarks.calibration import calibration
 from benchmarks.host import host
 from benchmarks.jobs import job, walk_forward
 from benchmarks.kernel import kernel
@@ -32,6 +33,7 @@ SECTIONS = {
         learning,
         scale,
         all_crsp,
+        calibration,
     )
 }
 

@@ -41,6 +41,9 @@ def markdown(results: dict[str, Any]) -> str:
         ]
         header = ("days", "sequences", "features", "units", "layers", "threads", "`auto` is", "training", "scoring")
         parts.append(_table(header, rows))
+    if calibration := results.get("calibration"):
+        rows = [(name, *map(str, counts.values())) for name, counts in calibration.items()]
+        parts.append(_table(("market", "markets", "log loss beats the prior", "rank IC beats zero", "skill"), rows))
     if measures := list(_measures(results)):
         parts.append(_table(("measure", "result"), measures))
     sizes = {

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stocklstm.config.commands import COMMAND_OPTIONS
-from stocklstm.config.files import as_word
+from stocklstm.config.files import as_argument
 from stocklstm.config.options import SECTIONS, DataOptions, ReadingOptions
 
 INTRODUCTION = """\
@@ -32,7 +32,7 @@ def page() -> str:
         rows = [header, ["---"] * len(header)]
         for key, each in section.declared().items():
             if section is not DataOptions or key not in ReadingOptions.declared():
-                default = "" if each.default is None else as_word(each.default)
+                default = "" if each.default is None else as_argument(each.default)
                 policy = [each.policy.resume.value, "yes" if each.policy.searchable else "no"]
                 rows.append([f"`{key}`", default, each.meaning, *policy][: len(header)])
         table = "".join(f"| {' | '.join(row)} |\n" for row in rows)

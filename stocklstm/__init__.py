@@ -19,14 +19,14 @@ __version__ = "0.1.0"
 __all__ = ["Run", "StepTimer", "StockDataModule", "StockLSTM", "UserError", "fit", "predict"]
 
 # Importing torch takes seconds, and `stocklstm --help` must not wait for it.
-_HOMES = {"fit": "training.fit", "predict": "training.predict", "Run": "run_store.run", "UserError": "errors"}
-_HOMES |= {"StepTimer": "timing.step_timer", "StockDataModule": "data.module", "StockLSTM": "model.module"}
+_MODULE_OF = {"fit": "training.fit", "predict": "training.predict", "Run": "run_store.run", "UserError": "errors"}
+_MODULE_OF |= {"StepTimer": "timing.step_timer", "StockDataModule": "data.module", "StockLSTM": "model.module"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'stocklstm' has no attribute {name!r}")
-    return getattr(import_module(f"stocklstm.{_HOMES[name]}"), name)
+    return getattr(import_module(f"stocklstm.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

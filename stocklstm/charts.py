@@ -14,7 +14,7 @@ from stocklstm.storage import write_bytes
 
 COLOURS = ["#1f6fb2", "#d9772b", "#3d9160", "#a0527d", "#7a7a7a", "#c2a02e", "#4fa8b8"]
 _STYLE: dict[Any, Any] = {
-    "axes.formatter.useoffset": False,  # losses differ in the fourth digit, and an offset hides the first three
+    "axes.formatter.useoffset": False,  # losses differ in the fourth digit, and an offset would hide the first three
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,

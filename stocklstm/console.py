@@ -16,7 +16,7 @@ _muted = _bars_muted = False
 
 @contextmanager
 def muted(mute: bool = True, keep_progress: bool = False) -> Iterator[None]:
-    """Hide messages and progress, as all ranks but the first and the runs of a study do. False shows them again."""
+    """Hide messages and progress, as on ranks other than 0 and in a study's runs. `mute=False` shows them again."""
     global _muted, _bars_muted
     before, _muted, _bars_muted = (_muted, _bars_muted), mute, mute and (_bars_muted or not keep_progress)
     try:
@@ -32,7 +32,7 @@ def say(message: str) -> None:
 
 
 def note(message: str) -> None:
-    """Why the user is waiting. It is never muted, since long work falls to whichever process comes first."""
+    """Say why the user is waiting. It is never muted, since the process that does the slow work may be a muted one."""
     tqdm.write(message, file=sys.stderr)
 
 

@@ -18,7 +18,7 @@ _HOOKS += ["on_before_optimizer_step", "on_train_batch_end"]
 
 
 def batches_begun(trainer: Any) -> int:
-    """In this epoch."""
+    """The number of micro-batches that have begun in this epoch."""
     return trainer.fit_loop.epoch_loop.batch_progress.current.ready
 
 
@@ -64,7 +64,7 @@ def loop_methods(trainer: Any) -> dict[str, tuple[Any, str]]:
 
 
 def abandon_other_ranks(fabric: Any) -> None:
-    """After an error. Under NCCL, leaving the process group would wait for ranks that are waiting for this one."""
+    """Kill the other ranks after an error. Under NCCL, a clean exit would wait for ranks that wait for this one."""
     atexit.unregister(distributed._destroy_dist_connection)
     started = getattr(fabric.strategy.launcher, "procs", [])  # torchrun and srun end the ranks themselves
     while started:
@@ -89,14 +89,14 @@ class _Total:
 
 
 def simple_profiler(folder: Path | None) -> SimpleProfiler:
-    """In constant memory. Lightning's own keeps some fifty floats for each batch, which is gigabytes on a long run."""
+    """A profiler that keeps only totals. Lightning's keeps some fifty floats a batch: gigabytes on a long run."""
     profiler = SimpleProfiler(folder, "profile")
     profiler.recorded_durations = defaultdict(_Total)
     return profiler
 
 
 class LeanStep(Callback):
-    """Lightning's work on one micro-batch, less the sixty or so empty hooks for which a fast GPU would wait.
+    """Replaces Lightning's loop body for a micro-batch, to skip some sixty empty hooks that keep a fast GPU waiting.
 
     It makes the same calls in the same order, on one device with Lightning's own precision plugins. Anything else
     stays with Lightning, as does the first micro-batch after a resume.
@@ -184,7 +184,7 @@ class LeanStep(Callback):
         vars(self._module)["_current_fx_name"] = None
 
     def _timed(self, action: str, work: Callable[..., Any], *args: Any) -> Any:
-        """Under Lightning's name for it, which is how StepTimer and fit-profile.txt know it."""
+        """Profile `work` under Lightning's own action name, which StepTimer and fit-profile.txt rely on."""
         profiler = self._trainer.profiler
         profiler.start(action)
         try:
@@ -194,7 +194,7 @@ class LeanStep(Callback):
 
 
 def _listeners(trainer: Any, module: LightningModule, hook: str) -> list[tuple[str, Callable[..., Any], tuple]]:
-    """Those that do something in a hook: a name for the profiler if they are the user's, and their first arguments."""
+    """For each override of this hook: its profiler name ("" if it is not timed), its method and its first arguments."""
     found = []
     for owner, base in [*((callback, Callback) for callback in trainer.callbacks), (module, LightningModule)]:
         method = getattr(owner, hook)

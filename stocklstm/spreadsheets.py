@@ -14,7 +14,7 @@ _FORMULA = r"^(\s*[=+@]|\s*-.*[^\d.e-]|[\t\r])"
 
 
 def escape_formulas(table: pa.Table) -> tuple[pa.Table, int]:
-    """With an apostrophe before each text cell that would run as a formula, and the number of those."""
+    """Put an apostrophe before each text cell that would run as a formula. Also returns how many were changed."""
     changed = 0
     for i, column in enumerate(table.columns):
         if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
@@ -26,7 +26,7 @@ def escape_formulas(table: pa.Table) -> tuple[pa.Table, int]:
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """The column names must be ours, not the user's."""
+    """Cells are escaped but column names are not, so the names must not come from the user."""
     texts = {name: "string" for name in frame.columns if frame[name].dtype == object}
     with atomic_file(path) as file:
         pyarrow.csv.write_csv(escape_formulas(pa.Table.from_pandas(frame.astype(texts), preserve_index=False))[0], file)

@@ -56,7 +56,7 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
 
 
 def stand_in(path: Path) -> Path:
-    """Where a table goes while a spreadsheet holds its file open."""
+    """Where a CSV file is written instead while another program, such as Excel, has it locked."""
     return path.with_suffix(f".new{path.suffix}")
 
 
@@ -67,7 +67,7 @@ def _put_in_place(partial: Path, path: Path) -> None:
         time.sleep(pause)
         with suppress(PermissionError):
             partial.replace(path)
-            if path in _stood_in:  # only one that we made
+            if path in _stood_in:  # remove the stand-in, but only if this process wrote it
                 _stood_in.remove(path)
                 with suppress(OSError):
                     stand_in(path).unlink()

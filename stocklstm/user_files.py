@@ -12,7 +12,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def detect_encoding(content: bytes) -> str:
-    # A high threshold, since digits and punctuation look like noise to it.
+    # A high threshold, since digits and punctuation look like noise to charset_normalizer.
     best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=99).best()
     return best.encoding if best else "utf_8"
 

@@ -53,7 +53,7 @@ def main() -> NoReturn:
 
 
 def _import_without_gc(command: str) -> None:
-    """torch and Lightning make a million objects that never die. Searching them for garbage takes seconds."""
+    """Importing torch and Lightning creates a million lasting objects, and the collector takes seconds to scan them."""
     gc.disable()
     try:
         import_module(f"stocklstm.cli.{COMMANDS[command][0]}")
@@ -97,4 +97,4 @@ def run(words: Sequence[str], started: float | None = None) -> int:
 class Call(NamedTuple):
     command: str
     args: list[str]
-    started: float  # a `time.perf_counter()`
+    started: float  # the `time.perf_counter()` at which the command began

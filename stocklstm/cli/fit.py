@@ -7,7 +7,7 @@ from stocklstm.training.fit import train
 
 
 def run(call: Call) -> int:
-    # Lightning kills the first process when another fails, which would hide its message and its exit status.
+    # After a stop, the other ranks exit with 0, or Lightning would kill rank 0 and hide its message and exit status.
     try:
         train(Config(call.args), call.started)
     except Stopped as stop:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from stocklstm import console
-from stocklstm.config.files import as_word
+from stocklstm.config.files import as_argument
 from stocklstm.config.options import EVERY_COMMAND, IGNORED, SCORING, SECTIONS, UNSAVED
 from stocklstm.config.policies import Options, option
 from stocklstm.errors import UserError
@@ -94,7 +94,7 @@ COMMAND_OPTIONS: dict[str, type[Options]] = {
 
 
 def help_text(command: str) -> str:
-    """A command accepts every key of a config, so that one file serves all. Its help lists those that it uses."""
+    """A command accepts every key of a config, so that all can share a file. Its help lists only the keys it uses."""
     lines = [f"usage: stocklstm {command} [--config FILE]... [--KEY VALUE]... [--print_config]"]
     lines.append("Later configs and options override earlier ones, and all of them override a checkpoint's.")
     for section in filter(None, (COMMAND_OPTIONS.get(command), *SECTIONS)):
@@ -103,7 +103,7 @@ def help_text(command: str) -> str:
         for key, each in used.items():
             is_inherited = command in SCORING and each.policy.scoring is not IGNORED
             default = (
-                "" if each.default in (None, (), [], {}) or is_inherited else f" Default: {as_word(each.default)}."
+                "" if each.default in (None, (), [], {}) or is_inherited else f" Default: {as_argument(each.default)}."
             )
             lines.append(console.labelled(f"  --{key} ", each.meaning + default, indent=32))
     return "\n".join(lines).replace("`", "")

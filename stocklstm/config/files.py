@@ -83,7 +83,7 @@ def config_text(values: dict[str, Any], comment: str) -> str:
     return "".join(f"# {line}\n" for line in comment.splitlines()) + yaml.safe_dump(nested, sort_keys=False)
 
 
-def as_word(value: Any) -> str:
+def as_argument(value: Any) -> str:
     """A value as it is written on the command line."""
     value = plain(value)
     if isinstance(value, os.PathLike):
@@ -92,7 +92,7 @@ def as_word(value: Any) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Dates stay text, which their options then check, and 1e-3 is a number."""
+    """Unlike plain YAML, it reads 1e-3 as a number, and leaves dates as text for the options to check."""
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
@@ -103,7 +103,7 @@ def _key_lines(path: Path, node: yaml.Node, prefix: str = "") -> dict[str, int]:
     lines: dict[str, int] = {}
     for key_node, value_node in node.value:
         key, line = f"{prefix}{key_node.value}", key_node.start_mark.line + 1
-        if key in lines:  # YAML would keep the last in silence
+        if key in lines:  # YAML would silently keep the last one
             raise UserError(f"{path}, line {line}: {key!r} is already set on line {lines[key]}. Keep one of them.")
         lines[key] = line
         if key in SECTION_NAMES and isinstance(value_node, yaml.MappingNode):

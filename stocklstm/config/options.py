@@ -35,7 +35,7 @@ TUNING = Policy(INHERITED, INHERITED, IGNORED, MEASURING)
 LOOP = Policy(INHERITED, IGNORED, IGNORED, TRAINING)
 # A stranger's checkpoint must not choose where files are written or name a class, so these are never taken from one.
 UNSAVED = Policy(IGNORED, IGNORED, IGNORED, TRAINING)
-PLACE = Policy(IGNORED, IGNORED, IGNORED, (*MEASURING, *SCORING), searchable=False, portable=True)
+PER_MACHINE = Policy(IGNORED, IGNORED, IGNORED, (*MEASURING, *SCORING), searchable=False, per_machine=True)
 
 
 # fmt: off
@@ -47,19 +47,20 @@ class RunOptions(Options):
         0, "The seed of the weights, the shuffle and dropout. `true` draws one, and config.yaml keeps it.",
         LOOP, resume=FIXED, least=0, most=2**32 - 1)
     name: str | int | None = option(
-        None, "The folder under trainer.default_root_dir. Default: the stems of the first config and the data.", PLACE)
+        None, "The folder under trainer.default_root_dir. Default: the stems of the first config and the data.",
+        PER_MACHINE)
     ckpt_path: str | None = option(
         None, "A checkpoint or a run folder. `last` or `best` looks in the newest run of this name.",
         UNSAVED, searchable=False, commands=("fit", *SCORING))
     init_from: str | None = option(None, "Fine-tune: start from this checkpoint's weights and scaler.", UNSAVED)
     patience: int | None = option(None, "Stop after this many validations without a lower loss.", LOOP, least=1)
     checkpoint_minutes: float = option(
-        3.0, "Save last.ckpt this often, as well as after each epoch.", LOOP, portable=True, least=0)
+        3.0, "Save last.ckpt this often, as well as after each epoch.", LOOP, per_machine=True, least=0)
     keep_every_epoch: bool = option(False, "Also keep each epoch's checkpoint.", LOOP)
     trace_steps: int = option(0, "Record this many steps with torch.profiler, for Perfetto.", UNSAVED, least=0)
     threads: int | None = option(
         None, "CPU threads for the model. Default: the cores that this process may use.",
-        PLACE, searchable=True, least=1, most=10_000, cause_of={"arithmetic": 9, "validation": 6})
+        PER_MACHINE, searchable=True, least=1, most=10_000, cause_of={"arithmetic": 9, "validation": 6})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,10 +132,10 @@ class DataOptions(ReadingOptions):
 
     path: str | None = option(
         None, "A file, folder or glob. Default: a built-in synthetic sample.",
-        FILTER, fine_tuning=IGNORED, portable=True)
+        FILTER, fine_tuning=IGNORED, per_machine=True)
     cache_dir: str | None = option(
         None, "Where the Parquet table and the panel go. Default: $STOCKLSTM_CACHE, else ./stocklstm_cache.",
-        PLACE, searchable=True, commands=EVERY_COMMAND)
+        PER_MACHINE, searchable=True, commands=EVERY_COMMAND)
     look_back: int = option(
         21, "Periods (rows) in a window.", WINDOW, least=1, most=_MOST_PERIODS, cause_of={"arithmetic": 8})
     label_lag: int = option(
@@ -162,10 +163,10 @@ class DataOptions(ReadingOptions):
         1, "Lower batch_size on small data until an epoch has this many steps.", BATCHING, least=1)
     micro_batch_size: int | None = option(
         None, "Sequences computed at once. It changes only speed and memory. Default: from the hardware.",
-        PLACE, resume=INHERITED, searchable=True, least=1, cause_of={"arithmetic": 12, "other": 2})
+        PER_MACHINE, resume=INHERITED, searchable=True, least=1, cause_of={"arithmetic": 12, "other": 2})
     labels_per_sequence: int = option(
         42, "Neighbouring labels that share one sequence. 1 gives exact windows.",
-        BATCHING, commands=PLACE.commands, least=1, cause_of={"arithmetic": 1, "input": 3})
+        BATCHING, commands=PER_MACHINE.commands, least=1, cause_of={"arithmetic": 1, "input": 3})
     scoring: Literal["exact", "shared"] = option(
         "exact", "Validate, test and predict on `exact` windows, or faster on windows `shared` as in training.",
         TUNING, searchable=False, commands=(*TRAINING, *SCORING), formerly="exact", cause_of={"validation": 1})
@@ -207,7 +208,7 @@ class ModelOptions(Options):
         (), "Hidden layers between the LSTM and the classes, such as [24,12,6].", ARCHITECTURE, least=1)
     layout: Literal["dense", "packed"] = option(
         "dense", "Feed the LSTM a `dense` tensor or a `packed` sequence. They choose different cuDNN kernels.",
-        TUNING, commands=PLACE.commands, cause_of={"arithmetic": 11})
+        TUNING, commands=PER_MACHINE.commands, cause_of={"arithmetic": 11})
     pad_features_to: int = option(
         8, "Add zero inputs up to a multiple of this, for tensor cores. 1 adds none.",
         ARCHITECTURE, least=1, most=100_000)
@@ -217,7 +218,8 @@ class ModelOptions(Options):
         "constant", "`linear` and `cosine` warm up over 5% of the steps, then decay to 0.", TUNING, commands=TRAINING)
     kernel: Literal["auto", "fused", "torch"] = option(
         "auto", "What runs the LSTM on a CPU: our `fused` kernel or `torch`'s. `auto` goes by hardware and shape.",
-        TUNING, commands=PLACE.commands, portable=True, formerly="torch", cause_of={"arithmetic": 5, "validation": 3})
+        TUNING, commands=PER_MACHINE.commands, per_machine=True, formerly="torch",
+        cause_of={"arithmetic": 5, "validation": 3})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -232,15 +234,15 @@ class TrainerOptions(Options):
 
     # Lightning's own signature gives the types. A key that is not here has the policy UNSAVED.
     prefix = "trainer."
-    default_root_dir: Any = option("runs", "The folder that holds the runs.", PLACE)
-    accelerator: Any = option("auto", "auto, cpu, cuda or mps.", PLACE, searchable=True)
+    default_root_dir: Any = option("runs", "The folder that holds the runs.", PER_MACHINE)
+    accelerator: Any = option("auto", "auto, cpu, cuda or mps.", PER_MACHINE, searchable=True)
     devices: Any = option(
         "auto", "How many, or a list of GPUs. `auto` is one, or as many as torchrun started.",
-        PLACE, cause_of={"arithmetic": 3})
+        PER_MACHINE, cause_of={"arithmetic": 3})
     num_nodes: Any = option(1, "Machines that train together.", UNSAVED, commands=("fit",))
     precision: Any = option(
         None, "32-true, 64-true, 16-mixed or bf16-mixed. Default: from the hardware.",
-        TUNING, commands=PLACE.commands, cause_of={"arithmetic": 4, "transfer": 3, "validation": 5})
+        TUNING, commands=PER_MACHINE.commands, cause_of={"arithmetic": 4, "transfer": 3, "validation": 5})
     max_epochs: Any = option(None, f"Default: {DEFAULT_EPOCHS}, unless max_steps is set.", LOOP)
     max_steps: Any = option(-1, "Stop after this many optimizer steps.", LOOP)
     max_time: Any = option(None, "Stop after DD:HH:MM:SS, counted over all resumes. Raise it to continue.", UNSAVED)
@@ -254,7 +256,7 @@ class TrainerOptions(Options):
     check_val_every_n_epoch: Any = option(1, "Validate after this many epochs.", LOOP)
     num_sanity_val_steps: Any = option(0, "Micro-batches to validate before training.", UNSAVED)
     log_every_n_steps: Any = option(20, "Log the training loss this often.", LOOP, cause_of={"logging": 1})
-    logger: Any = option(None, "Loggers to add to TensorBoard. `false` turns that off.", UNSAVED, portable=True)
+    logger: Any = option(None, "Loggers to add to TensorBoard. `false` turns that off.", UNSAVED, per_machine=True)
     callbacks: Any = option(None, "Callbacks to add to the built-in ones.", UNSAVED)
 # fmt: on
 

@@ -41,7 +41,7 @@ class _Given:
 
     key: str
     value: Any
-    word: str  # the argument that gives jsonargparse this value alone
+    word: str  # a command-line argument that sets only this value, so that it can be parsed alone
     file: ConfigFile | None = None
 
     @property
@@ -89,7 +89,7 @@ class Config:
     def name(self) -> str:
         stem = self._files[0].path.stem if self._files else "default"
         name = self.run.name or f"{stem}-{data_name(self['data.path'])}"
-        return f"{name}-fast_dev_run" if self["trainer.fast_dev_run"] else str(name)  # or it would hide the real run
+        return f"{name}-fast_dev_run" if self["trainer.fast_dev_run"] else str(name)  # so `last` skips a dev run
 
     @property
     def root(self) -> Path:
@@ -103,17 +103,17 @@ class Config:
         return any(each.key.removesuffix("+") == key or each.key.startswith(f"{key}.") for each in self._given)
 
     def keep_former_values(self, stored_keys: Collection[str]) -> None:
-        """Work stored before an option existed keeps its old value, even if a shipped config now sets another."""
+        """A run or study older than an option keeps its `formerly` value, even if a shipped config now sets another."""
         for key, former in FORMER_VALUES.items():
             setters = [each for each in self._given if each.key in (key, key.partition(".")[0])]
             is_shipped = all(each.file and (SHIPPED / each.file.path.name).exists() for each in setters)
-            if key not in stored_keys and is_shipped and not policy_of(key).portable and self[key] != former:
+            if key not in stored_keys and is_shipped and not policy_of(key).per_machine and self[key] != former:
                 self[key] = former
                 if setters:
                     console.say(f"This was begun with {key} {former}, and keeps it whatever the config now says.")
 
     def as_yaml(self) -> str:
-        """All that shapes training. Given to --config, it starts the same run afresh."""
+        """Every option that affects training, as YAML. Given to --config, it starts the same run afresh."""
         values = self._values.clone()
         for key in ["ckpt_path", *self._own.declared()]:
             values.pop(key)
@@ -121,7 +121,7 @@ class Config:
         return f"format_version: {FORMAT_VERSIONS['config']}\n{text}"
 
     def trainer_arguments(self) -> dict[str, Any]:
-        """With the user's loggers, callbacks and plugins instantiated."""
+        """The Trainer's keyword arguments, with the user's loggers, callbacks and plugins instantiated."""
         return vars(self._parser.instantiate_classes(self._values)["trainer"])
 
     def require_known(self, key: str, place: str = "") -> None:
@@ -162,7 +162,7 @@ class Config:
         self._words.append(f"--config={json.dumps(file.values, default=str)}")
 
     def _search_word(self, key: str, value: str) -> str:
-        """The whole search so far, since jsonargparse would let --search.model.b replace --search.model.a."""
+        """One --search argument with all keys so far, or jsonargparse would let --search.model.b drop model.a."""
         earlier = [word for word in self._words if word.startswith(("--config=", "--search="))]
         space = self._parse([*earlier, f"--search.added={value}"])["search"]
         added = space.pop("added")

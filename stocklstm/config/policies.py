@@ -26,7 +26,7 @@ class Policy:
     fine_tuning: Rule
     commands: tuple[str, ...]  # those that use the option, and so list it in their help
     searchable: bool = True  # False if trials that differ in it cannot be ranked by validation loss
-    portable: bool = False  # it follows the machine, so it may change when a study is continued
+    per_machine: bool = False  # its value depends on the machine, so it may change when a study is continued
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Option:
     policy: Policy
     least: float | None = None
     most: float = math.inf
-    # For an option that was added later: the value that runs and studies stored without it had.
+    # For an option that was added later: the value to assume for runs and studies stored before it existed.
     formerly: Any = None
-    # For `compare`: each phase whose time the option can change, with its place among that phase's causes.
+    # For `compare`: each phase whose time the option can change, with its rank as a cause (1 is the likeliest).
     cause_of: Mapping[str, int] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""Overlap two stages of work. NumPy, pyarrow and torch release the interpreter's lock while they compute."""
+"""Overlap two stages of work. NumPy, pyarrow and torch release the GIL while they compute."""
 
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -8,7 +8,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def ahead(items: Iterator[Item], depth: int = 1) -> Generator[Item, None, None]:
+def prefetch(items: Iterator[Item], depth: int = 1) -> Generator[Item, None, None]:
     """The same items, made by another thread up to `depth` ahead of their use."""
     with ThreadPoolExecutor(1, "stocklstm-ahead") as thread:
         coming = deque(thread.submit(next, items, None) for _ in range(depth))

@@ -14,11 +14,11 @@ from lightning.pytorch import LightningDataModule
 from stocklstm import console
 from stocklstm.config.options import FORMER_VALUES, DataOptions
 from stocklstm.data.batches.accumulation import set_accumulation
-from stocklstm.data.batches.gather import Loader, Windows
+from stocklstm.data.batches.gather import BatchSource, Loader
 from stocklstm.data.store.frames import store_frame
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.panel import fits_fp16, load_panel
-from stocklstm.data.windows.plan import Epoch, TrainingPlan
+from stocklstm.data.windows.plan import BatchPlan, TrainingPlan
 from stocklstm.data.windows.samples import FittedData, Samples
 from stocklstm.data.windows.scoring import Sharing, exact_windows, shared_windows
 from stocklstm.errors import UserError, suggestion
@@ -41,7 +41,7 @@ class StockDataModule(LightningDataModule):
         known = [field.name for field in fields(DataOptions)]
         for name in options.keys() - known:
             raise UserError(f"StockDataModule has no option {name!r}.{suggestion(name, known)}")
-        options = {name: plain(value) for name, value in options.items()}  # Lightning reads this local below
+        options = {name: plain(value) for name, value in options.items()}  # save_hyperparameters reads it
         self.options = DataOptions(**options)
         if isinstance(path, pd.DataFrame):
             path = store_frame(path, self.options.cache)
@@ -56,7 +56,7 @@ class StockDataModule(LightningDataModule):
         self._gpu_bytes: int | None = None
         self._accumulation = 1
         self._said_exact = False
-        self._windows: dict[tuple[torch.device, torch.dtype], Windows] = {}
+        self._windows: dict[tuple[torch.device, torch.dtype], BatchSource] = {}
 
     def load(self) -> Samples:
         """Convert the file, unless the cache has it. A lock lets one process do that while the others wait."""
@@ -67,7 +67,7 @@ class StockDataModule(LightningDataModule):
         return self._samples
 
     def __getattr__(self, name: str) -> Any:
-        """Programs may ask for the two sizes without calling `load`. They are no properties, so inspecting is free."""
+        """Load on first use of the two sizes. As properties, they would load whenever the object is inspected."""
         if name in ("num_features", "num_classes"):
             self.load()
         return object.__getattribute__(self, name)
@@ -107,12 +107,12 @@ class StockDataModule(LightningDataModule):
 
     @property
     def scored_per_sequence(self) -> int:
-        """1 for exact windows."""
+        """The most windows that one sequence scores outside training. It is 1 for exact windows."""
         return min(self.sharing.labels, self.options.labels_per_sequence) if self.options.scoring == "shared" else 1
 
     @property
     def scoring(self) -> str:
-        """The option, unless the weights have never seen shared windows."""
+        """`data.scoring`, or "exact" if the weights were never trained on shared windows."""
         return "shared" if self.scored_per_sequence > 1 else "exact"
 
     @property
@@ -121,7 +121,7 @@ class StockDataModule(LightningDataModule):
         return given or self._sequences_in_trainer(self.labels_per_sequence)
 
     def setup(self, stage: str) -> None:
-        """Ranks must cut batches alike, so all go by the smallest GPU."""
+        """All ranks need the same micro-batch size, so they size it by the GPU with the least usable memory."""
         self._gpu_bytes = None
         if self.trainer and self._device.type == "cuda":
             own = torch.tensor(memory.usable_gpu_bytes(self._device), device=self._device)
@@ -134,13 +134,13 @@ class StockDataModule(LightningDataModule):
         return fitted.as_dict() | state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.take_scaler(state_dict)
+        self.use_fitted_state(state_dict)
         self._seed = state_dict["seed"]
-        # On a GPU the size follows its memory, and no run there repeats bit for bit anyway.
+        # Keep the micro-batch size on a CPU, so a resume is bit-exact. On a GPU, it depends on the memory instead.
         if state_dict["device"] == self._device.type == "cpu":
             self._saved_micro_batch_size = state_dict["micro_batch_size"]
 
-    def take_scaler(self, state_dict: dict[str, Any]) -> None:
+    def use_fitted_state(self, state_dict: dict[str, Any]) -> None:
         """Use a checkpoint's scaler, features and classes."""
         fitted, self._trained = FittedData.from_dict(state_dict), state_dict
         if fitted != self._fitted:
@@ -173,7 +173,7 @@ class StockDataModule(LightningDataModule):
             console.item("Batch", f"lowered from {self.options.batch_size:,} to {self.batch_size:,} {reason}")
         seed, epochs = self._seed, itertools.count()
 
-        def position() -> tuple[Epoch, int]:
+        def position() -> tuple[BatchPlan, int]:
             # The trainer's own counters, so that a resumed run continues in the same order at the same place.
             epoch = trainer.current_epoch if trainer else next(epochs)
             done = batches_begun(trainer) if trainer else 0
@@ -195,7 +195,7 @@ class StockDataModule(LightningDataModule):
         epoch = self.scoring_plan(end_rows, self._sequences_in_trainer(self.scored_per_sequence, scoring=True))
         return Loader(self.windows(), len(epoch.starts), lambda: (epoch, 0))
 
-    def scoring_plan(self, end_rows: np.ndarray, micro_batch_size: int) -> Epoch:
+    def scoring_plan(self, end_rows: np.ndarray, micro_batch_size: int) -> BatchPlan:
         if self.scoring == "shared":
             sharing = replace(self.sharing, labels=self.scored_per_sequence)
             table, status = self.samples.table, self.samples.status
@@ -205,22 +205,22 @@ class StockDataModule(LightningDataModule):
             self._said_exact = True
         return exact_windows(end_rows, micro_batch_size, *self._rank)
 
-    def windows(self, device: torch.device | None = None, dtype: torch.dtype | None = None) -> Windows:
+    def windows(self, device: torch.device | None = None, dtype: torch.dtype | None = None) -> BatchSource:
         device, dtype = device or self._device, dtype or self._dtype
         if (device, dtype) not in self._windows:
             panel = load_panel(self.load().table, self.samples.fitted.scaler, dtype)
             labels = torch.from_numpy(self.samples.labels)
-            # A row's label and its place in the epoch's order go to the GPU with it.
+            # The 9 bytes a row are for its label and its entry in the epoch's order, which go to the GPU too.
             if device.type == "cuda" and memory.panel_fits(panel.nbytes + 9 * len(panel), *memory.gpu_memory(device)):
-                with suppress(torch.OutOfMemoryError):  # another process took the room; the start says where it is
+                with suppress(torch.OutOfMemoryError):  # another process took the memory, so it stays on the host
                     panel, labels = panel.to(device), labels.to(device)
-            self._windows[device, dtype] = Windows(panel, labels, self.options.look_back, device)
+            self._windows[device, dtype] = BatchSource(panel, labels, self.options.look_back, device)
         return self._windows[device, dtype]
 
     def micro_batch_size_for(
         self, labels_per_sequence: int, state_width: int, dtype: torch.dtype, gpu_bytes: int | None, scoring: bool
     ) -> int:
-        """The option, or else what the shape and the memory allow."""
+        """`data.micro_batch_size` if it is set, or else a size that suits the model's shape and the memory."""
         options = self.options
         steps, k = options.look_back - 1 + labels_per_sequence, options.labels_per_sequence
         size = memory.micro_batch_size(steps, state_width, dtype, gpu_bytes, len(self.samples.features))
@@ -230,7 +230,7 @@ class StockDataModule(LightningDataModule):
 
     @property
     def last_micro_batch_size(self) -> int | None:
-        """In the latest batch that was served."""
+        """The number of sequences in the latest micro-batch that was served."""
         return next((each.served[0] for each in reversed(self._windows.values()) if each.served), None)
 
     def _sequences_in_trainer(self, labels_per_sequence: int, scoring: bool = False) -> int:
@@ -252,5 +252,5 @@ class StockDataModule(LightningDataModule):
 
 
 def _most_labels(options: dict[str, Any]) -> int:
-    """In a training sequence, for a checkpoint that has its options and no record of its sharing."""
+    """The most labels in a training sequence, worked out from the options of a checkpoint that stores no `sharing`."""
     return 1 if options["look_back"] == 1 else min(options["labels_per_sequence"], options["batch_size"])

@@ -18,7 +18,7 @@ NO_LABEL = -1
 ClassValue = int | float | str
 FEATURE_FILE = "feature file"  # the `kind` of a file that brings its own labels. The other kinds are the layouts'.
 PARQUET, INDEX, FACTS = "table.parquet", "index.bin", "table.json"
-# What windows need of each row. It is mapped from its own file, so a start reads no Parquet.
+# What is needed of each row to find the windows. It is memory-mapped from index.bin, so start-up reads no Parquet.
 INDEX_ROW = np.dtype([("day", "<i4"), ("label", "i1"), ("traded", "?"), ("eligible", "?")])
 
 
@@ -38,7 +38,7 @@ class Table:
     ids: list[Any]  # integers if all are, else text
     stock_rows: list[int]
     dates: list[str] | None  # None when the file has no date column
-    largest: dict[str, float]  # each feature's largest size
+    largest: dict[str, float]  # each feature's largest absolute value
     left_out: dict[str, str]
     period_facts: dict[str, Any]
     counts: dict[str, int]
@@ -122,6 +122,6 @@ class Table:
         return np.concatenate([chunk[name].to_numpy() for _, chunk in self.chunks([name])])
 
     def matrices(self, columns: list[str]) -> Iterator[tuple[slice, np.ndarray]]:
-        """The same as float32 [columns, rows], with NaN for blanks."""
+        """Like `chunks`, but each is a float32 array [columns, rows], with NaN for blanks."""
         for rows, chunk in self.chunks(columns):
             yield rows, np.array([chunk[name].to_numpy() for name in columns], np.float32)

@@ -11,7 +11,7 @@ from stocklstm.doctor.entries import RUN_PHASES, Entry, read_entry
 from stocklstm.timing.ledger import STEP_PHASES
 
 TIE = 0.1  # single runs, perhaps on a shared machine, vary at least this much
-# As an option's `cause_of`, for the facts that are no options. "arithmetic" is forward and backward.
+# Like `Option.cause_of`, for the facts that are not options. "arithmetic" is forward and backward.
 _CAUSE_OF: dict[str, Mapping[str, int]] = {
     "device": {"arithmetic": 2, "transfer": 1, "optimizer": 2, "validation": 4},
     "data": {"input": 1, "transfer": 2, "validation": 7, "setup": 1},

@@ -23,7 +23,7 @@ class Entry:
     facts: dict[str, Any]  # hardware and settings
     bound_by: str
     matmul: float | None = None  # doctor results only
-    wall: dict[str, float] | None = None  # runs only, as are the rest
+    wall: dict[str, float] | None = None  # this field and those below are for runs only
     samples: int = 0
     best_loss: float | None = None
     curve: pd.DataFrame | None = None

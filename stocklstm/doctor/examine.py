@@ -109,13 +109,13 @@ def _phases(bench: Bench, base: Setting, advice: dict[str, str], seconds: float)
     timer = StepTimer(report=False)
     bench.measure(base, seconds, Result(), [timer])
     timing = timer.summary()
-    # The trial's own start is no cost of a real run.
+    # Leave out the trial's set-up time, which says nothing about a real run's.
     timing["wall_seconds"] |= {"total": timing["wall_seconds"]["train"], "setup": 0.0}
     return {"step_share": timing["step_share"], "verdict": verdict(timing, advice)}
 
 
 def _confirmed(bench: Bench, base: Setting, best: Setting, seconds: float) -> tuple[dict[str, Any], float]:
-    """The winners together, against the base in fresh rounds: among many experiments, one may win by luck."""
+    """Time the winning settings together against the base again, since one of many experiments may win by luck."""
     if best != base:
         again = lab.run_rounds(bench, [base, best], seconds, "Confirming")
         if lab.is_faster(again[best], again[base]):

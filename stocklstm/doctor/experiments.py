@@ -56,7 +56,7 @@ def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: Stock
     }
     experiments = [Experiment(name, replace(base, **{name: value})) for name in values for value in values[name]]
     if k == 1 and data.options.look_back > 1:
-        # A small batch would leave a sequence or two, so it grows towards the usual size.
+        # With shared windows a small batch would hold only a sequence or two, so raise it towards the default size.
         usual = min(base.batch_size * SHARED_LABELS, DataOptions.batch_size, labels // FEWEST_UPDATES)
         size = max(base.batch_size, usual)
         shared = min(SHARED_LABELS, size)
@@ -77,7 +77,7 @@ def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: Stock
 
 
 def with_kernel(setting: Setting, model: StockLSTM) -> Setting:
-    """With the kernel that `fit` would choose for it."""
+    """The setting, with the kernel that `fit` would choose for it."""
     sequences = sequences_in_micro_batch(setting.batch_size, setting.labels_per_sequence, setting.micro_batch_size)
     return replace(setting, kernel=Placement(setting.accelerator, setting.precision).kernel(model, sequences).name)
 
@@ -103,7 +103,7 @@ def winners(base: Setting, experiments: list[Experiment], results: dict[Setting,
     slowest_first = sorted(experiments, key=lambda experiment: results[experiment.setting].rate)
     better = [e for e in slowest_first if e.varies in SPEED_KEYS and is_faster(results[e.setting], results[base])]
     moved = [experiment.setting for experiment in better if experiment.varies == "accelerator"]
-    # The other experiments ran on the device that is being left.
+    # If another device wins, take only that change: the other experiments ran on the old device.
     return moved[0] if moved else replace(base, **{experiment.varies: experiment.value for experiment in better})
 
 
@@ -113,5 +113,5 @@ def is_faster(result: Result, base: Result) -> bool:
 
 
 def enough_batch(ratios: dict[int, float]) -> int:
-    """The smallest batch past which bigger stops helping, from each one's speed against the config's."""
+    """The smallest batch size that is nearly as fast as the best. `ratios` maps each size to its relative speed."""
     return min(size for size, ratio in ratios.items() if ratio >= NEAR_BEST * max(ratios.values()))

@@ -5,18 +5,18 @@ from typing import Any
 
 from stocklstm.doctor.experiments import FEWEST_UPDATES, enough_batch
 
-WORTH_CHANGING = 4 / 3  # the speed-up from which another batch size is worth its change to learning
+WORTH_CHANGING = 4 / 3  # another batch size changes learning, so it is advised only from this speed-up
 
 
 @dataclass(frozen=True)
 class Finding:
     topic: str
-    speedup: float  # that acting on it brings; 1 when there is nothing to gain, or it cannot be measured
+    speedup: float  # from acting on it; 1 when there is nothing to gain, or it cannot be measured
     text: str
 
 
 def findings(result: dict[str, Any]) -> list[Finding]:
-    """By what can be gained. A GPU that torch cannot use comes first, though no experiment can measure it."""
+    """Sorted by speed-up. A GPU that torch cannot use comes first, though no experiment can measure that gain."""
     problems = {check["name"]: check["problem"] for check in result["checks"] if check["problem"]}
     faults = {name: Finding("setup", 1.0, " ".join(problem.split())) for name, problem in problems.items()}
     gpu = [faults.pop("card")] if "card" in faults else []
@@ -36,7 +36,7 @@ def _input(result: dict[str, Any]) -> Finding:
 
 
 def _batch(result: dict[str, Any]) -> Finding:
-    """Judged by the rounds' own ratios. Rates from different moments differ by more than the batch explains."""
+    """Compare batch sizes by their ratios within each round, since raw rates drift with the machine's load."""
     rows = {row["batch_size"]: row for row in result["experiments"] if row["varies"] in ("batch_size", "config")}
     now, knee = rows[result["settings"]["batch_size"]], rows[result["enough_batch_size"]]
     fewest = min(FEWEST_UPDATES, now["updates_per_epoch"])

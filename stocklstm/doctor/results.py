@@ -8,7 +8,9 @@ from stocklstm.charts import COLOURS, new_figure, save_png
 
 
 def show_result(result: dict[str, Any], folder: Path) -> None:
-    console.say("\n".join(console.labelled(check["name"], check["found"]) for check in result["checks"]))
+    console.say(
+        "\n".join(console.labelled(check["name"].replace("card", "GPU"), check["found"]) for check in result["checks"])
+    )
     header = ["experiment", "samples/s", "against config", "step ms", "memory MB", "updates/epoch"]
     console.say(f"\n{console.table(header, map(_cells, result['experiments']))}\n")
     for rank, finding in enumerate(result["findings"], start=1):

@@ -15,7 +15,7 @@ from lightning.pytorch import Callback, Trainer
 from stocklstm.data.batches.gather import Batch
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.plan import Epoch, TrainingPlan
+from stocklstm.data.windows.plan import BatchPlan, TrainingPlan
 from stocklstm.errors import UserError
 from stocklstm.hardware import memory
 from stocklstm.hardware.machine import compute_settings
@@ -26,7 +26,7 @@ from stocklstm.training.failures import explained_failures, is_out_of_memory
 
 WARM_UP_MICRO_BATCHES = 2
 TIE = 0.05
-WIDE_GAP = 0.2  # from here, one round that disagrees is taken for a hiccup of the machine
+WIDE_GAP = 0.2  # when speeds differ by more than this, one round that disagrees is treated as noise
 _MOST_LABELS = 4_000_000
 
 
@@ -69,11 +69,11 @@ class Bench:
 
     def __init__(self, data: StockDataModule, model_options: dict[str, Any]) -> None:
         self.data, self._model_options = data, model_options
-        end_rows = data.samples.status == splits.TRAIN
+        is_end_row = data.samples.status == splits.TRAIN
         if (thinning := -(-data.samples.counts["train"] // _MOST_LABELS)) > 1:
-            end_rows &= np.repeat(np.arange(len(end_rows) // 4096 + 1) % thinning == 0, 4096)[: len(end_rows)]
-        self._end_rows = end_rows
-        self._plans: dict[tuple[int, int, int], tuple[int, Epoch]] = {}
+            is_end_row &= np.repeat(np.arange(len(is_end_row) // 4096 + 1) % thinning == 0, 4096)[: len(is_end_row)]
+        self._is_end_row = is_end_row
+        self._plans: dict[tuple[int, int, int], tuple[int, BatchPlan]] = {}
 
     def measure(self, setting: Setting, seconds: float, result: Result, callbacks: Iterable[Callback] = ()) -> None:
         """Add one round to `result`."""
@@ -104,7 +104,7 @@ class Bench:
         placement = Placement(setting.accelerator, setting.precision)
         windows = self.data.windows(placement.device, placement.dtype)
         epoch = self._plan(setting)[1]
-        # A new place each round, or the rows would stay in the CPU's cache.
+        # Start at a random micro-batch each round, or the rows would stay in the CPU's cache.
         start = int(np.random.default_rng().integers(len(epoch.starts)))
         endless = chain(windows.batches(epoch, start), chain.from_iterable(map(windows.batches, repeat(epoch))))
         return cycle(list(islice(endless, 4))) if setting.preallocated else endless
@@ -118,11 +118,11 @@ class Bench:
         synchronize(setting.accelerator)
         return samples / (time.perf_counter() - started)
 
-    def _plan(self, setting: Setting) -> tuple[int, Epoch]:
+    def _plan(self, setting: Setting) -> tuple[int, BatchPlan]:
         key = min(setting.labels_per_sequence, setting.batch_size), setting.batch_size, setting.micro_batch_size
         if key not in self._plans:
-            end_rows = self._end_rows & (np.cumsum(self._end_rows, dtype=np.int32) <= 2000 * setting.batch_size)
-            plan = TrainingPlan(end_rows, *key)
+            is_end_row = self._is_end_row & (np.cumsum(self._is_end_row, dtype=np.int32) <= 2000 * setting.batch_size)
+            plan = TrainingPlan(is_end_row, *key)
             random = np.random.default_rng(0) if self.data.options.shuffle else None
             self._plans[key] = plan.micro_batches, plan.epoch(random)
         return self._plans[key]
@@ -163,7 +163,7 @@ class _Stopwatch(Callback):
 
     @property
     def memory_bytes(self) -> int:
-        """On a GPU, the peak. A process's memory never shrinks here, so on a CPU it is what backward keeps."""
+        """The peak on a GPU. On a CPU, the tensors saved for backward, since the process's size never shrinks."""
         return torch.cuda.max_memory_allocated() if self._accelerator == "cuda" else sum(self._kept.values())
 
     def on_train_batch_start(self, *_: Any) -> None:

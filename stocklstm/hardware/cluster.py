@@ -20,11 +20,11 @@ Shared = TypeVar("Shared")
 class Cluster:
     """One process, or this one among several. The Trainer later joins the same process group."""
 
-    _was_launched = False  # a second group in one script would race with the end of the first, and can hang
+    _was_launched = False  # a second process group in one script would race with the end of the first, and can hang
 
     def __init__(self, accelerator: str, devices: Any, num_nodes: int) -> None:
         self.devices = _launched_here() if devices == "auto" else devices
-        if "LOCAL_WORLD_SIZE" in os.environ and num_nodes == 1:  # under torchrun, or each node would train alone
+        if "LOCAL_WORLD_SIZE" in os.environ and num_nodes == 1:  # torchrun: count nodes, or each trains alone
             num_nodes = int(os.environ["WORLD_SIZE"]) // _launched_here()
         self.num_nodes = num_nodes
         self._fabric: Fabric | None = None
@@ -91,5 +91,5 @@ def is_first_process() -> bool:
 
 
 def _launched_here() -> int:
-    """One device unless torchrun started more: a small LSTM rarely gains from every GPU in the machine."""
+    """The processes that torchrun started on this node, or else 1: a small LSTM rarely gains from more GPUs."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))

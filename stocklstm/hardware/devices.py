@@ -54,7 +54,7 @@ def choose_accelerator(asked: str, machine: Machine, on_sample: bool) -> Choice:
 
 def count_devices(devices: object, accelerator: str, machine: Machine) -> int:
     """How many `trainer.devices` asks for on each node. `auto` counts as one."""
-    if accelerator == "cpu":  # processes, which may share cores, but not without end
+    if accelerator == "cpu":  # here a device is a process, and a few may share a core
         most, kind = max(4, 2 * machine.cores), "processes are the limit on this CPU"
     else:
         most, kind = machine.gpus if accelerator == "cuda" else 1, "GPU(s) can be seen"
@@ -92,7 +92,7 @@ def choose_precision(asked: str | int | None, accelerator: str, machine: Machine
 
 
 def _has_kernels(gpu: Gpu, architectures: tuple[str, ...]) -> bool:
-    """A binary runs on its own major version from its minor up. PTX is compiled for any later GPU."""
+    """An sm_XY binary runs on compute capability X.Y and later X.*. PTX (compute_XY) runs on any GPU from X.Y on."""
     if gpu.capability is None:
         return False
     for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures)):

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, and the torch build that each needs. Only the standard library: the installer uses it too."""
+"""NVIDIA GPUs, and the torch build that each needs. The installer imports this, so use only the standard library."""
 
 import shutil
 import subprocess
@@ -24,7 +24,7 @@ class Gpu:
 
     @property
     def has_tensor_cores(self) -> bool:
-        return (self.capability or (0, 0)) >= (7, 0) and "GTX" not in self.name  # the GTX 16 series is 7.5 without
+        return (self.capability or (0, 0)) >= (7, 0) and "GTX" not in self.name  # a GTX 16xx is 7.5 but has none
 
 
 def gpus_in_machine() -> list[Gpu]:

@@ -1,4 +1,4 @@
-"""Facts about this machine. `devices` decides from them."""
+"""Facts about this machine. `devices` chooses the device and the precision from them."""
 
 import math
 import os
@@ -35,14 +35,14 @@ class Machine:
     gpus: int = 1  # that torch sees, if it sees any
 
     def as_dict(self) -> dict[str, Any]:
-        """With the keys that summary.json has always had."""
+        """The keys say "card" for "gpu", because the stored format of summary.json does."""
         return {name.replace("gpu", "card"): value for name, value in asdict(self).items()}
 
 
 @cache
 def this_machine() -> Machine:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch's own remarks on a wrong build or driver; `devices` says it better
+        warnings.simplefilter("ignore")  # torch warns of a wrong build or driver, which `gpu_problem` explains better
         sees_gpu = torch.cuda.is_available()
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
         gpu = next(iter([] if hidden else gpus_in_machine()), None)
@@ -100,11 +100,11 @@ def container_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
 
 @contextmanager
 def compute_settings(threads: int | None, processes: int = 1) -> Iterator[None]:
-    """torch counts the host's cores, which in a container can be many times what it may use."""
+    """Set the thread count, and turn TF32 off. torch's default counts the host's cores, not a container's quota."""
     before, tf32 = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
     fair = before if "OMP_NUM_THREADS" in os.environ else max(1, min(before, this_machine().cores // processes))
     torch.set_num_threads(threads or fair)
-    torch.backends.cudnn.allow_tf32 = False  # or "32-true" would keep ten bits on an A100
+    torch.backends.cudnn.allow_tf32 = False  # or "32-true" would keep only 10 mantissa bits on an A100
     try:
         yield
     finally:

@@ -17,7 +17,7 @@ DEFAULT_STATE_WIDTH = 3 * 72  # layers times hidden size
 _CPU_STATE_VALUES = 1024 * 21 * DEFAULT_STATE_WIDTH
 # An estimate: cuDNN keeps about 6 values for each state value, and needs as much again to work in.
 _VALUES_PER_STATE = 14
-_VALUES_PER_INPUT = 5  # the batch, its padded copy, cuDNN's own, and two batches on their way
+_VALUES_PER_INPUT = 5  # the batch, its padded copy, cuDNN's own, and two prefetched batches
 _DAYS_THAT_FILL_A_GPU = 1 << 15
 _ACTIVATION_SHARE = 0.25
 _CONTEXT_BYTES = 1 << 30
@@ -31,30 +31,30 @@ def input_dtype(precision: str, device_type: str) -> torch.dtype:
     return torch.bfloat16 if precision == "bf16-mixed" else torch.float32
 
 
-def micro_batch_size(steps: int, state_width: int, dtype: torch.dtype, gpu_bytes: int | None, features: int = 0) -> int:
-    """Sequences of `steps` days in one pass. `gpu_bytes` is from `usable_gpu_bytes`, or None off a GPU."""
+def micro_batch_size(days: int, state_width: int, dtype: torch.dtype, gpu_bytes: int | None, features: int = 0) -> int:
+    """How many sequences of this length it holds. `gpu_bytes` is from `usable_gpu_bytes`, or None off a GPU."""
     if gpu_bytes is None:
-        return max(64, _CPU_STATE_VALUES // (steps * max(state_width, features // 2)) // 8 * 8)
-    values = steps * (state_width * _VALUES_PER_STATE + features * _VALUES_PER_INPUT)
+        return max(64, _CPU_STATE_VALUES // (days * max(state_width, features // 2)) // 8 * 8)
+    values = days * (state_width * _VALUES_PER_STATE + features * _VALUES_PER_INPUT)
     by_memory = int(gpu_bytes * _ACTIVATION_SHARE) // (values * dtype.itemsize)
-    by_indexing = 2**30 // (steps * max(4 * state_width, features))  # cuDNN indexes with 32 bits; stay at half
+    by_indexing = 2**30 // (days * max(4 * state_width, features))  # cuDNN indexes with 32 bits; stay at half
     most = min(by_memory, by_indexing)
     return most // 8 * 8 or max(1, most)
 
 
-def scoring_limit(steps: int, training_days: int) -> int:
-    """On a GPU, scoring takes no more sequence-days than a step of training, unless that would leave it idle."""
-    return max(1, max(training_days, _DAYS_THAT_FILL_A_GPU) // steps)
+def scoring_limit(days: int, training_days: int) -> int:
+    """The most sequences to score at once on a GPU: a training step's worth of days, or enough to keep the GPU busy."""
+    return max(1, max(training_days, _DAYS_THAT_FILL_A_GPU) // days)
 
 
 def usable_gpu_bytes(device: torch.device) -> int:
-    """The GPU's size, or less if so much is taken that a pass would need over half of what is free."""
+    """The GPU's memory, or less if so much is in use that a micro-batch would need over half of what is free."""
     free, total = gpu_memory(device)
     return min(total, int(free / 2 / _ACTIVATION_SHARE))
 
 
 def gpu_memory(device: torch.device) -> tuple[int, int]:
-    """Free and total bytes, once an earlier fit's panel, which a reference cycle keeps alive, is gone."""
+    """Free and total bytes. Collect garbage first, since a reference cycle keeps an earlier fit's panel alive."""
     gc.collect()
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info(device)

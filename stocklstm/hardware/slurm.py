@@ -1,4 +1,4 @@
-"""Run under Slurm: check the job's tasks, and requeue it before its time limit. Only the standard library."""
+"""Run under Slurm: check the job's tasks, and requeue it before its time limit. It imports nothing heavy."""
 
 import os
 import re
@@ -14,13 +14,13 @@ time_is_short = threading.Event()
 
 
 def listen() -> None:
-    """Note the signal, which would kill the process, until training can save."""
+    """Catch the time-limit signal, which would kill the process, and set a flag so that training can save first."""
     if TIME_LIMIT and threading.current_thread() is threading.main_thread():
         signal.signal(TIME_LIMIT, lambda number, frame: time_is_short.set())
 
 
 def requeue_after(signal_number: int) -> None:
-    """Once a stopped run is saved and its locks are free. Other signals mean that somebody wants the job to end."""
+    """Requeue the job if the signal was the time limit's. Call it once the run is saved and its locks are free."""
     time_is_short.clear()
     job = os.environ.get("SLURM_JOB_ID")
     if signal_number != TIME_LIMIT or not job or os.environ.get("SLURM_PROCID", "0") != "0":

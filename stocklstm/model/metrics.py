@@ -15,7 +15,7 @@ class EpochMetrics(Metric):
 
 
 class ClassMetrics(MulticlassMatthewsCorrCoef, EpochMetrics):
-    """torchmetrics' own update makes the host wait for a GPU. This one only adds."""
+    """torchmetrics' own `update` synchronizes with the GPU. This one only adds to tensors on the device."""
 
     loss_sum: torch.Tensor
 
@@ -30,7 +30,7 @@ class ClassMetrics(MulticlassMatthewsCorrCoef, EpochMetrics):
         """`update` without torchmetrics' slow wrapper."""
         cells = logits.argmax(dim=1).add_(labels.clamp(min=0), alpha=self.num_classes)
         self.confmat.view(-1).scatter_add_(0, cells, (labels >= 0).long())
-        # A float32 sum loses digits over a long epoch. Apple's GPUs have nothing wider.
+        # A float32 sum loses digits over a long epoch. Apple's GPUs have no float64.
         total = self.loss_sum + (loss_sum if loss_sum.is_mps else loss_sum.double())
         vars(self).update(loss_sum=total, _computed=None, _update_count=self._update_count + 1)
 

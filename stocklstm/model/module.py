@@ -37,9 +37,9 @@ class Batch(Protocol):
     """What the model needs of a batch. It is restated here, since the model does not import the data."""
 
     x: torch.Tensor  # [T, B, features]
-    y: torch.Tensor  # [K, B], labels of the last K steps; -1 is padding
+    y: torch.Tensor  # [K, B], labels of the last K days; -1 is padding
     weight: float
-    wanted: torch.Tensor | None  # [K, B], the steps to predict; None for the last of each sequence
+    wanted: torch.Tensor | None  # [K, B], the days to predict; None for the last of each sequence
 
 
 class StockLSTM(LightningModule):
@@ -70,10 +70,10 @@ class StockLSTM(LightningModule):
         self.hparams.update({name: plain(value) for name, value in self.hparams.items()})
         ModelOptions(**{each.name: self.hparams[each.name] for each in fields(ModelOptions)})  # it checks the values
         self.network: Network = Lstm(self.hparams)
-        # A run sets it, so that a short last micro-batch does not switch to another kernel.
+        # `prepare_kernel` sets it, so that a short last micro-batch does not switch to another kernel.
         self.micro_batch_size: int | None = None
         self._total_steps, self._sets_learning_rate = 0.0, True
-        # The weights fit one scaler and one order of features, whichever data module they meet later.
+        # The state of the data module used in training. Any later one must take its scaler and order of features.
         self._trained_data: dict[str, Any] | None = None
         if num_features and num_classes:
             self._build(int(num_features), int(num_classes))
@@ -81,12 +81,12 @@ class StockLSTM(LightningModule):
     def _stock_data(self) -> Any:
         """The trainer's StockDataModule, or None. Found by its methods, since the model does not import the data."""
         data = getattr(self.trainer, "datamodule", None)
-        return data if hasattr(data, "take_scaler") else None
+        return data if hasattr(data, "use_fitted_state") else None
 
     def setup(self, stage: str) -> None:
         data = self._stock_data()
         if self._trained_data and data is not None:
-            data.take_scaler(self._trained_data)
+            data.use_fitted_state(self._trained_data)
         if not hasattr(self, "head"):
             if data is None:
                 raise UserError("StockLSTM needs a StockDataModule, or the arguments num_features and num_classes.")
@@ -143,7 +143,7 @@ class StockLSTM(LightningModule):
         return loss
 
     def batch_flops(self, batch: Batch) -> int:
-        """Of the matrix products, forward and backward."""
+        """The FLOPs of this batch's matrix products, forward and backward."""
         days, sequences, features = batch.x.shape
         per_day = self.network.weights_per_day(self._network_module(), features)
         per_label = sum(layer.weight.numel() for layer in self.head if isinstance(layer, nn.Linear))

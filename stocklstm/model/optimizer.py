@@ -1,4 +1,4 @@
-"""AdamW that costs the host less."""
+"""Fused AdamW with less Python overhead in each step."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 class AdamW(torch.optim.AdamW):
     """One kernel updates all weights, and the loss scaler skips a bad step without asking the host.
 
-    torch checks and regroups every tensor at each step. Once its own first step has passed them, this goes straight
+    torch checks and regroups every tensor at each step. After the first step has done that once, this goes straight
     to the kernel.
     """
 

@@ -20,7 +20,7 @@ class Task(Protocol):
     def new_metrics(self) -> EpochMetrics: ...
 
     def predictions(self, outputs: torch.Tensor) -> torch.Tensor:
-        """What an ensemble averages."""
+        """The outputs in a form that an ensemble can average, such as class probabilities."""
 
     def columns(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of `predict`. One is `score`, by which the report ranks stocks."""

@@ -78,7 +78,7 @@ def conclude(evidence: Evidence, tests: pd.DataFrame, stocks_per_date: float) ->
 
 def _on_log_loss(tests: pd.DataFrame) -> str:
     words = {"better": "lower than", "worse": "higher than", "within noise": "within noise of"}
-    parts = [f"{words[row.model_is]} that of {row.baseline} (t = {_t(row.t)})" for row in tests.itertuples()]
+    parts = [f"{words[row.model_is]} {row.baseline}'s (t = {_t(row.t)})" for row in tests.itertuples()]
     caveat = " That alone earns nothing: it can come from telling calm stocks from volatile ones."
     return f"Its log loss is {', and '.join(parts)}.{caveat if (tests.model_is == 'better').any() else ''}"
 

@@ -17,7 +17,7 @@ from stocklstm.research.holdings import Holding
 from stocklstm.research.portfolios import Backtest
 
 COLLAPSE_SHARE = 0.95
-OUT_OF_ORDER_SHARE = 0.05  # 5-day returns give over 0.2 with the terciles of 20-day ones
+OUT_OF_ORDER_SHARE = 0.05  # for scale: 5-day returns against classes cut from 20-day ones give over 0.2
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Evaluation:
 
 
 def evaluate_predictions(frame: pd.DataFrame, holding: Holding) -> Evaluation:
-    """`frame` has a row a sample: the columns of `predict`, `end_row`, `class`, and those of the baselines."""
+    """`frame` has a row for each sample: the columns of `predict` and of the baselines, `end_row` and `class`."""
     table, days = holding.table, frame.date.nunique()
     lags = stats.overlap_lags(holding.periods, days)
     has_returns = "forward_return" in frame and frame.forward_return.notna().any()

@@ -30,7 +30,7 @@ _SECONDS_TO_SAVE = 60
 def results_of(
     tasks: Iterator[Callable[[], Result]], options: JobOptions, folder: Path
 ) -> Generator[Result, None, None]:
-    """As they finish. A task is drawn only when there is room for it, so it can depend on the results so far."""
+    """Yield results as they finish. A task is drawn only when a worker is free, so it can use the results so far."""
     if options.jobs == 1 and options.slurm is None:
         yield from (task() for task in tasks)
         return
@@ -38,7 +38,7 @@ def results_of(
     try:
         with engine as submit:
             yield from _as_finished(tasks, submit, options.jobs)
-    except (KeyboardInterrupt, SystemExit) as error:  # the command turns SIGTERM into the second
+    except (KeyboardInterrupt, SystemExit) as error:  # `cli.main` turns SIGTERM into SystemExit
         raise Stopped(signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM) from None
 
 
@@ -66,7 +66,7 @@ def _stop_if_time_is_short() -> None:
 
 
 def _outcome(task: Callable[[], Any]) -> Any:
-    """Errors that are meant for the user are returned, since the engines would wrap them in a traceback."""
+    """Errors that are meant for the user are returned, since the executors would wrap them in a traceback."""
     try:
         with console.muted():
             return task()
@@ -104,7 +104,7 @@ def _processes(jobs: int) -> Iterator[Submit]:
 def _start_worker(started: Any, gpus: list[str], threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C too, and ends its workers
     slurm.listen()
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a worker that ends abruptly would leak
+    tqdm.set_lock(threading.RLock())  # tqdm's default is a semaphore, which a worker that ends abruptly would leak
     with started.get_lock():
         number, started.value = started.value, started.value + 1
     if gpus:
@@ -114,7 +114,7 @@ def _start_worker(started: Any, gpus: list[str], threads: int) -> None:
 
 
 def _end_with_parent() -> None:
-    """Or after a kill, the workers would keep their runs locked against the command that continues the study."""
+    """Exit when the parent dies. An orphaned worker would keep its run locked, and the study could not continue."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

@@ -28,7 +28,7 @@ _COLUMNS = _NET | {
     "mcc": ("MCC", ".3f"),
     "ic": ("IC", ".4f"),
     "rank_ic": ("rank IC", ".4f"),
-    **dict.fromkeys(("t", "ic_t", "rank_ic_t", "equal_t", "value_t"), ("t", ".1f")),
+    **dict.fromkeys(("t", "ic_t", "rank_ic_t", "equal_t", "value_t"), ("t", ".2f")),
     "advantage": ("LSTM's advantage", "+.4f"),
     "model_is": ("LSTM is", ""),
     "sharpe": ("Sharpe", ".2f"),

@@ -41,7 +41,7 @@ def grid(space: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def ask_optuna(space: dict[str, Any], earlier: list[Trial], seed: int) -> dict[str, Any]:
-    """A fresh study is told all earlier trials, so an interrupted sweep proposes what it would have."""
+    """A new Optuna study is given all earlier trials each time, so an interruption changes no later proposal."""
     try:
         import optuna
         from optuna import distributions

@@ -23,7 +23,7 @@ def newey_west(series: pd.Series, lags: int) -> Estimate:
     if not len(values):
         return Estimate(np.nan, np.nan)
     n, variance = len(values), S_hac_simple(values - values.mean(), min(lags, len(values))).item()
-    # With few days beside the lags the variance is too small to trust, so there is no t.
+    # With few days relative to the lags, the variance is underestimated, so no t-statistic is given.
     reliable = n >= 3 * lags and variance > 0
     return Estimate(float(values.mean()), float(values.mean() * n / np.sqrt(variance)) if reliable else np.nan)
 
@@ -34,7 +34,7 @@ def t_limit(level: float, dates: int, lags: int) -> float:
 
 
 def overlap_lags(horizon: int, days: int) -> int:
-    """Labels `horizon` days long overlap for that many days; Bartlett's weights need twice as many to take it in."""
+    """Newey-West lags. Labels overlap by `horizon - 1` days, which is doubled because Bartlett's weights taper."""
     return max(2 * (horizon - 1), int(4 * (days / 100) ** (2 / 9)))
 
 

@@ -75,7 +75,7 @@ def _folder(config: Config) -> Path:
 
 @contextmanager
 def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterator[Study]:
-    """Refuses a folder that was begun with other options, whose finished runs would be reused in silence."""
+    """Refuses a folder that was begun with other options, whose finished runs would be silently reused."""
     devices = config["trainer.devices"]
     if config["trainer.num_nodes"] > 1 or (
         len(devices) != 1 if isinstance(devices, list) else str(devices) not in ("auto", "1")
@@ -93,7 +93,7 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
     study = Study(_folder(config), config.command, samples.options, samples.table.fingerprint)
     path = study.folder / "study.json"
     base = config.as_yaml()
-    options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if not policy_of(key).portable}
+    options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if not policy_of(key).per_machine}
     now = json.loads(json.dumps(options | plan | {"the data": samples.table.fingerprint}, default=str))
     with writing(study.folder):
         study.folder.mkdir(parents=True, exist_ok=True)

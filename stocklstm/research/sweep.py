@@ -78,7 +78,7 @@ def sweep(config: Config) -> None:
 
 
 def _review(study: Study, trial: Trial, dates: dict[str, str | None]) -> None:
-    """Look again at a trial from an earlier sitting of the sweep."""
+    """Look again at a trial from before the sweep was interrupted."""
     if re.search("^Out of memory|: no such file", trial.error or ""):  # there may be room now, or the file is back
         trial.status, trial.error = "running", None
     elif trial.seconds and (run := newest_run(study.folder / f"trial_{trial.number}")):
@@ -109,7 +109,7 @@ class _Pruner(Callback):
         losses, at = self._trial.losses, self._validations
         losses[at:] = [min([*losses[:at], float(trainer.callback_metrics["val_loss"])])]
         self._validations += 1
-        rivals = [other[at] for other in self._finished if len(other) > at + 1]  # they went on from here
+        rivals = [other[at] for other in self._finished if len(other) > at + 1]  # those that trained past this point
         self._trial.pruned |= len(rivals) >= TRIALS_BEFORE_PRUNING and losses[-1] > statistics.median(rivals)
         trainer.should_stop |= self._trial.pruned
         self._save()

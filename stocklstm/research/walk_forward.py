@@ -36,7 +36,7 @@ def walk_forward(config: Config) -> None:
     options, samples = config.section(WalkForwardOptions), load_study_data(config)
     table, seeds = samples.table, list(dict.fromkeys(options.seeds)) or [int(config["seed_everything"])]
     folds = plan_folds(table, samples.options, options)
-    for fold in reversed(folds):  # fail before the first fit; the first fold is then the one shown
+    for fold in reversed(folds):  # check all folds before training; in reverse, so that the first is shown below
         samples = Samples(replace(samples.options, **fold))  # type: ignore[arg-type]
         if not samples.counts["test"] and samples.counts["val"]:
             fix = "Lower --folds."
@@ -64,7 +64,7 @@ def walk_forward(config: Config) -> None:
 
 
 def plan_folds(table: Table, data: DataOptions, options: WalkForwardOptions) -> list[Fold]:
-    """Each fold's split dates. Purging is the data module's, as in any run."""
+    """Each fold's split dates. The data module purges between them, as in any run."""
     if data.split == "none" or not table.dates:
         raise UserError(f"{table.source}: walk-forward needs dates. Set --data.split=date, and --data.date_column.")
     first = table.day_from(data.train_start) if data.train_start else 0

@@ -56,7 +56,7 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
 def read_checkpoint(path: Path) -> StoredCheckpoint:
     if not path.is_file():
         raise UserError(f"{path}: no such checkpoint. Give a .ckpt file or a run folder.")
-    read_bytes(path, 0)  # a file that may not be read is not a damaged one
+    read_bytes(path, 0)  # report a permission error as such, and not as a damaged checkpoint
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch.load ignores the checksums

@@ -55,7 +55,7 @@ class Run:
 
     @property
     def best_checkpoint(self) -> Path:
-        """The lowest validation loss. Without validation, the latest epoch."""
+        """The checkpoint with the lowest validation loss or, without validation, that of the latest epoch."""
         return self.folder / "checkpoints" / "best.ckpt"
 
 
@@ -82,7 +82,7 @@ def new_run(parent: Path) -> Run:
 
 
 def find_run(path: Path) -> Run:
-    """A run's folder, or the folder of a name, whose newest run is meant."""
+    """`path` is a run's folder, or runs/NAME, which stands for its newest version."""
     if not path.is_dir():
         raise UserError(f"{path}: no such run folder. Give one such as runs/NAME/version_0.")
     return Run(path)

@@ -1,1 +1,1 @@
-"""Where the time of training goes. `phase_timer` is the core; `step_timer` alone knows Lightning."""
+"""Where the time of training goes. `phase_timer` is the core; `step_timer` and `probes` tie it to Lightning."""

@@ -1,4 +1,4 @@
-"""Add timed stretches up into the figures of a summary. Its size does not grow with the run."""
+"""Sum timed intervals into the figures of a summary, in memory that does not grow with the run."""
 
 import math
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ _BINS_PER_E = 100  # step times are kept to 1%
 class Ledger:
     def __init__(self) -> None:
         self.wall: dict[str, float] = dict.fromkeys(("setup", "train", "validation", "checkpoint", "teardown"), 0.0)
-        # Seconds by phase, with the steps, samples and flops that they bought.
+        # Seconds by phase, with the steps, samples and FLOPs done in that time.
         self._tallies: dict[str, Counter[str]] = {"warm_up": Counter(), "steady": Counter()}
         self._histogram: Counter[int] = Counter()
         self._step: dict[str, Any] = dict.fromkeys(STEP_PHASES, 0.0)

@@ -126,7 +126,7 @@ class PhaseTimer:
 
 
 def count_samples(batch: Any, depth: int = 5) -> int:
-    """The length of the first tensor. `depth` ends the search in objects that refer to themselves, as enums do."""
+    """`num_samples`, or the first tensor's length. `depth` stops the search in self-referring objects, like enums."""
     if isinstance(samples := getattr(batch, "num_samples", None), int):
         return samples
     if isinstance(batch, PackedSequence):

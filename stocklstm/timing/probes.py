@@ -1,4 +1,4 @@
-"""Hear of the things for which Lightning has no callback hook: loaders, transfers, loggers and saves."""
+"""Patch Lightning to time what it has no callback hook for: loaders, transfers, loggers and saves."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

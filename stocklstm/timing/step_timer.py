@@ -40,7 +40,7 @@ class StepTimer(Callback):
         return self._timer.summary(self._advice)
 
     def start(self, since: float | None = None) -> None:
-        """Begin timing the set-up before the trainer does; `since` is a `time.perf_counter()` still earlier."""
+        """Start timing the set-up before the trainer runs. `since`, a `time.perf_counter()`, backdates the start."""
         self._timer, self._probes = PhaseTimer(since), ExitStack()
         self._step = self._samples = self._flops = 0
         self._optimized = self._awaits_first_batch = False

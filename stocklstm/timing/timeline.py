@@ -31,7 +31,7 @@ class HostTimeline:
 
 
 class DeviceTimeline:
-    """The same, with CUDA events that are read later, once the GPU has passed them.
+    """Like HostTimeline, but with CUDA events that are read later, once the GPU has passed them.
 
     A stretch lasts from when the GPU finishes the work queued before it until it finishes the work queued in it.
     So a kernel is charged to the phase that launched it, and the loader only for the time that the GPU sat idle.
@@ -50,7 +50,7 @@ class DeviceTimeline:
         self._spare: list[Any] = []
         self._pending: deque[tuple[str, Any, float] | Callable[[], None]] = deque()
         self._last, self._last_marked = self._recorded(), clock()
-        self._behind = 0.0  # the seconds by which the GPU passed the last event later than the host did
+        self._behind = 0.0  # how many seconds the GPU lagged behind the host at the last event
 
     def mark(self, phase: str) -> None:
         self._pending.append((phase, self._recorded(), self._clock()))
@@ -71,7 +71,7 @@ class DeviceTimeline:
                     return
                 seconds, on_host = self._last.elapsed_time(event) / 1000, marked - self._last_marked
                 self._sink(phase, seconds, min(seconds, max(0.0, on_host - self._behind)))
-                # The two clocks drift apart. But the GPU is never ahead, and it has passed this event by now.
+                # The clocks drift, so bound the lag: at least 0, and at most the time since the event was queued.
                 self._behind = min(max(0.0, self._behind + seconds - on_host), self._clock() - marked)
                 self._spare.append(self._last)
                 self._last, self._last_marked = event, marked

@@ -14,7 +14,7 @@ ADVICE = {
     "validation": "Raise check_val_every_n_epoch, or lower limit_val_batches.",
     "setup": "Prepare the data once and reuse it, or train longer in one process.",
 }
-IDLE_GPU = 0.3  # the share of a step from which a GPU that waits for the host is the verdict
+IDLE_GPU = 0.3  # a GPU that waits for the host for this share of a step is bound by overhead
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _suspects(timing: Mapping[str, Any]) -> list[_Suspect]:
         part = wall[name] / wall["total"] if wall["total"] else 0.0
         return _Suspect(name, part, limit, wall[name], f"{what} {wall[name]:.1f} s, {part:.0%} of the run.")
 
-    # The events take a wait inside a phase, such as `.item()`, for idleness. The driver's counter can show otherwise.
+    # CUDA events count a sync such as `.item()` as GPU idle time, so use the driver's estimate if that is lower.
     busy = timing.get("gpu_busy")
     estimates = [each for each in (timing.get("gpu_waiting"), None if busy is None else 1 - busy) if each is not None]
     if not estimates:

@@ -11,7 +11,7 @@ def advice_for(data: StockDataModule, accelerator: str) -> dict[str, str]:
     else:
         compute = "The CPU is the limit. Use a GPU or a smaller --model.hidden_size; `stocklstm doctor` tunes the rest."
     validation = "Raise --trainer.check_val_every_n_epoch."
-    if data.scoring == "exact":  # a shared sequence passes over every date, scored or not
+    if data.scoring == "exact":  # a stride saves nothing in shared scoring, which computes every date anyway
         shared = " Or score shared windows, with --data.scoring=shared." if data.labels_per_sequence > 1 else ""
         validation = f"Raise --data.val_stride or --trainer.check_val_every_n_epoch.{shared}"
     return {

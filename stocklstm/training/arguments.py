@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from stocklstm.config.files import as_word, flattened
+from stocklstm.config.files import as_argument, flattened
 from stocklstm.config.parser import Config
 from stocklstm.data.store.frames import store_frame
 from stocklstm.errors import UserError
@@ -27,5 +27,5 @@ def arguments(config: ConfigSource, overrides: Overrides) -> list[str]:
         return [*words, *([overrides] if isinstance(overrides, str) else overrides or [])]
     values = flattened(dict(overrides))
     frame = values.pop("data.path") if isinstance(values.get("data.path"), pd.DataFrame) else None
-    words += [f"--{key}={as_word(value)}" for key, value in values.items()]
+    words += [f"--{key}={as_argument(value)}" for key, value in values.items()]
     return words if frame is None else [*words, f"--data.path={store_frame(frame, Config(words).data.cache)}"]

@@ -40,7 +40,7 @@ class Placement:
     def micro_batch_size(
         self, data: StockDataModule, model: StockLSTM, labels_per_sequence: int, scoring: bool = False
     ) -> int:
-        """For work that has no trainer to ask."""
+        """The micro-batch size on this device, for callers that have no Trainer yet."""
         gpu_bytes = usable_gpu_bytes(self.device) if self.accelerator == "cuda" else None
         return data.micro_batch_size_for(labels_per_sequence, model.state_width, self.dtype, gpu_bytes, scoring)
 
@@ -77,13 +77,13 @@ def placement_for(config: Config, accelerator: str, data: StockDataModule) -> Pl
 
 
 def load_data(config: Config, saved: StoredCheckpoint | None = None) -> StockDataModule:
-    """It converts the file, unless the cache has it."""
+    """Make the data module and load it, which converts the file unless the cache has it."""
     options = config.data
     if options.path:  # absolute, so that the checkpoint finds its file from any folder
         options = replace(options, path=str(Path(options.path).expanduser().absolute()))
     data = StockDataModule(**options.as_dict())
     if saved:
-        data.take_scaler(saved.data)
+        data.use_fitted_state(saved.data)
     data.load()
     return data
 
@@ -100,7 +100,7 @@ def make_model(config: Config, data: StockDataModule, weights: StoredCheckpoint 
 
 
 def prepare_kernel(model: StockLSTM, placement: Placement, sequences: int) -> Kernel:
-    """Choose the kernel for this micro-batch size. It compiles now, since once training starts Ctrl-C has to wait."""
+    """Choose the kernel for this micro-batch size. Compile it now, while Ctrl-C still takes effect at once."""
     model.micro_batch_size, kernel = sequences, placement.kernel(model, sequences)
     if kernel.name == "fused":
         from stocklstm.model.networks.fused.compiling import compiled
@@ -134,6 +134,6 @@ def as_list(value: Any) -> list[Any]:
 
 
 def compared_settings(config: Config, **resolved: Any) -> dict[str, Any]:
-    """What `compare` reads: each option that bears on speed, or what it came to. Two have keys of their own."""
+    """For `compare`: the resolved value of each option that affects speed. Kernel and precision are stored apart."""
     given = {key.rpartition(".")[2]: config[key] for key, declared in OPTIONS.items() if declared.cause_of}
     return {name: value for name, value in (given | resolved).items() if name not in ("kernel", "precision")}

@@ -17,7 +17,7 @@ from stocklstm.hardware import slurm
 
 @contextmanager
 def explained_failures(data: StockDataModule) -> Iterator[None]:
-    """It also restores the signal handlers: after Ctrl-C, Lightning exits with 1 and ignores all further ones."""
+    """It also undoes Lightning's handling of Ctrl-C, which exits with 1 and ignores any later Ctrl-C."""
     numbers = (signal.SIGINT, signal.SIGTERM, slurm.TIME_LIMIT)
     handlers = {number: signal.getsignal(number) for number in numbers if number}
     try:
@@ -38,7 +38,7 @@ def explained_failures(data: StockDataModule) -> Iterator[None]:
 
 
 def memory_advice(sequences: int | None) -> str:
-    """`sequences` were in the micro-batch that failed; None if none had begun."""
+    """`sequences` is the size of the micro-batch that failed; None if none had begun."""
     if sequences and sequences > 1:
         fix = f"Set --data.micro_batch_size={sequences // 2}; it changes only speed."
         return f"A micro-batch had {sequences:,} sequences. {fix}"

@@ -34,7 +34,7 @@ from stocklstm.training.callbacks.saving import final_status, is_out_of_time
 from stocklstm.training.failures import explained_failures
 from stocklstm.training.log_filters import quiet_libraries
 from stocklstm.training.start import Start, bring_best, continues, find_start, open_run, require_same_data
-from stocklstm.training.trainer import finish_wandb, run_trainer
+from stocklstm.training.trainer import finish_wandb, make_run_trainer
 
 
 def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
@@ -59,7 +59,7 @@ def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
 
 
 def train(config: Config, since: float | None = None, extras: Sequence[Callback | Logger] = ()) -> Run:
-    """`since` is the `time.perf_counter()` at which the command began. `extras` join the trainer."""
+    """`since` is the `time.perf_counter()` at which the command began. `extras` are added to the Trainer."""
     advice: dict[str, str] = {}
     timer = StepTimer(advice, config.run.trace_steps, report=False)
     timer.start(since)
@@ -89,7 +89,7 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
             seen = data.samples.fitted.seen_until
             console.warn(f"the starting weights saw data up to {seen}: scores before then look ahead.")
         placement = assembly.placement_for(config, accelerator, data)
-        load_panel(data.samples.table, data.samples.fitted.scaler, placement.dtype)  # in training, Ctrl-C must wait
+        load_panel(data.samples.table, data.samples.fitted.scaler, placement.dtype)  # now, while Ctrl-C still works
         seed_everything(seed, verbose=False)
         model = assembly.make_model(config, data, saved)
         if placement.precision == "64-true":  # Lightning widens the weights only after it has restored them
@@ -105,7 +105,7 @@ def train(config: Config, since: float | None = None, extras: Sequence[Callback 
             record.progress.best = cluster.from_first(lambda: bring_best(saved, run, record.progress.best))
         files = RunFiles(run, record, timer, {"stocklstm": __version__, "data": data_summary})
         ours = [ExactResume(record, seed), Announce(config, placement, kernel, files)]
-        trainer = run_trainer(config, placement, cluster, files, [*ours, *extras])
+        trainer = make_run_trainer(config, placement, cluster, files, [*ours, *extras])
         stack.callback(finish_wandb, trainer)
         try:
             with explained_failures(data), writing(run.folder):

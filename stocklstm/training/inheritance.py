@@ -29,12 +29,12 @@ def inherit_for_resume(config: Config, saved: StoredCheckpoint) -> list[str]:
     if saved.progress is None:
         raise UserError(f"{saved.path}: `stocklstm fit` did not write it, so it cannot be resumed. Use --init_from.")
     rules, before = {key: policy_of(key).resume for key in OPTIONS}, saved_options(saved)
-    # The two limits go together: whoever gives one means the run to end there.
+    # If the user gives max_epochs or max_steps, inherit neither, so that the run ends at the limit that was given.
     has_limit = config["trainer.max_epochs"] is not None or config["trainer.max_steps"] != -1
     limits = {key: Rule.IGNORED for key in rules if has_limit and key.startswith("trainer.max_")}
     _inherit(config, saved, rules | limits)
     for key in FORMER_VALUES.keys() - _stored_options(saved).keys():
-        if policy_of(key).portable and config[key] == before[key]:
+        if policy_of(key).per_machine and config[key] == before[key]:
             console.say(f"This run keeps {key} {before[key]}, with which it began. Try --{key}={OPTIONS[key].default}.")
     _keep_scoring(config, saved)
     if config["seed_everything"] is True:
@@ -53,8 +53,8 @@ def inherit_for_fine_tuning(config: Config, saved: StoredCheckpoint) -> None:
 def inherit_for_scoring(config: Config, saved: StoredCheckpoint) -> None:
     """Split dates are not taken here. They hold only for the same data, and `Samples` finds out whether it is."""
     rules = {key: policy_of(key).scoring for key in OPTIONS}
-    # A run from before such an option never chose its value, so scoring may use today's default.
-    rules |= {key: Rule.IGNORED for key in OPTIONS.keys() - _stored_options(saved).keys() if policy_of(key).portable}
+    # A checkpoint older than a portable option, such as model.kernel, never chose its value, so use today's default.
+    rules |= {key: Rule.IGNORED for key in OPTIONS.keys() - _stored_options(saved).keys() if policy_of(key).per_machine}
     if not saved.fitted.seen_until:  # its rows have no dates, so there is nothing to split by
         rules["data.split"] = Rule.INHERITED
     _inherit(config, saved, rules)
@@ -75,7 +75,7 @@ def _stored_options(saved: StoredCheckpoint) -> dict[str, Any]:
 
 def _inherit(config: Config, saved: StoredCheckpoint, rules: dict[str, Rule]) -> None:
     options, keys = saved_options(saved), [key for key, rule in rules.items() if rule is not Rule.IGNORED]
-    if any(Path(str(options.get("data.cache_dir"))).glob(f"*/{FACTS}")):  # only a folder that is a cache already
+    if any(Path(str(options.get("data.cache_dir"))).glob(f"*/{FACTS}")):  # trust it only if it is a cache
         keys.append("data.cache_dir")
     try:
         config.inherit({key: options[key] for key in keys if key in options})
@@ -85,7 +85,7 @@ def _inherit(config: Config, saved: StoredCheckpoint, rules: dict[str, Rule]) ->
 
 def _keep_scoring(config: Config, saved: StoredCheckpoint) -> None:
     config.keep_former_values(_stored_options(saved))
-    # Another way of scoring has another default stride, and would validate on other dates.
+    # The default val_stride depends on data.scoring. Keep the old stride, so that validation uses the same dates.
     if config["data.val_stride"] is None and config["data.scoring"] != saved_options(saved)["data.scoring"]:
         config["data.val_stride"] = _default_val_stride(saved)
 
@@ -97,7 +97,7 @@ def _default_val_stride(saved: StoredCheckpoint) -> int:
 def _refuse_changes(config: Config, saved: StoredCheckpoint, rules: dict[str, Rule], fix: str) -> None:
     before, fitted = saved_options(saved), saved.fitted
     now = {f"data.{key}": value for key, value in config.data.as_dict().items()}
-    # Spelling out what a default came to is no change.
+    # Giving the very value that a default resolved to does not count as a change.
     resolved: dict[str, Any] = {"label": fitted.label, "horizon": fitted.horizon, "classes": fitted.classes}
     resolved |= {**fitted.dates, "features": fitted.scaler.features, "val_stride": _default_val_stride(saved)}
     changes = []

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from stocklstm import console
-from stocklstm.config.files import as_word, flattened
+from stocklstm.config.files import as_argument, flattened
 from stocklstm.config.options import DATE_KEYS, OPTIONS, SCORING, iso_date, policy_of
 from stocklstm.config.parser import Config
 from stocklstm.config.policies import Rule
@@ -52,4 +52,4 @@ def _differences(config: Config, run: Run) -> dict[str, Any]:
 
 
 def _words(options: dict[str, Any]) -> str:
-    return ", ".join(f"{key} {as_word(value)}" for key, value in sorted(options.items()))
+    return ", ".join(f"{key} {as_argument(value)}" for key, value in sorted(options.items()))

@@ -87,7 +87,7 @@ def write_predictions(args: list[str], ckpt_paths: Sequence[str | None]) -> None
 
 @contextmanager
 def ensemble(args: list[str], ckpt_paths: Sequence[str | None]) -> Iterator[list[Trained]]:
-    """In fp32 unless told otherwise: in 16 bits, a window's score would depend on its neighbours in the batch."""
+    """Load the checkpoints, in fp32 by default: in 16 bits, a window's score would depend on the rest of its batch."""
     configs = [Config(["--trainer.precision=32-true", *args], "predict") for _ in ckpt_paths]
     if not configs:
         raise UserError("No checkpoint was given. Give a run, a run folder or a .ckpt file.")
@@ -112,7 +112,7 @@ def scored_tables(members: list[Trained], end_rows: np.ndarray) -> Iterator[pa.T
             if not len(here):
                 continue
             probabilities = np.mean([_probabilities(member, here) for member in members], axis=0)
-            # The outcome stands `lag` rows on: a trade follows the prediction by that many days.
+            # The label and the return are `lag` rows after the end row, since the trade comes that many days later.
             own, outcome = here - rows.start, here - rows.start + lag
             columns = {name: chunk[name].take(own) for name in ("id", "date")}
             columns |= members[0].model.task.columns(probabilities)

@@ -93,7 +93,7 @@ def open_run(config: Config, start: Start, locks: ExitStack, has_trained: Callab
     else:
         rewind_events(run.folder, saved.content["callbacks"].get("Saver", {}).get("events", {}) if saved else {})
         if saved and saved.path != run.last_checkpoint and run.last_checkpoint.exists():
-            run.last_checkpoint.replace(run.last_checkpoint.with_suffix(".damaged"))  # or it would become previous.ckpt
+            run.last_checkpoint.replace(run.last_checkpoint.with_suffix(".damaged"))  # keep it out of previous.ckpt
     write_text(run.folder / "config.yaml", config.as_yaml())
     return run
 
@@ -108,7 +108,7 @@ def _name(config: Config, start: Start) -> str:
 
 
 def _discard_if_unused(run: Run, has_trained: Callable[[], bool]) -> None:
-    """A folder from a start that was refused would hide the real run from --ckpt_path=last."""
+    """Remove a new folder if its run never trained, or --ckpt_path=last would find it and not the real run."""
     if not has_trained() and not run.last_checkpoint.parent.exists():
         shutil.rmtree(run.folder, ignore_errors=True)
 

@@ -16,7 +16,7 @@ from stocklstm.training.callbacks.record import RunFiles
 from stocklstm.training.callbacks.saving import AtomicCheckpointIO, Saver
 
 
-def run_trainer(
+def make_run_trainer(
     config: Config, placement: Placement, cluster: Cluster, files: RunFiles, extras: Sequence[Callback | Logger]
 ) -> Trainer:
     given, folder = config.trainer_arguments(), files.run.folder
@@ -26,7 +26,7 @@ def run_trainer(
     losses = LossLog(given["log_every_n_steps"] or 0)
     hooks = [files.timer, losses, files.record, *(each for each in added if isinstance(each, Callback))]
     if given["enable_progress_bar"] is not False and not has_own_bar:
-        hooks.insert(1, ProgressBar())  # before the record, which prints where the bar was
+        hooks.insert(1, ProgressBar())  # before RunRecord, so that the bar is closed when the epoch's line is printed
     if given["enable_checkpointing"] is not False:
         hooks.append(Saver(files, losses, config.run))
     hooks.append(LeanStep())

@@ -80,7 +80,8 @@ def test_rank_scaling_scales_a_market_wide_column_over_time_by_its_training_rows
     frame = feature_frame([100] * 3).assign(vix=lambda f: f.groupby("PERMNO").cumcount() + 10.0)
     frame.loc[5, "vix"] = np.nan
     options = {"features": ["x", "vix"], "val_start": "2020-03-16", "test_start": "2020-04-20"}
-    ranked, robust = (loaded(StockDataModule(saved(frame), scaling=way, **options)) for way in ("rank", "robust"))
+    path = saved(frame)
+    ranked, robust = (loaded(StockDataModule(path, scaling=way, **options)) for way in ("rank", "robust"))
     assert ranked.windows().panel[:, 1].equal(robust.windows().panel[:, 1])
     assert len(ranked.windows().panel[:, 0].unique()) == 3
 

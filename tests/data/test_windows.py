@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from stocklstm import StockDataModule, UserError
 from stocklstm.data import external_sort
-from stocklstm.data.background import ahead
+from stocklstm.data.background import prefetch
 from stocklstm.data.windows.plan import TrainingPlan
 from stocklstm.data.windows.scoring import exact_windows
 from stocklstm.hardware import memory
@@ -174,6 +174,6 @@ def test_prefetching_keeps_the_order_and_passes_errors_on():
         yield from (1, 2, 3)
         raise KeyError
 
-    assert list(ahead(iter(range(1, 50)))) == list(range(1, 50))
+    assert list(prefetch(iter(range(1, 50)))) == list(range(1, 50))
     with pytest.raises(KeyError):
-        list(ahead(failing()))
+        list(prefetch(failing()))

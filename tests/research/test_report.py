@@ -115,7 +115,7 @@ def test_the_report_matches_a_slow_computation(frequency, horizon, lag, scaling,
 
 def planted(score, volatility=0.02, stocks=150, days=300, signal=0.0):
     """The evaluation of a made-up model. The classes are terciles, and it knows which stocks are calm."""
-    random, rows = np.random.default_rng(0), stocks * days
+    random, rows = np.random.default_rng(1), stocks * days
     frame = pd.DataFrame(
         {"id": np.repeat(range(stocks), days), "date": np.tile(pd.bdate_range("2001", periods=days), stocks)}
     )

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 import stocklstm
 from stocklstm import StockDataModule, StockLSTM
-from stocklstm.data.batches.gather import Batch, Windows
+from stocklstm.data.batches.gather import Batch, BatchSource
 from stocklstm.model.metrics import ClassMetrics
 from stocklstm.training import assembly
 from stocklstm.training.callbacks.loss_log import LossLog
@@ -128,7 +128,7 @@ def steps_on_meta(small_file, monkeypatch):
     monkeypatch.setattr("stocklstm.training.trainer.make_trainer", make_trainer)
     monkeypatch.setattr("stocklstm.training.callbacks.loss_log._is_on_gpu", lambda loss: loss.is_meta)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
-    monkeypatch.setattr(Windows, "streams_to_gpu", property(lambda windows: windows.panel.is_cpu))
+    monkeypatch.setattr(BatchSource, "streams_to_gpu", property(lambda windows: windows.panel.is_cpu))
     monkeypatch.setattr(MixedPrecision, "autocast_context_manager", lambda _: nullcontext())
     monkeypatch.setattr(torch, "empty", lambda *shape, pin_memory=False, **options: empty(*shape, **options))
     for name in ("_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_"):  # they have no meta kernel

@@ -1,1 +1,1 @@
-"""A plan to tensors, on the host or on the GPU."""
+"""Turn an epoch's plan into batches of tensors, on the host or on the GPU."""

@@ -6,8 +6,8 @@ from stocklstm.errors import UserError
 
 
 def set_accumulation(trainer: Trainer, micro_batches: int, steps: int) -> None:
-    """`limit_train_batches` and `val_check_interval` then count whole steps, of which an epoch has `steps`."""
-    before = trainer.accumulate_grad_batches  # above 1 if an earlier call has scaled the two already
+    """Also convert `limit_train_batches` and `val_check_interval` to micro-batches. An epoch has `steps` steps."""
+    before = trainer.accumulate_grad_batches  # above 1 if an earlier call has already converted the two options
 
     def in_steps(value: float, whole: int) -> int:
         return value // before if isinstance(value, int) else max(1, int(value * whole))

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from stocklstm.data.background import ahead
+from stocklstm.data.background import prefetch
 from stocklstm.data.table import NO_LABEL
-from stocklstm.data.windows.plan import Epoch
+from stocklstm.data.windows.plan import BatchPlan
 
 
 @dataclass
 class Batch:
-    """The last K of the T steps are scored. A short sequence is padded on the right, with labels of -1."""
+    """The last K of the T days are scored. A short sequence is padded on the right, with labels of -1."""
 
     x: torch.Tensor  # [T, B, features], contiguous
     y: torch.Tensor  # [K, B]
     first: torch.Tensor  # [B], the table row on which each sequence's first window ends
     num_samples: int  # real labels, known without asking the device
     samples_over_ranks: int
-    weight: float  # for the summed loss
-    wanted: torch.Tensor | None = None  # [K, B], in shared scoring: the steps that are asked for, labelled or not
+    weight: float  # multiplies the summed loss, so that a step's micro-batches add up to its mean loss
+    wanted: torch.Tensor | None = None  # [K, B], in shared scoring: the days to score, labelled or not
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         if self.x.device == device:
@@ -30,38 +30,38 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Windows:
+class BatchSource:
     """The panel and its labels, on the GPU if they fit there and else on the host."""
 
     panel: torch.Tensor  # [rows, features]
     labels: torch.Tensor  # [rows], the label of the window that ends on each row
     look_back: int
     device: torch.device  # where batches are wanted
-    served: list[int] = field(default_factory=list)  # the sequences of the latest batch, for advice on memory
+    served: list[int] = field(default_factory=list)  # the latest batch's size, for the out-of-memory message
 
     @property
     def streams_to_gpu(self) -> bool:
         return self.device.type == "cuda" and not self.panel.is_cuda
 
-    def batches(self, epoch: Epoch, start: int = 0) -> Iterator[Batch]:
+    def batches(self, epoch: BatchPlan, start: int = 0) -> Iterator[Batch]:
         gathered = self._gather(epoch, start)
         return _prefetched(gathered, self.device) if self.streams_to_gpu else gathered
 
-    def _gather(self, epoch: Epoch, start: int) -> Iterator[Batch]:
-        home, warm = self.panel.device, self.look_back - 1
+    def _gather(self, epoch: BatchPlan, start: int) -> Iterator[Batch]:
+        panel_device, warm = self.panel.device, self.look_back - 1
         # The epoch's order goes to the panel's device once, so that no step copies or waits.
-        firsts = torch.from_numpy(epoch.first).to(home)
-        counts = None if epoch.count is None else torch.from_numpy(epoch.count).to(home)
-        masks = None if epoch.wanted is None else torch.from_numpy(epoch.wanted).to(home)
-        steps = torch.arange(-warm, max(epoch.longest, default=1), device=home, dtype=firsts.dtype)[:, None]
+        firsts = torch.from_numpy(epoch.first).to(panel_device)
+        counts = None if epoch.count is None else torch.from_numpy(epoch.count).to(panel_device)
+        masks = None if epoch.wanted is None else torch.from_numpy(epoch.wanted).to(panel_device)
+        steps = torch.arange(-warm, max(epoch.longest, default=1), device=panel_device, dtype=firsts.dtype)[:, None]
         for i in range(start, len(epoch.starts)):
-            # A rank with nothing left still joins the pass, on a sequence without labels.
+            # A rank with no sequences left runs one without labels, so that all ranks run the same micro-batch count.
             part = slice(epoch.starts[i], epoch.stops[i]) if epoch.labels[i] else slice(0, 1)
             first, offsets = firsts[part], steps[: warm + epoch.longest[i]]
             self.served[:] = [len(first)]
             rows = first + (offsets if counts is None else torch.minimum(offsets, counts[part] - 1))  # [T, B]
             shape = rows.numel(), self.panel.shape[1]
-            x = torch.empty(shape, dtype=self.panel.dtype, device=home, pin_memory=self.streams_to_gpu)
+            x = torch.empty(shape, dtype=self.panel.dtype, device=panel_device, pin_memory=self.streams_to_gpu)
             torch.index_select(self.panel, 0, rows.view(-1), out=x)
             y = self.labels[rows[warm:]].long()
             wanted = None if masks is None else masks[part, : len(y)].T
@@ -76,9 +76,9 @@ class Windows:
 
 
 class Loader:
-    """What Lightning iterates over. `position` is asked at the first batch, when a resumed trainer knows it."""
+    """What Lightning iterates over. `position` is called at the first batch, once a resumed trainer knows it."""
 
-    def __init__(self, windows: Windows, length: int, position: Callable[[], tuple[Epoch, int]]) -> None:
+    def __init__(self, windows: BatchSource, length: int, position: Callable[[], tuple[BatchPlan, int]]) -> None:
         self._windows, self._length, self._position = windows, length, position
 
     def __len__(self) -> int:
@@ -99,7 +99,7 @@ def _prefetched(pinned: Iterator[Batch], device: torch.device) -> Iterator[Batch
                 on_gpu = replace(batch, y=batch.y.pin_memory()).to(device, non_blocking=True)
             yield on_gpu, side.record_event()
 
-    for batch, copied in ahead(copies(), depth=2):
+    for batch, copied in prefetch(copies(), depth=2):
         stream = torch.cuda.current_stream(device)
         stream.wait_event(copied)
         for tensor in (batch.x, batch.y):

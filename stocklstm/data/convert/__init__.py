@@ -1,1 +1,1 @@
-"""Columns to the one Parquet table. `pipeline` runs the steps in order."""
+"""Turn a file's raw columns into the Parquet table. `pipeline` runs the steps in order."""

@@ -23,7 +23,7 @@ class Prices:
     columns: dict[str, np.ndarray]  # by role, NaN where missing; `ret` is always there
     own: dict[str, np.ndarray]  # the user's feature columns
     traded: np.ndarray  # the row has a price or a return
-    eligible: np.ndarray  # the row passes the filters, on that day's facts
+    eligible: np.ndarray  # the row passes the filters, judged only by that day's values
 
 
 def clean(chunk: StockChunk, schema: Schema, layout: Layout, options: ReadingOptions, counts: Counter[str]) -> Prices:
@@ -89,7 +89,7 @@ def compound(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def refuse_percentages(ret: np.ndarray, name: str) -> None:
-    """Returns in per cent would lose each fall of over 1% as a missing-value code. Real codes are -44 to -99."""
+    """In per cent, each fall of over 1% would be below -1 and read as a missing-value code. CRSP's are -44 to -99."""
     impossible = ret[(ret < -1) & (ret > -44)]
     if len(impossible) > max(5, 0.01 * len(ret)):
         cause = f"{len(impossible) / len(ret):.0%} of its values are below -1, such as {impossible[0]:g}"

@@ -22,8 +22,8 @@ _LEAST_DAYS_IN_PERIOD = 5  # rows that are closer keep their own dates
 class StockChunk:
     """All rows of some stocks, sorted by stock and day."""
 
-    stock: np.ndarray  # the stock's place in the table
-    day: np.ndarray  # the date's place in the calendar
+    stock: np.ndarray  # the stock's index in the table's ids
+    day: np.ndarray  # the date's index in the calendar
     label: np.ndarray  # the label's code
     values: dict[str, np.ndarray]  # by column
     place: Callable[[int], Place]  # a row's file and line
@@ -75,7 +75,7 @@ class SortedRows:
                 records["date"] = self._day_of_code[records["date"]]
             values = dict(zip(self._staging.columns, np.ascontiguousarray(records["values"].T), strict=True))
             stock, day, label = (records[key].copy() for key in ("stock", "date", "label"))
-            origins = {key: records[key].copy() for key in ("file", "row")}  # a view would keep all the records
+            origins = {key: records[key].copy() for key in ("file", "row")}  # a view would keep `records` alive
             yield StockChunk(stock, day, label, values, partial(self._place, origins))
 
     def _place(self, records: np.ndarray | dict[str, np.ndarray], row: int) -> Place:
@@ -97,7 +97,7 @@ class SortedRows:
         return np.delete(records, repeats)
 
     def _keys(self, records: np.ndarray) -> np.ndarray:
-        """Stock, then day. CIZ may date a delisting row like the last trading row; it stays apart, and last."""
+        """Sort keys: stock, then day. A CIZ delisting row may share the last trading row's date, and sorts after it."""
         keys = (records["stock"].astype(np.int64) << 32) + 2 * self._day_of_code[records["date"]]
         if flag := self._staging.schema.roles.get("delisting_flag"):
             keys += records["values"][:, self._staging.columns.index(flag)] == 1

@@ -54,7 +54,7 @@ class FeatureChecks:
             return []
         ranks, label_ranks = features.rank(), labels.rank()
         # A correlation counts only if it is five standard errors from zero.
-        with warnings.catch_warnings(action="ignore"):  # a constant feature has none
+        with warnings.catch_warnings(action="ignore"):  # a constant feature has no correlation, and NumPy warns
             found = pd.DataFrame({label: ranks.corrwith(label_ranks[label]) for label in labels}, ranks.columns)
         pairs = ranks.notna().T.astype(int) @ label_ranks.notna().astype(int)
         found = found.where((found.abs() * pairs**0.5 > 5) & (found.abs() > LEAK_CORRELATION)).dropna(how="all")

@@ -17,7 +17,7 @@ from stocklstm.data.read.header import Header, fold_name
 from stocklstm.data.table import FEATURE_FILE, NO_LABEL
 from stocklstm.errors import UserError
 
-_ORIGINAL_DROPS = (1, 3, 6, 7)  # the positions that the original script leaves out of its 43 columns
+_ORIGINAL_DROPS = (1, 3, 6, 7)  # the columns that the original script (see docs/training.md) drops from its 43
 _ORIGINAL_NAMES = {"permno", "cumret_5d_y", "cumret_20d_y"}
 _AS_ORIGINAL = "dropped, as in the original script"
 _OUR_COLUMNS = {"id", "date", "forward_return", "eligible"}  # of a table.parquet made from prices

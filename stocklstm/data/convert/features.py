@@ -12,7 +12,7 @@ from stocklstm.data.convert.history import History
 class Feature:
     meaning: str
     compute: Callable[[History], np.ndarray]
-    needs: tuple[str, ...] = ()  # roles beside the return
+    needs: tuple[str, ...] = ()  # the column roles that it needs besides `ret`
 
 
 def _over(

@@ -1,4 +1,4 @@
-"""The vocabulary in which features are written. Everything here looks back, and only within one stock."""
+"""The building blocks of the built-in features. Everything here looks back, and only within one stock."""
 
 from functools import cached_property
 from typing import Any
@@ -41,7 +41,7 @@ class History:
 
     @cached_property
     def log_volume(self) -> np.ndarray:
-        """Volume in shares of the first day, so that a split is no jump."""
+        """Log volume, adjusted to the share count of the stock's first day, so that a split causes no jump."""
         if "close" not in self._columns:
             return np.log(np.where(self["volume"] > 0, self["volume"], np.nan))
         return np.log(np.where(self.traded_value > 0, self.traded_value, np.nan)) - self.log_level
@@ -59,7 +59,7 @@ class History:
         return np.where(earlier >= self._first, gain, np.nan)
 
     def rolling(self, statistic: str, values: np.ndarray, days: int) -> np.ndarray:
-        """A statistic of the last `days` rows, today included. It needs half of them."""
+        """A statistic of the last `days` rows, today included. NaN unless at least half have a value."""
         window = _Trailing(start=np.maximum(self._row + 1 - days, self._first))
         return pd.Series(values).rolling(window, min_periods=max(2, days // 2)).agg(statistic).to_numpy()
 
@@ -76,7 +76,7 @@ def market_inputs(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 class MarketMeans:
-    """Means by date, gathered chunk by chunk. Sums are whole numbers, so the order of the chunks cannot matter."""
+    """Means by date, gathered chunk by chunk. Sums are fixed-point, so the chunks' order cannot change them."""
 
     _UNIT = 1e9
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from stocklstm.config.options import ReadingOptions
-from stocklstm.data.background import ahead
+from stocklstm.data.background import prefetch
 from stocklstm.data.convert import feature_file, price_file
 from stocklstm.data.convert.classes import find_classes
 from stocklstm.data.convert.corrections import Corrections
@@ -70,7 +70,7 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         warnings = price_file.find_warnings(schema, options)
 
     writer, written = TableWriter(sorted_rows.ids, sorted_rows.calendar, schema.label, classes), Counter[str]()
-    with closing(ahead(rows)) as coming:
+    with closing(prefetch(rows)) as coming:
         facts = writer.write(coming, folder, staging.rows, written)
     for scratch in folder.glob("*.tmp"):
         scratch.unlink()
@@ -95,7 +95,7 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
 def _find_schema(
     header: Header, options: ReadingOptions, corrections: Corrections, many_files: bool, trained_on: str | None
 ) -> tuple[Schema, Layout | None]:
-    """`trained_on` is the kind of file that a checkpoint saw. A feature file for it to score needs no label."""
+    """`trained_on` is the kind of file that a checkpoint was trained on, if any. A file to score needs no label."""
     roles = find_roles(header, options)
     has_label = label_names(header) or (options.label and header.lookup(options.label))
     if trained_on == FEATURE_FILE or (trained_on is None and has_label):

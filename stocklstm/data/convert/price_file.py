@@ -1,4 +1,4 @@
-"""A price file gets its features and labels from us. It is read twice: first for what each date needs of all stocks."""
+"""Build features and labels from prices, in two scans. The first finds each date's market means and quantiles."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 
 from stocklstm import console
 from stocklstm.config.options import ReadingOptions
-from stocklstm.data.background import ahead
+from stocklstm.data.background import prefetch
 from stocklstm.data.convert.cleaning import Prices, clean
 from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import SortedRows
@@ -96,7 +96,7 @@ def make_rows(
     quantiles = DailyQuantiles(folder, len(clock), options.quantiles)
     stocks_on = np.zeros(len(clock), np.int64)
     with console.progress("Cleaning", len(sorted_rows.ids), " stocks") as bar:
-        for prices, forward in ahead(cleaned(counts)):
+        for prices, forward in prefetch(cleaned(counts)):
             market.add(prices.day, prices.columns, prices.eligible)
             stocks_on += np.bincount(prices.day, minlength=len(clock))
             if options.thresholds is None:
@@ -113,7 +113,7 @@ def make_rows(
 
     def finished(prices: Prices, forward: np.ndarray) -> Rows:
         history = History(prices.stock, prices.columns, market.on(prices.day))
-        with ThreadPoolExecutor(2) as pool:  # pandas' rolling statistics release the interpreter's lock
+        with ThreadPoolExecutor(2) as pool:  # pandas' rolling statistics release the GIL
             built = {name: pool.submit(compute_feature, name, history) for name in built_in}
         features = {name: built[name].result() if name in built else prices.own[name] for name in schema.features}
         # Rows that fail a filter get a label too: whether a sample is used is decided on its window's last day.
@@ -145,7 +145,7 @@ def find_warnings(schema: Schema, options: ReadingOptions) -> list[str]:
 
 
 def require_same_returns(schema: Schema, headers: list[Header]) -> None:
-    """Columns come from the first file. Passing over one of these in a later file would change its returns."""
+    """Columns come from the first file. Ignoring a later file's extra return column would falsify its returns."""
     lacking = [role for role in _RETURN_ROLES if role not in schema.roles]
     names = {name for role in lacking for name in ROLES[role].split()}
     first = {simple_name(name) for name in headers[0].names}

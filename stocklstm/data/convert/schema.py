@@ -41,7 +41,7 @@ class Schema:
     own_features: list[str]  # those of `features` that are columns
     left_out: dict[str, str]  # column to reason
     days_in_label: int | None = None  # if the label's name says so, as cumret_5d_y does
-    guessed: bool = False  # nobody named the features, so text columns drop out
+    guessed: bool = False  # the user did not list the features, so columns that turn out to be text are dropped
     other_labels: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # columns read as "holds one of these words"

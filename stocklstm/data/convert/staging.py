@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from stocklstm import console
 from stocklstm.config.options import ReadingOptions
-from stocklstm.data.background import ahead
+from stocklstm.data.background import prefetch
 from stocklstm.data.convert.classes import MAX_CLASSES, find_classes, normalize_label
 from stocklstm.data.convert.schema import Schema, simple_name
 from stocklstm.data.external_sort import ExternalSort
@@ -35,7 +35,7 @@ _GROUPED_INTEGER = re.compile(r"(\d+|[1-9]\d{0,2}([, ']\d{3})+)([.,]0{1,2})?|[1-
 class _TextTally:
     numbers: int = 0
     words: int = 0
-    first: tuple[Place, str] | None = None  # the first word, and where it stands
+    first: tuple[Place, str] | None = None  # the first cell that is not a number, and where it is
 
 
 class Staging:
@@ -72,7 +72,7 @@ class Staging:
             for file, header in enumerate(headers):
                 self._decimal = self._options.decimal or find_decimal_mark(header, numeric)
                 done = 0
-                for chunk in ahead(read_chunks(header, names)):
+                for chunk in prefetch(read_chunks(header, names)):
                     bar.update(chunk.position - done)
                     done = chunk.position
                     self._sort.add(self._records(self._without_empty_rows(chunk), file))
@@ -80,14 +80,14 @@ class Staging:
             raise UserError(f"{headers[0].source}: the file has a header and no rows. Export it again.")
 
     def text_columns(self) -> list[str]:
-        """The columns that hold mostly words. A few words among numbers are a fault, not a type."""
+        """The columns that hold mostly words. A column of numbers with a few words in it is an error."""
         for name, tally in self._tallies.items():
             if 0 < tally.words <= tally.numbers and name not in self.schema.other_labels:
                 raise self._not_a_number(name)
         return [name for name, tally in self._tallies.items() if tally.words]
 
     def stock_ranks(self) -> np.ndarray:
-        """Each stock's place in the table: numbers by size, then names by alphabet."""
+        """Each stock's position in the table: numeric ids in numeric order, then the others alphabetically."""
         keys = [(0, len(word), word) if word.isdigit() else (1, 0, word.casefold()) for word in self.stocks.words]
         return np.argsort(sorted(range(len(keys)), key=keys.__getitem__)).astype(np.int32)
 

@@ -1,4 +1,4 @@
-"""Write the table chunk by chunk, and keep what start-up tells of it."""
+"""Write the table chunk by chunk, and collect its fingerprint and the facts that are shown when a run starts."""
 
 import hashlib
 from collections import Counter
@@ -88,7 +88,7 @@ class TableWriter:
         columns |= {name: pa.array(values, from_pandas=True) for name, values in (features | chunk.extras).items()}
         if self._label:
             columns[self._label] = self._class_values.take(pa.array(chunk.label, mask=chunk.label == NO_LABEL))
-        # A prefix keeps features apart from the other columns. Neither letter case nor column order is content.
+        # Hash each column for the fingerprint, which ignores case and column order. "x " avoids clashes of names.
         content = {f"x {name}": values for name, values in features.items()} | chunk.extras
         for name, values in (content | {"date": dates.astype(np.int64), "label": chunk.label}).items():
             canonical = np.where(np.isnan(values), np.nan, values + 0) if values.dtype.kind == "f" else values
@@ -108,7 +108,7 @@ class TableWriter:
 
 
 def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    # Features are noise to a compressor, and dictionaries for them cost more time than all the rest.
+    # Float features barely compress, and dictionary-encoding them would take longer than the rest of the write.
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
     stamped = schema.with_metadata({"stocklstm.format_version": str(FORMAT_VERSIONS["table"])})
     return pq.ParquetWriter(path, stamped, use_dictionary=repeating, write_statistics=repeating, compression="none")

@@ -1,1 +1,1 @@
-"""A file, as people save it, to Arrow columns. Nothing here knows what a column means."""
+"""Read a user's file, in whatever form it was saved, into Arrow columns. Nothing here knows what a column means."""

@@ -99,7 +99,7 @@ def _arrow_reader(header: Header, text: TextIO, columns: set[int], irregular: li
 
 
 def _unquoted(column: pa.Array) -> pa.Array:
-    """Arrow takes a quote that follows padding for part of the cell."""
+    """Strip the quotes that Arrow leaves in a cell when spaces come before the opening one."""
     if not pc.any(pc.starts_with(column, " ")).as_py():
         return column
     return pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1")
@@ -133,7 +133,7 @@ def _ragged(header: Header, row: int, cells: int, spans_lines: bool) -> UserErro
 
 
 def read_small_chunks(header: Header, names: list[str], size: int = 100) -> Iterator[RawChunk]:
-    """The same rows in small chunks, for a question that the first few usually settle."""
+    """The same rows in small chunks, for checks that usually need only the first few rows."""
     for chunk in read_chunks(header, names, blocks=1):
         for start in range(0, len(chunk.rows), size):
             yield chunk.take(np.arange(start, min(start + size, len(chunk.rows))))

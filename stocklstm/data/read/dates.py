@@ -18,7 +18,7 @@ _RESPELLINGS = (
 )
 _CERTAIN = ("%Y %m %d", "%Y %b %d", "%b %d %Y", "%b %d %y", "%d %b %Y", "%d %b %y")
 _ORDERS = {"%m %d %Y": "%m %d %y", "%d %m %Y": "%d %m %y", "%Y %m %d": "%y %m %d"}  # with a long and a short year
-_EPOCHS = {"excel": ("1899-12-30", 1), "sas": ("1960-01-01", 1), "unix": ("1970-01-01", 86400)}  # and units in a day
+_EPOCHS = {"excel": ("1899-12-30", 1), "sas": ("1960-01-01", 1), "unix": ("1970-01-01", 86400)}  # origin, units a day
 
 
 def parse_dates(words: list[str], date_format: str | None, places: list[object]) -> np.ndarray:

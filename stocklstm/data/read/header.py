@@ -37,12 +37,12 @@ class Header:
 
     @property
     def names(self) -> list[str]:
-        """The named columns. Positions count these, so pandas' index shifts nothing."""
+        """The named columns. A position in an option counts only these, so it skips pandas' unnamed index."""
         return [cell for cell in self.cells if cell]
 
     @contextmanager
     def open_rows(self) -> Iterator[tuple[TextIO, Callable[[], int]]]:
-        """The text below the header. A byte that the encoding lacks becomes U+FFFD: an error in a column in use."""
+        """The text below the header. An undecodable byte becomes U+FFFD, an error only if its column is used."""
         with self.source.open() as (stream, position):
             text = io.TextIOWrapper(stream, self.encoding, errors="replace")
             for _ in range(self.last_line):
@@ -50,7 +50,7 @@ class Header:
             yield text, position
 
     def lookup(self, name: str) -> str | None:
-        """Exactly, or else without regard to case, or to spaces for underscores."""
+        """The column of this name. Without an exact match, ignore case and treat spaces as underscores."""
         alike = (each for each in self.names if fold_name(each) == fold_name(name))
         return name if name in self.names else next(alike, None)
 

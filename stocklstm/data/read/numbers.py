@@ -78,7 +78,7 @@ def find_decimal_mark(header: Header, names: list[str]) -> str:
             votes[mark] = pc.and_not(fits[mark], fits[_other(mark)]).true_count
         if any(votes.values()):
             return max(votes, key=lambda mark: votes[mark])
-        # 1.234 is what programs write, so it is in doubt only beside semicolons, which decimal commas bring.
+        # A dot is ambiguous only in a file separated by semicolons, since such files often have decimal commas.
         marked = pc.match_substring_regex(words, "[.,]" if header.separator == ";" else ",")
         if doubtful is None and (cell := pc.index(pc.and_(fits["."], marked), True).as_py()) >= 0:
             column, row = divmod(cell, len(chunk.rows))
@@ -105,5 +105,5 @@ def _other(decimal: str) -> str:
 
 def _pattern(decimal: str) -> str:
     point, group = re.escape(decimal), f"[_{_other(decimal)}]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"  # the last is Indian
+    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"  # or 12,34,567
     return rf"^[+-]?(({whole}({point}\d*)?|{point}\d+)(e[+-]?\d+)?|inf|infinity)$"

@@ -1,4 +1,4 @@
-"""Convert once. A table is built under a lock and renamed when whole, so half of one is never used."""
+"""Convert once. A table is built under a lock and renamed when complete, so a partial one is never used."""
 
 import shutil
 import time

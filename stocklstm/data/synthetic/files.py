@@ -48,7 +48,7 @@ def write_sample(path: Path, market: Market | None = None, layout: str = "featur
 
 
 def _features(market: Market, chunk: Columns) -> dict[str, Any]:
-    """The original script's 43 columns. A label is the tercile of the forward return over the index's."""
+    """A feature file of 43 columns. A label is the tercile of the forward return in excess of the index's."""
     number, day, index = chunk["number"], chunk["day"], market.index_returns[chunk["day"]]
     typical = {"ret": index, "log_cap": np.full(len(day), 13.6), "log_traded_value": np.full(len(day), 15.3)}
     history = History(number, chunk | {"market_cap": chunk["close"] * chunk["shares"]}, typical)

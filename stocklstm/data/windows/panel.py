@@ -14,7 +14,7 @@ import psutil
 import torch
 
 from stocklstm import console
-from stocklstm.data.background import ahead
+from stocklstm.data.background import prefetch
 from stocklstm.data.external_sort import ExternalSort, groups
 from stocklstm.data.store.cache import build_lock
 from stocklstm.data.table import Table
@@ -42,14 +42,14 @@ def load_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> torch.Tensor
                 mapped = _mapped(path, size)
     assert mapped is not None
     if hasattr(mmap, "MADV_WILLNEED") and size < psutil.virtual_memory().available:
-        mapped.madvise(mmap.MADV_WILLNEED)  # one pass in order beats a page fault for each window
+        mapped.madvise(mmap.MADV_WILLNEED)  # one sequential read beats a page fault for each window
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")
         return torch.frombuffer(mapped, dtype=dtype).view(table.rows, -1)
 
 
 def _mapped(path: Path, size: int) -> mmap.mmap | None:
-    """None unless it is whole. It is opened before it is checked, since another run may evict it at any moment."""
+    """None if the file is missing or incomplete. Open it before checking, since another run may evict it any time."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         if os.fstat(file.fileno()).st_size == size:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -68,7 +68,7 @@ def _write_panel(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path) -
     if scaler.method == "rank":
         chunks = _ranked(table, scaler)
     else:
-        chunks = ahead(scaler.apply(values).T.copy() for _, values in table.matrices(scaler.features))
+        chunks = prefetch(scaler.apply(values).T.copy() for _, values in table.matrices(scaler.features))
     with atomic_file(path) as file, console.progress("Scaling", table.rows, " rows") as bar:
         for chunk in chunks:
             file.write(torch.from_numpy(chunk.ravel()).to(dtype).view(torch.uint8).numpy().data)

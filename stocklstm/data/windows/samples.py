@@ -41,7 +41,7 @@ class FittedData:
 
 
 class Samples:
-    """With `fitted`, its scaler and classes hold, and its split dates too if the data is the same."""
+    """Given a checkpoint's `fitted`, it uses that scaler and those classes, and those split dates on the same data."""
 
     def __init__(self, options: DataOptions, fitted: FittedData | None = None, same_file: bool = True) -> None:
         self.options, self._fitted = options, fitted
@@ -61,7 +61,7 @@ class Samples:
 
     @cached_property
     def status(self) -> np.ndarray:
-        """For each row, what becomes of the window that ends on it."""
+        """For each row, the status of the window that ends on it: a constant from `splits`, such as TRAIN."""
         return splits.assign_windows(self.table, self.options, self.split)
 
     @cached_property
@@ -77,7 +77,7 @@ class Samples:
 
     @cached_property
     def longest_training_run(self) -> int:
-        """The most neighbouring windows of one stock that training has."""
+        """The length of the longest stretch of consecutive training windows in one stock."""
         return int(runs_of(self.status == splits.TRAIN)[1].max(initial=0))
 
     @cached_property
@@ -123,7 +123,7 @@ class Samples:
         self.require(*(splits.PERIODS if self.options.split == "date" else ["train"]))
 
     def end_rows(self, period: str) -> np.ndarray:
-        """The last rows of a period's labelled windows. Validation takes every `val_stride`-th date."""
+        """The end rows of a period's labelled windows. Validation takes every `val_stride`-th date."""
         self.require(period)
         end_rows = np.flatnonzero(self.status == splits.PERIODS[period])
         if period == "val" and self.val_stride > 1:
@@ -132,7 +132,7 @@ class Samples:
         return end_rows
 
     def all_end_rows(self, start: object = None, end: object = None, labelled: bool = False) -> np.ndarray:
-        """The last rows of all windows, whatever their period, that end between two dates."""
+        """The end rows of all windows that end between two dates, whatever their period."""
         table = self.table
         splits.require_windows(table, self.options, self.status, labelled)
         wanted = self.status >= (splits.OUTSIDE if labelled else splits.UNLABELLED)

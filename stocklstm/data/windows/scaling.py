@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from stocklstm.data.background import ahead
+from stocklstm.data.background import prefetch
 from stocklstm.data.store.cache import build_lock
 from stocklstm.data.table import Table
 from stocklstm.storage import short_hash, write_json
@@ -92,7 +92,7 @@ def _training_values(table: Table, features: list[str], chosen: np.ndarray) -> n
     """[features, rows]. Past MAX_FIT_ROWS, every n-th training row: a median needs no more."""
     stride = max(1, -(-int(chosen.sum()) // MAX_FIT_ROWS))
     parts, seen = [], 0
-    for rows, values in ahead(table.matrices(features)):
+    for rows, values in prefetch(table.matrices(features)):
         training = np.flatnonzero(chosen[rows])
         parts.append(values.take(training[-seen % stride :: stride], axis=1))
         seen += len(training)

@@ -10,19 +10,19 @@ import numpy as np
 
 from stocklstm.data.table import Table
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.plan import Epoch
+from stocklstm.data.windows.plan import BatchPlan
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """How far training shared its windows. A checkpoint keeps it, since scoring must give no more history."""
+    """How many windows shared a sequence in training. It is saved, so that scoring never uses longer sequences."""
 
     labels: int  # the most in one sequence
     weeks: int  # whole weeks between the rows of a stock; 0 for daily data
 
 
-def exact_windows(end_rows: np.ndarray, micro_batch_size: int, rank: int = 0, ranks: int = 1) -> Epoch:
-    """`end_rows` lists the windows' last rows, in order."""
+def exact_windows(end_rows: np.ndarray, micro_batch_size: int, rank: int = 0, ranks: int = 1) -> BatchPlan:
+    """Give each window a sequence of its own. `end_rows` must be sorted."""
     return _in_order(end_rows, None, micro_batch_size, rank, ranks)
 
 
@@ -34,8 +34,8 @@ def shared_windows(
     micro_batch_size: int,
     rank: int = 0,
     ranks: int = 1,
-) -> Epoch:
-    """The same samples in the same order, up to `sharing.labels` of them in a sequence."""
+) -> BatchPlan:
+    """The samples of `exact_windows` in the same order, with up to `sharing.labels` of them in a sequence."""
     blocks, firsts, masks = _calendar_blocks(table, sharing), [], []
     for stocks in splits.stock_groups(table):
         starts = table.stock_starts[stocks.start : stocks.stop + 1]
@@ -63,13 +63,13 @@ def _calendar_blocks(table: Table, sharing: Sharing) -> np.ndarray:
 
 
 def _cuts(block: np.ndarray, has_window: np.ndarray, stock_starts: np.ndarray) -> np.ndarray:
-    """The rows whose window shares nothing with that of the row before."""
+    """The rows that must begin a new sequence: a new calendar block, a new stock, or after a row with no window."""
     is_cut = np.append(True, (block[1:] != block[:-1]) | ~has_window[:-1])
     is_cut[stock_starts] = True
     return np.flatnonzero(is_cut)
 
 
-def _in_order(first: np.ndarray, wanted: np.ndarray | None, size: int, rank: int, ranks: int) -> Epoch:
+def _in_order(first: np.ndarray, wanted: np.ndarray | None, size: int, rank: int, ranks: int) -> BatchPlan:
     """All ranks get the same number of batches."""
     batches = -(-len(first) // (size * ranks))
     edges = np.minimum(np.arange(batches * ranks + 1) * size, len(first))
@@ -82,4 +82,4 @@ def _in_order(first: np.ndarray, wanted: np.ndarray | None, size: int, rank: int
         longest = [int(count[start:stop].max(initial=1)) for start, stop in zip(starts, stops, strict=True)]
     by_rank = labels.reshape(batches, ranks)
     own, over_ranks = by_rank[:, rank].tolist(), by_rank.sum(axis=1).tolist()
-    return Epoch(first, count, starts, stops, own, over_ranks, longest, [1.0] * batches, wanted)
+    return BatchPlan(first, count, starts, stops, own, over_ranks, longest, [1.0] * batches, wanted)

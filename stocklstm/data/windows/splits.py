@@ -1,4 +1,4 @@
-"""Which windows exist, and which period each belongs to. A window is named by its last row."""
+"""Which windows exist, and which period each belongs to. A window is identified by its end row."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,7 +16,7 @@ _CHUNK_ROWS = 1 << 20
 
 @dataclass(frozen=True)
 class Split:
-    """Days, as places in the table's calendar. Each period ends where the next begins, less the purge."""
+    """Days, as indices into the table's calendar. Each period ends where the next begins, less the purge."""
 
     train_start: int
     val_start: int
@@ -60,7 +60,7 @@ def locate_split(table: Table, dates: dict[str, str | None], label_lag: int) -> 
 
 
 def assign_windows(table: Table, options: DataOptions, split: Split) -> np.ndarray:
-    """For each row, what becomes of the window that ends on it: one of the constants above."""
+    """For each row, the status of the window that ends on it: one of the constants above, such as TRAIN."""
     status = np.empty(table.rows, np.uint8)
     starts = table.stock_starts
     for stocks in stock_groups(table):
@@ -87,7 +87,7 @@ def _assign(table: Table, index: np.ndarray, stock_rows: np.ndarray, options: Da
         whole &= missed - before <= options.max_gap
         labelled &= _shifted(missed, lag) - before <= options.max_gap
 
-    # The purge follows the label's own row, which after a halt lies more than `lag` days ahead.
+    # Purge by the date of the label's row, which after a trading halt is more than `lag` days past the end row.
     reach = np.maximum(day, _shifted(day, lag) - lag)
     status = np.full(len(index), OUTSIDE, np.uint8)
     status[(day >= split.train_start) & (reach < split.train_stop)] = TRAIN
@@ -116,9 +116,7 @@ def require_windows(table: Table, options: DataOptions, status: np.ndarray, labe
         cause = "no row has a label"
         fix = "Check the label column. For prices, a date needs --data.quantiles stocks; else set --data.thresholds."
     else:
-        cause = (
-            f"each of {options.look_back} rows lacks a label or misses over {table.period.count(options.max_gap or 0)}"
-        )
+        cause = f"each window lacks a label or misses over {table.period.count(options.max_gap or 0)}"
         fix = "Raise --data.max_gap or lower --data.look_back."
     raise UserError(f"{table.source}: no window to use: {cause}. {fix}")
 

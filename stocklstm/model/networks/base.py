@@ -31,5 +31,5 @@ class Network(ABC):
         return Kernel("torch")
 
     def weights_per_day(self, module: nn.Module, features: int) -> int:
-        """Those that one day of one sequence is multiplied by, for counting FLOPs."""
+        """The number of weights that one day of one sequence is multiplied by, for counting FLOPs."""
         return sum(weights.numel() for weights in module.parameters() if weights.dim() > 1)

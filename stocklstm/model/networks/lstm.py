@@ -41,11 +41,11 @@ class Lstm(Network):
         return choose_kernel(self.options["kernel"], module, device_type, dtype, sequences)
 
     def weights_per_day(self, module: nn.Module, features: int) -> int:
-        """Without those of the padded inputs."""
+        """The weights of the zero-padded inputs are not counted."""
         return 4 * self.width * (features + (2 * self.options["num_layers"] - 1) * self.width)
 
 
 def _is_plain_input(x: torch.Tensor, inputs: int) -> bool:
-    """Tracing, export and torch.func cannot see into the fused kernel, and torch has the errors for a wrong shape."""
+    """Tracing, export and torch.func cannot see into the fused kernel, and a wrong shape should get torch's error."""
     transformed = torch.jit.is_tracing() or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
     return not transformed and x.dim() == 3 and x.numel() > 0 and x.shape[2] <= inputs

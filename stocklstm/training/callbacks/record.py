@@ -1,4 +1,4 @@
-"""What a run has done so far: its place, its epochs' scores, its best validation and its patience."""
+"""What a run has done so far: its position, its epochs' scores, its best validation and its patience."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -125,7 +125,7 @@ class RunFiles:
     facts: dict[str, Any]  # the part of the summary that does not change during the run
 
     def write(self, status: str) -> dict[str, Any]:
-        """Both files are written whole from the record, so a resume leaves no gap and no repeat."""
+        """metrics.csv and summary.json are rewritten from the record, so a resume leaves no gap and no repeat."""
         progress = self.record.progress
         metrics = pd.DataFrame(progress.rows, columns=self.record.columns)
         write_text(self.run.folder / "metrics.csv", metrics.to_csv(index=False, lineterminator="\n"))

@@ -22,7 +22,7 @@ from stocklstm.storage import writing
 from stocklstm.training.callbacks.loss_log import LossLog
 from stocklstm.training.callbacks.record import RunFiles, RunRecord
 
-_SAVE_IS_DUE = 1  # below the signals' numbers
+_SAVE_IS_DUE = 1  # a request to save and go on. It is below every signal number, so a request to stop wins.
 
 
 def is_out_of_time(trainer: Trainer) -> bool:
@@ -36,7 +36,7 @@ def final_status(trainer: Trainer, record: RunRecord) -> str:
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writes through $TMPDIR, which is not atomic, and hides permission errors."""
+    """Lightning's own writer goes through $TMPDIR, which is not atomic, and it hides permission errors."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         write_checkpoint(checkpoint, Path(path))
@@ -64,7 +64,7 @@ class Saver(Checkpoint):
                 signal.signal(number, self._on_signal)  # `explained_failures` puts the earlier ones back
             slurm.listen()
         if trainer.world_size > 1:
-            self._hosts = torch.distributed.new_group(backend="gloo")  # so that agreeing never waits for a GPU
+            self._hosts = torch.distributed.new_group(backend="gloo")  # ranks agree to save without a GPU sync
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._first_step = trainer.global_step
@@ -101,7 +101,7 @@ class Saver(Checkpoint):
         self._signal = number
 
     def _can_resume_from_validation(self, trainer: Trainer) -> bool:
-        """Not in the sanity check, between micro-batches, or in the validation that ends a run at max_steps."""
+        """False in the sanity check, in the middle of a step, and in the validation that ends a run at max_steps."""
         done = batches_completed(trainer)
         between_steps = done % trainer.accumulate_grad_batches == 0 or done == trainer.num_training_batches
         return between_steps and not trainer.sanity_checking and trainer.global_step != trainer.max_steps

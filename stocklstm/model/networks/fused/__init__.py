@@ -1,4 +1,4 @@
-"""A fused LSTM for the CPU, compiled by Numba. `choice` says when it is used, and is the only part without Numba.
+"""A fused LSTM for the CPU, compiled by Numba. `choice` says when it is used, and can be imported without Numba.
 
-Read `lstm` (the door from torch), then `kernel` (the LSTM), `matrices` and `simd` (what it is written in).
+Read `lstm` (the autograd function), then `kernel` (the LSTM itself), then `matrices` and `simd` (its building blocks).
 """

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import torch
 from torch import nn
 
-# For layers of up to so many weights, the fewest sequences in a pass at which the fused kernel keeps up with torch.
+# Maps the most weights in a layer to the smallest micro-batch at which the fused kernel keeps up with torch.
 # A thread reads all weights for each day of a tile, which pays only while they stay in its cache or the tile is full.
 # docs/benchmarks.md has the measurements.
 _FEWEST_SEQUENCES = {10_000: 1, 50_000: 8, 140_000: 32, 300_000: 96}
@@ -20,7 +20,7 @@ class Kernel:
 
 
 def choose_kernel(asked: str, lstm: nn.Module, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
-    """`dtype` is the type that the LSTM is to compute in, and `sequences` the size of a pass."""
+    """`dtype` is the type that the LSTM is to compute in, and `sequences` the micro-batch size."""
     if asked == "torch" or (asked == "auto" and device_type != "cpu"):
         return Kernel("torch")
     reason = _obstacle(lstm, device_type, dtype) or (_disadvantage(lstm, dtype, sequences) if asked == "auto" else "")
@@ -35,7 +35,7 @@ def _obstacle(lstm: nn.Module, device_type: str, dtype: torch.dtype) -> str:
     if type(lstm) is not nn.LSTM or lstm.bidirectional or lstm.batch_first or lstm.proj_size or not lstm.bias:
         return "the fused kernel runs only a plain nn.LSTM"
     if lstm._forward_hooks or lstm._forward_pre_hooks or lstm._backward_hooks:
-        return "the fused kernel would pass over the LSTM's hooks"
+        return "the fused kernel would skip the LSTM's hooks"
     return "" if _has_numba() else "Numba is not installed"
 
 
@@ -46,7 +46,7 @@ def _disadvantage(lstm: nn.Module, dtype: torch.dtype, sequences: int) -> str:
     if fewest is None:
         return "the fused kernel gains nothing on layers this wide"
     if sequences < fewest:
-        return f"the fused kernel gains only from {fewest} sequences in a pass, and there are {sequences}"
+        return f"the fused kernel gains only from {fewest} sequences in a micro-batch, and there are {sequences}"
     if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
         return "only torch uses this processor's AMX"
     return ""

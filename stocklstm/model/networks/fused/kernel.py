@@ -102,7 +102,7 @@ def forward(
     weight_row = padded_depth(problem) // (2 if problem.bf16 else 1)
     paired = start_of(scratch) + gate_rows(problem) * TILE
     for _ in range(len(tiles)):
-        tile = take_number(taken)  # so that a core that others are slowing takes fewer
+        tile = take_number(taken)  # tiles are claimed one at a time, so that a busy core takes fewer
         if tile >= len(tiles):
             break
         first, lanes = tiles[tile, 0], tiles[tile, 1]
@@ -188,12 +188,12 @@ def _add_weight_gradients(
     days: int,
     lanes: int,
 ) -> None:
-    """For `days` days, from that of `record` backwards. A TILE of columns at a time stays in the cache."""
+    """Add `days` days' gradients, from `record`'s day backwards. TILE columns go at a time, to stay in the cache."""
     rows, step, gates = depth(problem, layer), record_rows(problem, layer) * lanes, gate_rows(problem)
     if problem.bf16:
         pair_rows(d_gates, d_gates, days, gates * lanes)
     for column in range(0, rows, TILE):
-        width = min(TILE, round_up(rows - column, WIDTH))  # what lies past the depth goes to columns that nobody reads
+        width = min(TILE, round_up(rows - column, WIDTH))  # the excess past `rows` lands in unused padding columns
         for day in range(days):
             transpose(panel + day * lanes * TILE, TILE, record + (column * lanes - day * step), lanes, width, lanes)
         if problem.bf16:
@@ -223,7 +223,7 @@ def backward(
     paired = panel + together * TILE
     d_inputs = paired + 2 * hidden * TILE  # of h, then of x
     d_cell = d_inputs + deepest * TILE
-    d_outputs = d_cell + hidden * TILE  # of the layer in hand, for each day
+    d_outputs = d_cell + hidden * TILE  # of the current layer, for each day
     for tile in range(len(tiles)):
         first, lanes = tiles[tile, 0], tiles[tile, 1]
         used, size = min(lanes, batch - first), hidden * lanes

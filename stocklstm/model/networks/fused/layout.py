@@ -1,4 +1,4 @@
-"""Where the kernel keeps things. The sizes are in floats, and both Python and the compiled code ask for them here.
+"""The memory layout of the kernel's buffers. Sizes are in floats, and both Python and compiled code get them here.
 
 A tile's matrices have a row for each unit and a column, or lane, for each sequence. So no number of units or
 features needs padding, and no sequence affects another's rounding.

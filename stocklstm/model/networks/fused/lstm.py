@@ -82,7 +82,7 @@ class _FusedLSTM(torch.autograd.Function):
 
 @lru_cache(maxsize=256)
 def share_out(batch: int, threads: int) -> list[np.ndarray]:
-    """Each thread's tiles, as rows of the first sequence and the lanes. Fixed shares make gradients repeat exactly."""
+    """Each thread's tiles, as (first sequence, lanes) rows. A fixed assignment makes gradients repeat exactly."""
     vectors = -(-batch // WIDTH)
     parts = max(1, min(threads, vectors))
     shares = []
@@ -117,7 +117,7 @@ def _operand(matrices: torch.Tensor, problem: Problem) -> np.ndarray:
 
 
 def _empty(*shape: int) -> torch.Tensor:
-    """From torch, whose memory starts on a cache line. NumPy's does not."""
+    """Allocate with torch, which aligns memory to a cache line. NumPy does not."""
     return torch.empty(shape, dtype=torch.float32, device="cpu")
 
 

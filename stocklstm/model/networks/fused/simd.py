@@ -87,7 +87,7 @@ def start_of(typing: Any, array: Any) -> Any:
 
 @_intrinsic
 def take_number(typing: Any, counter: Any) -> Any:
-    """counter[0], which is raised by one in the same step, so that no two threads get the same number."""
+    """Atomically return counter[0] and add one to it, so that no two threads get the same number."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = context.make_array(counter)(context, builder, *values).data
@@ -148,7 +148,7 @@ def store_one(builder: Any, address: Any, value: Any) -> None:
 
 @instruction(vector, vector, types.float32)
 def clamp(builder: Any, x: Any, limit: Any) -> Any:
-    """To ±limit. A NaN stays a NaN, so that a run that diverged is noticed."""
+    """Clamp to ±limit. A NaN stays a NaN, so that a run that diverged is noticed."""
     low, high = write_splat(builder, builder.fneg(limit)), write_splat(builder, limit)
     x = builder.select(builder.fcmp_ordered(">", low, x), low, x)
     return builder.select(builder.fcmp_ordered("<", high, x), high, x)

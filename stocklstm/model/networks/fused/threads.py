@@ -1,4 +1,4 @@
-"""Run one chunk of work on each of torch's threads."""
+"""Run the parts of a job in parallel, on torch's own threads where possible."""
 
 import ctypes
 import sys
@@ -21,7 +21,7 @@ def in_parallel(work: Callable[[int], None], parts: int) -> None:
         try:
             for part in waiting:
                 work(part)
-        except BaseException as error:  # it cannot pass through OpenMP
+        except BaseException as error:  # an exception cannot cross OpenMP, so it is raised afterwards
             errors.append(error)
 
     if parts > 1 and (start_team := _openmp()):
@@ -43,7 +43,7 @@ def in_parallel(work: Callable[[int], None], parts: int) -> None:
 
 @cache
 def _openmp() -> Any:
-    """torch's threads spin for milliseconds after each operation, so threads of our own would share cores with them."""
+    """Borrow torch's OpenMP threads: they spin after each operation, and would compete with threads of our own."""
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if sys.platform == "linux" else None
 
 
