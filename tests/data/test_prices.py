@@ -252,3 +252,36 @@ def test_long_halts_and_thin_weekends_are_counted():
 def test_a_dataframe_column_that_cannot_be_stored_is_named(odd):
     with pytest.raises(UserError, match="column 'odd'"):
         StockDataModule(stock(1, 8, odd=odd))
+
+
+@pytest.mark.parametrize(
+    ("dlret", "code", "exchange", "expected"),
+    [(-1, 574, 1, -1), ("", 574, 33, -0.55), ("", 501, 1, 0), ("", 519, 1, 0)],
+)
+def test_a_worthless_stock_loses_all_and_one_that_changes_exchange_nothing(dlret, code, exchange, expected):
+    rows = own_rows(stock(1, 2, 0, DLRET=["", dlret], DLSTCD=["", code], EXCHCD=exchange))
+    assert rows.ret[1] == pytest.approx(expected)
+
+
+def test_a_stock_that_lists_on_the_last_day_of_another_is_not_folded_into_it():
+    rows = rows_of(pd.concat([stock(1, 3, 0.01), stock(2, 3, 0.02, first=2)]))
+    assert rows.ret.tolist() == pytest.approx([0.01] * 3 + [0.02] * 3)
+
+
+def test_the_horizon_counts_market_days_where_a_stock_lacks_rows():
+    rows = own_rows(stock(1, 20).drop([2, 3, 4]))
+    assert rows.forward_return[:3].tolist() == pytest.approx([1.01**2 - 1, 1.01**2 - 1, 1.01**5 - 1])
+
+
+def test_the_least_price_passes_its_filter_and_a_missing_price_does_not():
+    assert rows_of(stock(1, 4, PRC=[6, 5, None, 4]), min_price=5).eligible.tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("scaling", ["robust", "rank"])
+def test_a_stock_that_is_filtered_out_moves_no_scaled_feature_of_the_others(scaling):
+    def scaled(frame):
+        options = {"split": "none", "features": ["ret_1"], "min_price": 5, "scaling": scaling}
+        return StockDataModule(saved(frame), **options).windows().panel[:30]
+
+    kept = pd.concat([stock(permno, 10, permno / 100, PRC=10) for permno in (1, 2, 3)])
+    np.testing.assert_array_equal(scaled(pd.concat([kept, stock(4, 10, 0.5, PRC=1)])), scaled(kept))

@@ -177,3 +177,44 @@ def test_prefetching_keeps_the_order_and_passes_errors_on():
     assert list(prefetch(iter(range(1, 50)))) == list(range(1, 50))
     with pytest.raises(KeyError):
         list(prefetch(failing()))
+
+
+def test_a_halt_cannot_carry_a_validation_label_into_the_test():
+    frame = feature_frame([100] * 2)
+    frame = frame[(frame.PERMNO == 10002) | ~frame.date.between("2020-03-18", "2020-04-08")]
+    options = {"val_start": "2020-03-02", "test_start": "2020-04-01", "max_gap": None, "val_stride": 1}
+    data = loaded(StockDataModule(saved(frame), **options))
+    assert frame.date.iloc[data.samples.end_rows("val") + 1].max() == pd.Timestamp("2020-03-24")
+
+
+def test_train_start_and_test_end_are_the_first_and_the_last_day_used():
+    options = {"train_start": "2020-02-05", "val_start": "2020-03-02", "test_start": "2020-04-01"}
+    data = StockDataModule(saved(feature_frame([100] * 2)), **options, test_end="2020-04-15")
+    assert (dates_in(data, "train")[0], dates_in(data, "test")[-1]) == ("2020-02-05", "2020-04-15")
+
+
+def test_weights_have_seen_every_day_before_their_test_and_none_of_it():
+    path = saved(feature_frame([100] * 2))
+    source = StockDataModule(path, val_start="2020-03-02", test_start="2020-04-01").state_dict()
+    assert source["seen_until"] == "2020-03-31"
+    for test_start, was_seen in (("2020-03-31", True), ("2020-04-01", False)):
+        tuned = StockDataModule(path, val_start="2020-03-02", test_start=test_start)
+        tuned.take_scaler(source)
+        assert tuned.load().test_was_seen == was_seen
+
+
+def test_each_split_of_a_file_is_scaled_by_its_own_training_days_less_the_purge():
+    frame = feature_frame([100])
+    path, days = saved(frame), frame.date.astype(str)
+    for first, val in ((0, 50), (0, 70), (20, 70)):
+        dates = {"train_start": days[first], "val_start": days[val], "test_start": days[85]}
+        data, training = loaded(StockDataModule(path, features=["row"], **dates)), frame.row[first : val - 6]
+        assert data.samples.fitted.scaler.center == [training.median()]
+        expected = (frame.row - training.median()) / scipy.stats.median_abs_deviation(training, scale="normal")
+        np.testing.assert_allclose(data.windows().panel[:, 0], expected.clip(-3, 3), atol=1e-4)
+
+
+def test_a_dummy_that_is_mostly_zero_is_scaled_by_its_mean_distance():
+    frame = feature_frame([40]).assign(x=[0, 0, 0, 0.01, -0.01] * 8)
+    panel = unsplit(frame, scaling="robust", features=["x"]).windows().panel
+    assert panel[:5, 0].tolist() == pytest.approx([0, 0, 0, 2.5, -2.5])

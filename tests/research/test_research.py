@@ -157,3 +157,11 @@ def test_validating_on_a_changed_file_warns_of_dates_that_were_seen(command, run
     assert "has seen dates" not in command("validate", "--ckpt_path", run.folder)
     changed = saved(pd.read_csv(small_file)[:-1])
     assert "has seen dates" in command("validate", "--ckpt_path", run.folder, "--data.path", changed)
+
+
+def test_a_prediction_has_its_own_days_market_cap_and_no_other_stocks_outcome():
+    frame = feature_frame([30, 30, 30])[["PERMNO", "date", "row"]].assign(RET=0.01, PRC=lambda f: 10 + f.row, SHROUT=1)
+    options = {"data.path": frame, "data.split": "none", "data.features": ["ret_1"], "data.thresholds": [0.0]}
+    predictions = stocklstm.predict(stocklstm.fit(None, TINY | options))
+    assert predictions.market_cap.tolist() == frame.groupby("PERMNO").tail(10).PRC.tolist()
+    assert predictions.forward_return.isna().tolist() == ([False] * 4 + [True] * 6) * 3

@@ -162,3 +162,11 @@ def test_a_study_stops_when_its_file_changes_or_goes_and_continues_where_it_is_b
         stored.unlink()
     assert "failed" not in command(*args, f"--data.path={saved(frame, 'moved.csv')}")
     assert len({Run(run).summary["data"]["fingerprint"] for run in Path("runs/s").glob("*/version_0")}) == 1
+
+
+@pytest.mark.parametrize(("window", "second_start"), [("expanding", "2024-05-01"), ("rolling", "2024-06-05")])
+def test_folds_begin_at_train_start(small_file, window, second_start):
+    dates = {"train_start": "2024-05-01", "val_start": "2024-09-02", "test_start": "2024-10-01"}
+    data = loaded(StockDataModule(small_file, **dates, test_end="2024-12-09"))
+    folds = plan_folds(data.samples.table, data.options, WalkForwardOptions(2, window))
+    assert [fold["train_start"] for fold in folds] == ["2024-05-01", second_start]

@@ -14,6 +14,7 @@ from planted import Crash, plant
 import stocklstm
 from stocklstm import Run, UserError
 from stocklstm.run_store.run import write_lock
+from stocklstm.training.callbacks.record import RunRecord
 
 # Five steps an epoch, of three passes each. The learning rate is high so that early stopping has work to do.
 HARD = TINY | {
@@ -333,3 +334,50 @@ def test_min_epochs_outlasts_a_time_limit_and_can_be_raised_on_resume(fit, capsy
     assert (run.summary["status"], run.summary["epochs"]) == ("finished", 2)
     assert "Stopped: trainer.max_time" not in capsys.readouterr().out
     assert fit().summary["epochs"] < 6 == fit(**{"trainer.min_epochs": 6}).summary["epochs"]
+
+
+ONE_STEP_EPOCHS = {"data.batch_size": 4096, "data.micro_batch_size": 4096}
+
+
+@pytest.fixture
+def fit_with_losses(fit, monkeypatch):
+    """A run of one step an epoch, whose validations give these losses."""
+
+    def run(losses, **options):
+        scores, remaining = RunRecord._scores, iter(losses)
+
+        def scripted(self, period):
+            return scores(self, period) | ({"val_loss": next(remaining)} if period == "val" else {})
+
+        monkeypatch.setattr(RunRecord, "_scores", scripted)
+        return fit(**ONE_STEP_EPOCHS, **options)
+
+    return run
+
+
+def test_a_new_best_restores_the_patience_and_stays_the_best_checkpoint(fit_with_losses):
+    run = fit_with_losses([2.0, 3.0, 1.0, 3.0, 3.0, 3.0], patience=2)
+    assert run.summary["epochs"] == 5
+    assert torch.load(run.best_checkpoint, weights_only=True)["global_step"] == run.summary["best"]["step"] == 3
+
+
+def test_patience_stops_a_run_as_soon_as_it_has_min_epochs(fit_with_losses):
+    run = fit_with_losses([1.0] + [2.0] * 5, patience=1, **{"trainer.min_epochs": 3})
+    assert run.summary["epochs"] == 3
+
+
+def test_each_step_draws_its_own_dropout(fit):
+    class NoteDraws(Callback):
+        def on_train_batch_end(self, *_):
+            draws.append(float(torch.rand(())))
+
+    draws = []
+    fit(**ONE_STEP_EPOCHS, **{"data.shuffle": False, "trainer.max_epochs": 2, "trainer.callbacks": [NoteDraws()]})
+    assert len(draws) == len(set(draws)) == 2
+
+
+def test_a_run_that_drew_its_seed_resumes_with_that_seed(fit):
+    runs = (fit(seed_everything=True, **ONE_STEP_EPOCHS, **{"trainer.max_epochs": epochs}) for epochs in (1, 2))
+    first, then = (torch.load(run.last_checkpoint, weights_only=True) for run in runs)
+    assert then["global_step"] == 2
+    assert len({each["callbacks"]["RunRecord"]["options"]["seed_everything"] for each in (first, then)}) == 1
