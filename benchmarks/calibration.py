@@ -17,14 +17,15 @@ from stocklstm.research.report import out_of_sample
 # pandas' frequency, stocks, periods, a stock's typical volatility, and the horizon.
 MARKETS = {"daily": ("B", 100, 1200, 0.02, 5), "monthly": ("ME", 200, 360, 0.1, 1)}
 NOISE_SEEDS, SIGNAL_SEEDS = 25, 5
+FIRST_SEED = 1000  # the report's levels were chosen on the seeds from 0, which would therefore flatter them
 SIGNAL = 0.1  # the best possible correlation between a forecast and a stock's own return over the horizon
 
 
 def calibration(bench: Bench) -> dict[str, Any]:
     results = {}
     for number, (name, varied, signal) in enumerate(product(MARKETS, (False, True), (0, SIGNAL))):
-        seeds = range(100 * number, 100 * number + (SIGNAL_SEEDS if signal else NOISE_SEEDS))
-        found = [_judged(bench, name, market(name, varied, signal, seed), seed) for seed in seeds]
+        seeds = FIRST_SEED + 100 * number + np.arange(SIGNAL_SEEDS if signal else NOISE_SEEDS)
+        found = [_judged(bench, name, market(name, varied, signal, seed), seed) for seed in seeds.tolist()]
         key = f"{name}, {'unequal' if varied else 'equal'} volatility, {'signal' if signal else 'noise'}"
         results[key] = {"markets": len(found)} | {measure: sum(each[measure] for each in found) for measure in found[0]}
         print(f"  {key}: {results[key]}", flush=True)

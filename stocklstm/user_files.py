@@ -7,14 +7,15 @@ import charset_normalizer
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zip")
 SAMPLE_NAME = "synthetic_sample"
-# A table is mostly digits, which is too little text to tell other code pages apart.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # in which digits come with zero bytes
 
 
 def detect_encoding(content: bytes) -> str:
+    """Unicode, or else Windows-1252. A table is mostly digits, which is too little text to tell code pages apart."""
+    candidates = ["utf_8", *(_WIDE_ENCODINGS if b"\0" in content else [])]
     # A high threshold, since digits and punctuation look like noise to charset_normalizer.
-    best = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=99).best()
-    return best.encoding if best else "utf_8"
+    best = charset_normalizer.from_bytes(content, cp_isolation=candidates, threshold=99).best()
+    return best.encoding if best else "cp1252"
 
 
 def table_stem(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -143,7 +144,7 @@ class Config:
                 raise UserError(f"{word!r} belongs to no option. Write --KEY=VALUE, and a list as [a,b].")
             self.require_known(key)
             if not equals:
-                has_value = args and not args[0].startswith("--")
+                has_value = args and not args[0].startswith("--") and args[0] != "-c"
                 if not has_value and self._types.get(key) is not bool:
                     raise UserError(f"{flag} has no value. Give one, as in {flag}=VALUE.")
                 value = args.popleft() if has_value else "true"
@@ -184,15 +185,25 @@ class Config:
 
     def _explained(self, error: ArgumentError) -> UserError:
         """jsonargparse gives a tree of type errors. Parsing each value alone finds the one to blame."""
-        cause = " ".join(str(error).split())[:300]
+        earlier: list[str] = []  # a callback's argument can only be parsed after its class
         for given in self._given:
-            if names := _type_names(self._types.get(given.key)):
-                try:
-                    self._parser.parse_args([given.word], defaults=False)
-                except ArgumentError:
-                    value = str(given.value)[:80]
-                    return UserError(f"{given.place}--{given.key} cannot be {value}. Give {' or '.join(names)}.")
-        return UserError("".join(f"{file.path}: " for file in self._files[-1:]) + cause)
+            names = _type_names(self._types.get(given.key))
+            try:
+                self._parser.parse_args([given.word] if names else [*earlier, given.word], defaults=False)
+            except ArgumentError as own_error:
+                fix = f"Give {' or '.join(names)}." if names else _fix_for_object(given.key, own_error)
+                return UserError(f"{given.place}--{given.key} cannot be {str(given.value)[:80]}. {fix}")
+            earlier += [] if names else [given.word]
+        return UserError(" ".join(str(error).split())[:300])
+
+
+def _fix_for_object(key: str, error: ArgumentError) -> str:
+    if key in SECTION_NAMES:
+        return "Write `key: value` lines below it, with a space after each colon."
+    if key.removesuffix("+") in ("trainer.callbacks", "trainer.logger"):
+        causes = re.findall(r"(?:Option|Key|No module named|module|Unable to resolve) '?[^\n]*", str(error))
+        return f"{causes[-1].strip('.') + '. ' if causes else ''}Give a class_path that can be imported, and its init_args."
+    return "Check it against the option's entry in --help, or in the docs of Lightning's Trainer."
 
 
 def _make_parser(command: str, own: type[Options]) -> ArgumentParser:

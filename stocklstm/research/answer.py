@@ -12,7 +12,7 @@ from stocklstm.research.statistics import MIN_STOCKS_FOR_IC, newey_west, t_limit
 SKILL_LEVEL = 0.01  # one-sided, and strict because several things are tested
 # A volatile stock's median return is lower than a calm one's even if their means are equal. So a ranking by
 # volatility has a rank IC and earns nothing, and skill must also show in the mean return.
-SPREAD_LEVEL = 0.05
+SPREAD_LEVEL = 0.025
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,8 @@ def matthews(confusion: np.ndarray) -> float:
 def daily_correlation(date: pd.Series, score: pd.Series, outcome: pd.Series, ranked: bool) -> pd.Series:
     """Pearson's, or with `ranked` Spearman's, on each date. NaN where it is undefined."""
     pairs = pd.DataFrame({"score": score, "outcome": outcome}).dropna().groupby(date)
+    if not pairs.ngroups:
+        return pd.Series(np.nan, pd.Index(date.unique(), name=date.name))
     return pairs.corr("spearman" if ranked else "pearson", MIN_STOCKS_FOR_IC).xs("score", level=1).outcome
 
 

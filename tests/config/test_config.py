@@ -2,6 +2,7 @@ import inspect
 import re
 import runpy
 from dataclasses import asdict, fields
+from pathlib import Path
 
 import pytest
 import yaml
@@ -91,3 +92,9 @@ def test_a_switch_needs_no_value(words):
 def test_a_whole_section_can_be_given_at_once():
     config = Config(["--data={look_back: 4}", f"--model={saved('hidden_size: 9', 'model.yaml')}", "--data.exclude+=a"])
     assert (config["data.look_back"], config["model.hidden_size"], config["data.exclude"]) == (4, 9, ["a"])
+
+
+def test_a_mistake_in_a_callback_names_its_own_file_and_line(command):
+    Path("a.yaml").write_text("name: €\ntrainer:\n  callbacks: [{class_path: lightning.Nope}]\n", encoding="utf-8")
+    output = command("fit", "--config=a.yaml", "--data.shuffle", "-c", "cpu", status=2)
+    assert "a.yaml, line 3" in output and "no attribute 'Nope'" in output

@@ -253,3 +253,39 @@ def test_external_sort_matches_a_stable_sort(tmp_path_factory, monkeypatch, batc
     chunks = [chunk.tolist() for chunk in sorter.chunks()]
     assert [record for chunk in chunks for record in chunk] == sorted(records, key=lambda record: -record[0])
     assert sum(len({key for key, _ in chunk}) for chunk in chunks) == len({key for key, _ in records})
+
+
+@pytest.mark.parametrize("name", ["D€", "™", "株"])
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_valid_utf8_is_read_as_utf8(name, ending):
+    assert table_of(f"id,date,close\n{name},2020-01-02,1\n{name},2020-01-03,2{ending}").ids == [name]
+
+
+@pytest.mark.parametrize("encoding", ["mac_roman", "cp850", "cp1252"])
+@pytest.mark.parametrize("padding", ["", " ", "  "])
+def test_another_code_page_in_an_unused_column_does_no_harm(encoding, padding):
+    text = f"id,date,close,name\nA,2020-01-02,1,França{padding}\nA,2020-01-03,2,x\n"
+    assert table_of(text.encode(encoding)).rows == 2
+
+
+@pytest.mark.parametrize(
+    ("second_row", "options", "message"),
+    [
+        ("A,today,2", {"date_format": "%Y-%m-%d"}, "line 3, column 'date'"),
+        ("A,2020-01-03,2", {"date_format": "mixed"}, "no % code"),
+        ("A,2020-01-03,2", {"encoding": "utf-16"}, "data.encoding"),
+        ("A,2020-01-03,2\n" * 60 + "A\0,2020-01-06,2", {}, "line 63, column 'id'"),
+        ("A,2020-01-03,2\n" * 60 + 'A,"' + "A,2020-01-06,2\n" * 200_000, {}, "line 63: "),
+    ],
+    ids=range(5),
+)
+def test_nothing_is_guessed_and_the_line_is_named(second_row, options, message):
+    with pytest.raises(UserError, match=message):
+        table_of(f"id,date,close\nA,2020-01-02,1\n{second_row}\n", **options)
+
+
+@pytest.mark.parametrize("pattern", ["%Y-%m-%d%z", "%a %b %d %H:%M:%S %z %Y"])
+def test_an_offset_in_a_given_format_may_change_with_the_season(pattern):
+    days = pd.to_datetime(["2020-01-02", "2020-07-01"]).tz_localize("America/New_York").strftime(pattern)
+    table = table_of(pd.DataFrame({"date": days, "close": [1, 2]}), date_format=pattern)
+    assert table.dates == ["2020-01-02", "2020-07-01"]

@@ -45,8 +45,9 @@ def _text_chunks(header: Header, wanted: dict[str, int], blocks: int) -> Iterato
     skipped, done, last_cell = np.empty(0, np.int64), 0, None
     spare = range(min(len(header.cells), header.row_width - 1), header.row_width)  # the last column, and any beyond it
     with header.open_rows() as (text, position):
+        stream = _Utf8Stream(text)
         try:
-            reader = _arrow_reader(header, text, {*wanted.values(), *spare}, irregular)
+            reader = _arrow_reader(header, stream, {*wanted.values(), *spare}, irregular)
             while (batches := list(islice(reader, blocks))) or irregular:
                 if found := irregular[:]:  # a copy, since Arrow's thread may be adding to it
                     del irregular[: len(found)]
@@ -60,25 +61,30 @@ def _text_chunks(header: Header, wanted: dict[str, int], blocks: int) -> Iterato
                     columns = {name: _unquoted(batch[str(index)]) for name, index in wanted.items()}
                     yield RawChunk(header, columns, rows, position())
         except pa.ArrowInvalid as error:
-            raise UserError(f"{Place(header, done)} or soon after: {LINE_TOO_LONG}") from error
+            raise UserError(f"{Place(header, header.first_long_row())}: {LINE_TOO_LONG}") from error
     # A quote that opens in the last column and never closes takes in all later rows.
-    if (last_cell or "").partition("\n")[2].count(str(header.separator)) >= header.row_width - 1:
+    holds_rows = (last_cell or "").partition("\n")[2].count(str(header.separator)) >= header.row_width - 1
+    if holds_rows and stream.last_character != '"':
         raise UserError(f"{Place(header, done - 1)}: a quote is never closed. Close the quote that opens on this line.")
 
 
 class _Utf8Stream(io.RawIOBase):
     def __init__(self, text: TextIO) -> None:
-        self._text = text
+        self._text, self.last_character = text, ""
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1) -> bytes:
         # Joined files have a byte order mark at each seam, and DOS ends a file with Ctrl-Z.
-        return self._text.read(size).replace("\ufeff", "").replace("\x1a", "").encode()
+        block = self._text.read(size).replace("\ufeff", "").replace("\x1a", "")
+        self.last_character = block[-100:].rstrip()[-1:] or self.last_character
+        return block.encode()
 
 
-def _arrow_reader(header: Header, text: TextIO, columns: set[int], irregular: list[Any]) -> Iterator[pa.RecordBatch]:
+def _arrow_reader(
+    header: Header, stream: _Utf8Stream, columns: set[int], irregular: list[Any]
+) -> Iterator[pa.RecordBatch]:
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         irregular.append(row)
         return "skip"
@@ -91,7 +97,7 @@ def _arrow_reader(header: Header, text: TextIO, columns: set[int], irregular: li
     convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted)
     convert.null_values, convert.strings_can_be_null, convert.check_utf8 = [""], True, False
     try:
-        return pyarrow.csv.open_csv(pa.PythonFile(_Utf8Stream(text), "r"), read, parse, convert)
+        return pyarrow.csv.open_csv(pa.PythonFile(stream, "r"), read, parse, convert)
     except pa.ArrowInvalid as error:
         if "Empty CSV" not in str(error):
             raise
@@ -102,7 +108,8 @@ def _unquoted(column: pa.Array) -> pa.Array:
     """Strip the quotes that Arrow leaves in a cell when spaces come before the opening one."""
     if not pc.any(pc.starts_with(column, " ")).as_py():
         return column
-    return pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1")
+    inner = pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1")
+    return pc.if_else(pc.equal(inner, column), column, pc.replace_substring(inner, '""', '"'))
 
 
 def _irregular_chunk(header: Header, wanted: dict[str, int], found: list[Any], position: int) -> RawChunk:

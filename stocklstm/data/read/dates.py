@@ -9,9 +9,10 @@ import pandas as pd
 from stocklstm.errors import UserError
 
 _TIME = r"(?i:t|,?\s+|(?<=[a-z]{3}\d{4}):)\d{1,2}:\d\d.*$"
+_OFFSET = r"\s*(Z|[+-]\d\d:?\d\d)(?=$| \d{4}$)"
 # Applied in order to lower-case text. They leave a day, a month and a year with a space between them.
 _RESPELLINGS = (
-    (rf"{_TIME}|^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b", ""),
+    (rf"{_TIME}|^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?|(?<=\d)(st|nd|rd|th)\b", ""),
     (r"^'?(\d\d)[,. ]?(\d\d)(\d)[,. ]?(\d)(\d\d)([.,]0+)?$", r"\1\2 \3\4 \5"),  # 20190102, saved as a number
     (r"([a-z]{3})[a-z]*", r" \1 "),
     (r"[^a-z0-9]+", " "),
@@ -52,8 +53,9 @@ def _in_each_order(words: pd.Series) -> pd.DataFrame:
         text = text.str.replace(pattern, replacement, regex=True)
     text, plain = text.str.strip(), words.str.replace(_TIME, "", regex=True)
     # With dots the day always comes first, and a short year comes first only with dashes.
-    certain = _parse(text, *_CERTAIN).fillna(_parse(text.where(plain.str.contains(r"\.")), "%d %m %Y", "%d %m %y"))
-    undotted = text.mask(plain.str.contains(r"\."))
+    dotted = plain.str.contains(r"\d\s*\.")
+    certain = _parse(text, *_CERTAIN).fillna(_parse(text.where(dotted), "%d %m %Y", "%d %m %y"))
+    undotted = text.mask(dotted)
     allowed = undotted, undotted, undotted.where(plain.str.contains("-"))
     pairs = zip(_ORDERS, allowed, strict=True)
     days = {order: certain.fillna(_parse(each, order, _ORDERS[order])) for order, each in pairs}
@@ -66,10 +68,11 @@ def _as_given(words: pd.Series, date_format: str) -> pd.Series:
         days = pd.to_numeric(words, errors="coerce") // units
         return pd.to_datetime(days.where(days.abs() < 90_000), unit="D", origin=origin)
     try:
-        if "%M" not in date_format:
-            return _parse(words.str.replace(_TIME, "", regex=True), date_format)
-        offset = r"\s*(Z|[+-]\d\d:?\d\d)$" if "%z" in date_format else "$^"
-        return _parse(words.str.replace(offset, "", regex=True), date_format.replace("%z", "").strip())
+        if "%" not in date_format:  # pandas would guess, for "mixed" or "ISO8601"
+            raise ValueError("it has no % code")
+        if "%z" in date_format:
+            words, date_format = words.str.replace(_OFFSET, "", regex=True), re.sub(r"\s*%z", "", date_format)
+        return _parse(words if "%M" in date_format else words.str.replace(_TIME, "", regex=True), date_format)
     except (ValueError, re.error) as error:
         raise UserError(f"--data.date_format is {date_format!r}: {error}. Give a pattern such as %d/%m/%Y.") from error
 
@@ -77,6 +80,7 @@ def _as_given(words: pd.Series, date_format: str) -> pd.Series:
 def _parse(text: pd.Series, *patterns: str) -> pd.Series:
     """By the first pattern that fits. A two-digit year is the latest one that is not in the future."""
     days, this_year = pd.Series(pd.NaT, text.index, "datetime64[s]"), datetime.date.today().year
+    text = text.mask(text.isin(["now", "today"]))  # pandas reads these with any pattern
     for pattern in patterns:
         found = pd.to_datetime(text[days.isna()].dropna(), format=pattern, errors="coerce").dropna()
         if "%y" in pattern and len(found):

@@ -22,6 +22,7 @@ MAX_COLUMNS = 2000
 MAX_TITLE_LINES = 50
 MAX_LINE_LENGTH = 1 << 20
 LINE_TOO_LONG = "the line is longer than the limit of 1 MiB. Give a row on each line, and close every quote."
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.,:/ -]*$")
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 
@@ -45,9 +46,22 @@ class Header:
         """The text below the header. An undecodable byte becomes U+FFFD, an error only if its column is used."""
         with self.source.open() as (stream, position):
             text = io.TextIOWrapper(stream, self.encoding, errors="replace")
-            for _ in range(self.last_line):
-                text.readline()
-            yield text, position
+            try:
+                for _ in range(self.last_line):
+                    text.readline()
+                yield text, position
+            except UnicodeError as error:
+                raise UserError(f"{self.source}: it is not {self.encoding} ({error}). Set --data.encoding.") from error
+
+    def first_long_row(self) -> int:
+        """Arrow does not say which row passed the limit on length, so the file is read again."""
+        row = 0
+        with self.open_rows() as (text, _), suppress(csv.Error):
+            for cells in csv.reader(text, delimiter=str(self.separator)):
+                if sum(map(len, cells)) + len(cells) >= MAX_LINE_LENGTH:
+                    break
+                row += 1
+        return row
 
     def lookup(self, name: str) -> str | None:
         """The column of this name. Without an exact match, ignore case and treat spaces as underscores."""

@@ -66,7 +66,8 @@ class Source:
             blocks = iter(lambda: stream.read(1 << 20) + stream.readline(1 << 20), b"")
             shown = console.progress("Checking the encoding", None, " MB", iterable=blocks, delay=2)
             sample = next((block for block in shown if not block.isascii() or b"\0" in block), b"")
-        return detect_encoding(sample + bytes(-len(sample) % 4))  # in UTF-16 and UTF-32, a line feed may end in zeros
+        # In UTF-16 and UTF-32, the last line feed may have been cut from its zeros.
+        return detect_encoding(sample + bytes(-len(sample) % 4) if b"\0" in sample else sample)
 
 
 def find_sources(pattern: str) -> tuple[list[Source], list[str]]:

@@ -35,7 +35,7 @@ class Vocabulary:
         return np.array([self._by_cell[cell] for cell in cells], np.int32)[rows]
 
     def code(self, cell: str, place: object) -> int:
-        if "\ufffd" in cell:
+        if "\ufffd" in cell or "\0" in cell:
             raise UserError(f"{place}: {cell!r} holds a byte that is not text in this encoding. Set --data.encoding.")
         word = self._normalize(cell)
         code = self._by_word.setdefault(word.casefold(), len(self.words))
