@@ -5,7 +5,8 @@ from pathlib import Path
 
 import charset_normalizer
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zip")
+TABLE_SUFFIXES: tuple[str, ...] = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zip")
+TABLE_SUFFIXES += (".feather", ".ftr", ".arrow", ".dta", ".sas7bdat", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SAMPLE_NAME = "synthetic_sample"
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # in which digits come with zero bytes
 

@@ -3,6 +3,7 @@
 import codecs
 import datetime
 import os
+import zoneinfo
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import pairwise
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stocklstm.config.policies import Options, Policy, Rule, option
-from stocklstm.errors import UserError, require_one_of
+from stocklstm.errors import UserError, require_one_of, suggestion
 
 DATE_KEYS = ("train_start", "val_start", "test_start", "test_end")
 DEFAULT_EPOCHS = 4
@@ -28,6 +29,7 @@ INPUTS = Policy(FIXED, FIXED, FIXED, (*MEASURING, "prepare"))
 TARGET = replace(INPUTS, searchable=False)
 PARSING = Policy(SAME_DATA, INHERITED, INHERITED, EVERY_COMMAND)
 FILTER = replace(PARSING, searchable=False)
+SIDE_FILE = replace(FILTER, per_machine=True)
 WINDOW = Policy(FIXED, FIXED, INHERITED, INPUTS.commands)
 SPLIT_DATE = Policy(FIXED, IGNORED, IGNORED, (*INPUTS.commands, *EVALUATING), searchable=False)
 BATCHING = Policy(FIXED, INHERITED, IGNORED, MEASURING)
@@ -95,6 +97,11 @@ class ReadingOptions(Options):
     encoding: str | None = option(None, "The text encoding. Default: UTF-8, UTF-16 or Windows-1252.", PARSING)
     date_format: str | None = option(
         None, "A strptime pattern such as %d/%m/%Y, or excel, sas or unix for counts of days or seconds.", PARSING)
+    timezone: str | None = option(
+        None, "The exchange's time zone, such as Asia/Tokyo, for timestamps that were saved in another.", PARSING)
+    wide: Literal["closes", "returns"] | None = option(
+        None, "What a table with a column for each stock holds. Default: found from its names and values.", PARSING)
+    delistings: str | None = option(None, "CRSP's table of delistings, for prices that come without them.", SIDE_FILE)
     quantiles: int = option(
         3, "For price files, the number of equal classes within each date.", TARGET, least=2, most=100)
     thresholds: list[float] | None = option(
@@ -118,8 +125,18 @@ class ReadingOptions(Options):
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise UserError(f"--data.encoding is {self.encoding!r}. Give one such as utf-8 or cp1252.") from None
+        if self.timezone and self.timezone not in zoneinfo.available_timezones():
+            hint = suggestion(self.timezone, zoneinfo.available_timezones())
+            raise UserError(f"--data.timezone is {self.timezone!r}. Give one such as America/New_York.{hint}")
+        if self.wide:
+            require_one_of("data.wide", self.wide, ("closes", "returns"))
         if self.separator not in (None, "tab", "\\t") and len(str(self.separator).encode()) != 1:
             raise UserError(f"--data.separator is {self.separator!r}. Give one character, or the word tab.")
+
+    @property
+    def side_files(self) -> list[tuple[str, str]]:
+        """Each option that names a further file to read, with that file."""
+        return [("data.delistings", self.delistings)] if self.delistings else []
 
     def changed_reading_options(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
@@ -176,7 +193,7 @@ class DataOptions(ReadingOptions):
         # Plain text, because a Path or a date in a checkpoint would break weights_only loading.
         for key in DATE_KEYS:
             object.__setattr__(self, key, iso_date(f"data.{key}", getattr(self, key)))
-        for key in ("path", "cache_dir"):
+        for key in ("path", "cache_dir", "delistings"):
             object.__setattr__(self, key, getattr(self, key) and os.fspath(getattr(self, key)))
         given = [(key, getattr(self, key)) for key in DATE_KEYS if getattr(self, key)]
         if given and self.split == "none":
@@ -188,6 +205,11 @@ class DataOptions(ReadingOptions):
     @property
     def cache(self) -> Path:
         return Path(self.cache_dir or os.environ.get("STOCKLSTM_CACHE") or "stocklstm_cache").expanduser().absolute()
+
+    def with_absolute_paths(self) -> "DataOptions":
+        """So that a checkpoint finds its files from any folder."""
+        paths: dict[str, Any] = {key: _absolute(path) for key in ("path", "delistings") if (path := getattr(self, key))}
+        return replace(self, **paths)
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -275,6 +297,10 @@ def policy_of(key: str) -> Policy:
 def default_val_stride(scoring: str, horizon: int) -> int:
     """Labels less than a horizon apart overlap, so exact scoring skips them. Shared scoring gets them for free."""
     return 1 if scoring == "shared" else horizon
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 def iso_date(key: str, value: object) -> str | None:

@@ -16,7 +16,7 @@ _RARE_CLASS = 0.001
 def data_facts(samples: Samples) -> dict[str, Any]:
     """The `data` object of summary.json."""
     table, options = samples.table, samples.options
-    names = "source kind synthetic rows left_out label horizon classes warnings fingerprint"
+    names = "source kind returns synthetic rows left_out label horizon classes warnings fingerprint"
     return {name: getattr(table, name) for name in names.split()} | {
         "stocks": len(table.ids),
         "stocks_too_short": sum(rows < options.look_back + options.label_lag for rows in table.stock_rows),
@@ -43,6 +43,7 @@ def show_data(samples: Samples, facts: dict[str, Any]) -> None:
     shares = ", ".join(f"{value}: {share:.1%}" for value, share in by_class)
     lines = {
         "Data": f"{table.source} ({kind}): {table.rows:,} rows, {len(table.ids):,} stocks, {span}",
+        "Returns": table.returns,
         "Features": f"{len(samples.features)}: {', '.join(samples.features)}",
         "Left out": _by_reason(table.left_out),
         "Label": f"{table.label}, over {table.period.count(table.span)}. Training classes: {shares}",

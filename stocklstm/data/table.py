@@ -27,6 +27,7 @@ class Table:
     folder: Path
     source: str
     kind: str
+    returns: str | None  # for prices: where the returns came from, in words
     synthetic: bool
     fingerprint: str
     features: list[str]

@@ -1,7 +1,6 @@
 """From a config to objects: the steps that training and scoring share."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -78,10 +77,7 @@ def placement_for(config: Config, accelerator: str, data: StockDataModule) -> Pl
 
 def load_data(config: Config, saved: StoredCheckpoint | None = None) -> StockDataModule:
     """Make the data module and load it, which converts the file unless the cache has it."""
-    options = config.data
-    if options.path:  # absolute, so that the checkpoint finds its file from any folder
-        options = replace(options, path=str(Path(options.path).expanduser().absolute()))
-    data = StockDataModule(**options.as_dict())
+    data = StockDataModule(**config.data.with_absolute_paths().as_dict())
     if saved:
         data.use_fitted_state(saved.data)
     data.load()

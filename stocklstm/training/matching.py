@@ -43,7 +43,8 @@ def _differences(config: Config, run: Run) -> dict[str, Any]:
     now = {key: plain(config[key]) for key in OPTIONS if policy_of(key).resume in (Rule.FIXED, Rule.SAME_DATA)}
     now |= {f"data.{key}": getattr(config.data, key) for key in DATE_KEYS}
     stored |= {f"data.{key}": iso_date(key, stored.get(f"data.{key}")) for key in DATE_KEYS if stored}
-    ignored = {"data.path", "data.reading_version", *(["seed_everything"] if config["seed_everything"] is True else [])}
+    ignored = {"data.reading_version", *(key for key in now if policy_of(key).per_machine)}  # files may have moved
+    ignored |= {"seed_everything"} if config["seed_everything"] is True else set()
     return {
         key: was
         for key, was in stored.items()

@@ -139,7 +139,7 @@ def test_the_forward_return_is_stored_and_never_a_feature():
         ({}, {"horizon": 20}, "no column 'cumret_20d_y'"),
         ({}, {"features": ["roww"]}, "no column 'roww'.*Did you mean 'row'"),
         ({}, {"exclude": [9]}, "no column at position 9"),
-        ({"PERMNO": "firm"}, {}, "data.id_column"),
+        ({"PERMNO": "firm", "date": "when"}, {}, "data.id_column"),
         ({"cumret_5d_y": "target"}, {}, "no label column"),
         ({"x": "row"}, {}, "2 columns are named 'row'"),
         ({}, {"min_price": 5}, "is for price files"),

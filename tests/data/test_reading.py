@@ -255,7 +255,7 @@ def test_external_sort_matches_a_stable_sort(tmp_path_factory, monkeypatch, batc
     assert sum(len({key for key, _ in chunk}) for chunk in chunks) == len({key for key, _ in records})
 
 
-@pytest.mark.parametrize("name", ["D€", "™", "株"])
+@pytest.mark.parametrize("name", ["D€", "é", "株"])
 @pytest.mark.parametrize("ending", ["", "\n"])
 def test_valid_utf8_is_read_as_utf8(name, ending):
     assert table_of(f"id,date,close\n{name},2020-01-02,1\n{name},2020-01-03,2{ending}").ids == [name]

@@ -199,7 +199,7 @@ def test_weights_have_seen_every_day_before_their_test_and_none_of_it():
     assert source["seen_until"] == "2020-03-31"
     for test_start, was_seen in (("2020-03-31", True), ("2020-04-01", False)):
         tuned = StockDataModule(path, val_start="2020-03-02", test_start=test_start)
-        tuned.take_scaler(source)
+        tuned.use_fitted_state(source)
         assert tuned.load().test_was_seen == was_seen
 
 

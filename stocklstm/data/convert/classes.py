@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stocklstm.data.read.numbers import MISSING_WORDS, parse_number
+from stocklstm.data.read.chunks import MISSING_WORDS
+from stocklstm.data.read.numbers import parse_number
 from stocklstm.data.read.vocabulary import Vocabulary
 from stocklstm.data.table import NO_LABEL, ClassValue
 from stocklstm.errors import UserError

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stocklstm import console
 from stocklstm.config.options import ReadingOptions
+from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import StockChunk
+from stocklstm.data.convert.delistings import DelistingTable, final_returns
 from stocklstm.data.convert.layouts.base import Layout
+from stocklstm.data.convert.returns import Columns, change, looks_like_a_split
 from stocklstm.data.convert.schema import Schema
 from stocklstm.errors import UserError
 
-# Shumway's corrections for a delisting for poor performance whose return CRSP lacks.
-_MISSING_DELISTING_RETURN = {"NYSE or AMEX": -0.30, "Nasdaq": -0.55}
-_STILL_ACTIVE = 100
+SPLIT_JUMPS = "closes that jump by a split's ratio, kept"
 
 
 @dataclass(frozen=True)
@@ -24,19 +26,34 @@ class Prices:
     own: dict[str, np.ndarray]  # the user's feature columns
     traded: np.ndarray  # the row has a price or a return
     eligible: np.ndarray  # the row passes the filters, judged only by that day's values
+    split_like: np.ndarray  # the return comes from closes that may be raw, and looks like a split
 
 
-def clean(chunk: StockChunk, schema: Schema, layout: Layout, options: ReadingOptions, counts: Counter[str]) -> Prices:
+@dataclass(frozen=True)
+class Rules:
+    """All that cleaning depends on, apart from the rows."""
+
+    schema: Schema
+    layout: Layout
+    options: ReadingOptions
+    corrections: Corrections
+    delistings: DelistingTable | None
+
+
+def clean(chunk: StockChunk, rules: Rules, counts: Counter[str]) -> Prices:
     def count(rule: str, rows: np.ndarray) -> np.ndarray:
         counts[rule] += int(rows.sum())
         return rows
 
+    schema, layout, options = rules.schema, rules.layout, rules.options
     columns = {role: chunk.values[name] for role, name in schema.roles.items() if name in chunk.values}
     columns = {role: np.where(np.isfinite(values), values, np.nan) for role, values in columns.items()}
+    if rules.delistings:
+        chunk, columns = rules.delistings.join(chunk, columns, layout)
     nowhere = np.zeros(len(chunk.day), bool)
 
     quoted, unpriced = nowhere, nowhere
-    for role in columns.keys() & {"close", "adj_close", "open", "high", "low"}:
+    for role in columns.keys() & {"close", "adj_close", "open", "high", "low", "previous_close"}:
         price = np.abs(columns[role]) if layout.has_signed_prices else columns[role]
         quoted, unpriced = quoted | (price > columns[role]), unpriced | (price <= 0)
         columns[role] = np.where(price > 0, price, np.nan)
@@ -49,21 +66,27 @@ def clean(chunk: StockChunk, schema: Schema, layout: Layout, options: ReadingOpt
         columns["volume"][count("volume codes read as missing", columns["volume"] < 0)] = np.nan
     if "market_cap" not in columns and {"shares", "close"} <= columns.keys():
         columns["market_cap"] = columns["close"] * columns["shares"]
-    for role in columns.keys() & {"market_cap", "price_factor"}:
+    for role in columns.keys() & {"market_cap", "price_factor", "adjustment", "total_return_factor", "split_ratio"}:
         columns[role] = np.where(columns[role] > 0, columns[role], np.nan)
 
-    if "ret" in columns:
-        refuse_percentages(columns["ret"], schema.roles["ret"])
-        columns["ret"][count("return codes below -1 read as missing", columns["ret"] < -1)] = np.nan
-    else:
-        columns["ret"] = layout.returns_from_prices(chunk.stock, columns)
-    if columns.keys() & {"delisting_return", "delisting_code"}:
-        final = _delisting_returns(columns, counts)
-        _refuse_second_delistings(chunk, final)
-        delisted_rows = count("delisting returns compounded in", ~np.isnan(final))
-        columns["ret"] = np.where(delisted_rows, compound(np.nan_to_num(columns["ret"]), final), columns["ret"])
+    source = layout.return_source(schema.roles)
+    assert source
+    ret = columns["ret"] = source.compute(chunk.stock, columns)
+    if len(source.roles) == 1 and (role := min(source.roles)) in ("ret", "retx"):
+        refuse_percentages(
+            ret, schema.roles[role], f"Add {console.command_line(f'--data.columns.ret_percent={schema.roles[role]}')}."
+        )
+    elif "ret_percent" in source.roles:
+        _check_per_cent(chunk.stock, columns, rules)
+    ret[count("return codes below -1 read as missing", ret < -1)] = np.nan
+    split_like = count(SPLIT_JUMPS, looks_like_a_split(ret) if source.may_hold_splits else nowhere)
     if "delisting_flag" in columns:
-        count("delisting rows kept", columns["delisting_flag"] == 1)
+        count("delisting rows kept", columns["delisting_flag"] > 0)
+    layout.translate_delistings(chunk.stock, columns, rules.corrections)
+    if columns.keys() & {"delisting_return", "delisting_code"}:
+        final = final_returns(chunk, columns, counts)
+        delisted = count("delisting returns compounded in", ~np.isnan(final))
+        columns["ret"] = np.where(delisted, compound(np.nan_to_num(ret), final), ret)
     keep = _fold_same_day_delistings(chunk, columns["ret"])
     count("rows without a return", np.isnan(columns["ret"]))
     count("returns beyond +100% or -50%, kept", (columns["ret"] > 1) | (columns["ret"] < -0.5))
@@ -72,7 +95,7 @@ def clean(chunk: StockChunk, schema: Schema, layout: Layout, options: ReadingOpt
     traded = ~count("rows with no price or return, counted as gaps", ~np.any(present, axis=0))
     eligible = traded.copy()
     if options.common_stocks:
-        eligible &= ~count("not predicted: not a common stock", eligible & ~layout.is_common(chunk, schema, columns))
+        eligible &= ~count("not predicted: not a common stock", eligible & ~layout.is_common(chunk.values, columns))
     for role, least in (("close", options.min_price), ("market_cap", options.min_market_cap)):
         if least is not None:
             rule = f"not predicted: {'price' if role == 'close' else 'size'} below {least:g}"
@@ -80,7 +103,7 @@ def clean(chunk: StockChunk, schema: Schema, layout: Layout, options: ReadingOpt
 
     own = {name: chunk.values[name][keep] for name in schema.own_features}
     columns = {role: values[keep] for role, values in columns.items()}
-    return Prices(chunk.stock[keep], chunk.day[keep], columns, own, traded[keep], eligible[keep])
+    return Prices(chunk.stock[keep], chunk.day[keep], columns, own, traded[keep], eligible[keep], split_like[keep])
 
 
 def compound(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -88,32 +111,26 @@ def compound(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.round((1 + first) * (1 + second) - 1, 12)
 
 
-def refuse_percentages(ret: np.ndarray, name: str) -> None:
+def refuse_percentages(ret: np.ndarray, name: str, fix: str = "Divide it by 100.") -> None:
     """In per cent, each fall of over 1% would be below -1 and read as a missing-value code. CRSP's are -44 to -99."""
     impossible = ret[(ret < -1) & (ret > -44)]
     if len(impossible) > max(5, 0.01 * len(ret)):
         cause = f"{len(impossible) / len(ret):.0%} of its values are below -1, such as {impossible[0]:g}"
-        raise UserError(f"The column {name!r} seems to be in per cent: {cause}. Divide it by 100.")
+        raise UserError(f"The column {name!r} seems to be in per cent: {cause}. {fix}")
 
 
-def _delisting_returns(columns: dict[str, np.ndarray], counts: Counter[str]) -> np.ndarray:
-    blank = np.full(len(columns["ret"]), np.nan)
-    final, code = columns.get("delisting_return", blank), columns.get("delisting_code", blank)
-    final = np.where((final >= -1) & (code != _STILL_ACTIVE), final, np.nan)
-    lacking = np.isnan(final) & ((code == 500) | ((code >= 520) & (code <= 584)))
-    nasdaq = np.isin(columns.get("exchange_code", blank), (3, 33))
-    for rows, (exchange, value) in zip((~nasdaq, nasdaq), _MISSING_DELISTING_RETURN.items(), strict=True):
-        counts[f"missing delisting returns set to {value:.0%} ({exchange})"] += int((lacking & rows).sum())
-        final[lacking & rows] = value
-    return final
-
-
-def _refuse_second_delistings(chunk: StockChunk, final: np.ndarray) -> None:
-    """A merge on PERMNO alone copies a delisting to every row, which would leak it into the stock's whole past."""
-    rows = np.flatnonzero(np.nan_to_num(final))
-    for again in rows[1:][np.diff(chunk.stock[rows]) == 0]:
-        fix = "Keep them on its last row alone: merge delistings on PERMNO and date."
-        raise UserError(f"{chunk.place(again)}: this stock has a delisting return or code on an earlier day too. {fix}")
+def _check_per_cent(stock: np.ndarray, columns: Columns, rules: Rules) -> None:
+    """A user may have divided the vendor's column by 100 already. The closes show it."""
+    if "close" not in columns:
+        return
+    name, from_closes = rules.schema.roles["ret_percent"], change(stock, columns["close"])
+    given, moved = columns["ret_percent"] / 100, np.abs(from_closes) > 0.002
+    ratios = (given[moved] / from_closes[moved])[~np.isnan(given[moved])]
+    if len(ratios) > 5 and np.median(np.abs(ratios)) < 0.1:
+        fix = f"If it holds fractions, add {console.command_line(f'--data.columns.ret={name}')}."
+        raise UserError(
+            f"The column {name!r} should be in per cent, but it is far smaller than the closes' changes. {fix}"
+        )
 
 
 def _fold_same_day_delistings(chunk: StockChunk, ret: np.ndarray) -> np.ndarray:

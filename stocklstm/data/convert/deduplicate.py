@@ -7,11 +7,12 @@ from functools import partial
 
 import numpy as np
 
+from stocklstm.config.options import ReadingOptions
 from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.staging import Staging
 from stocklstm.data.external_sort import first_rows, sorted_by
 from stocklstm.data.periods import Period, period_dates
-from stocklstm.data.read.dates import parse_dates
+from stocklstm.data.read.dates import in_timezone, looks_shifted, parse_dates
 from stocklstm.data.read.header import Header, Place
 from stocklstm.errors import UserError
 
@@ -31,7 +32,7 @@ class StockChunk:
 
 class SortedRows:
     def __init__(
-        self, staging: Staging, headers: list[Header], date_format: str | None, corrections: Corrections
+        self, staging: Staging, headers: list[Header], options: ReadingOptions, corrections: Corrections
     ) -> None:
         self._staging, self._headers = staging, headers
         self._ranks = staging.stock_ranks()
@@ -39,7 +40,7 @@ class SortedRows:
         self.calendar: np.ndarray | None = None
         self.period, self._moved_rows = Period.of(None), 0
         if "date" in staging.schema.roles:
-            dates = parse_dates(staging.dates.words, date_format, staging.dates.places)
+            dates = self._dates(options)
             self.calendar, self._day_of_code = np.unique(dates, return_inverse=True)
             periods, rows = self._period_dates(self.calendar)
             self.period = Period.of(np.unique(periods))
@@ -47,6 +48,18 @@ class SortedRows:
             if moved and corrections.apply(2, f"each date of a few stocks counts as a whole {self.period.name}"):
                 self.calendar, self._day_of_code = np.unique(periods[self._day_of_code], return_inverse=True)
                 self._moved_rows = moved
+
+    def _dates(self, options: ReadingOptions) -> np.ndarray:
+        words = self._staging.dates.words
+        dates = parse_dates(words, options.date_format, self._staging.dates.places)
+        if options.timezone:
+            return in_timezone(dates, words, options.date_format, options.timezone)
+        if looks_shifted(dates, words, options.date_format):
+            self._staging.schema.warnings.append(
+                f"the file has Sundays but no Saturdays, and times such as {words[0]!r}. If local midnight was saved "
+                "as UTC, dates are a day early: name the exchange's zone, as in --data.timezone=Asia/Tokyo."
+            )
+        return dates
 
     def _period_dates(self, dates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each date's period, and its number of rows. A daily file shows itself in the first chunk."""
@@ -100,7 +113,7 @@ class SortedRows:
         """Sort keys: stock, then day. A CIZ delisting row may share the last trading row's date, and sorts after it."""
         keys = (records["stock"].astype(np.int64) << 32) + 2 * self._day_of_code[records["date"]]
         if flag := self._staging.schema.roles.get("delisting_flag"):
-            keys += records["values"][:, self._staging.columns.index(flag)] == 1
+            keys += records["values"][:, self._staging.columns.index(flag)] > 0
         return keys
 
     def _conflict(self, records: np.ndarray, repeat: int, column: int) -> UserError:
@@ -116,7 +129,7 @@ class SortedRows:
         if "id" not in staging.schema.roles:
             fix += ", or name the column that tells the stocks apart with --data.id_column"
         times = [staging.dates.words[row["date"]] for row in (first, again)]
-        if times[0] != times[1] and all(":" in time for time in times):
+        if times[0] != times[1] and any(":" in time for time in times):
             cause = f"stock {stock!r} has rows for {times[0]} and {times[1]}, so the file is intraday"
             return UserError(f"{places[1]}: {cause}. Keep one row for each stock and day, such as the last.")
         return UserError(

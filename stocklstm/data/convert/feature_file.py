@@ -27,7 +27,7 @@ _CODE_NAMES = {"index", "level0", "permno", "permco", "gvkey", "cusip", "ncusip"
 def make_schema(
     header: Header, options: ReadingOptions, roles: dict[str, str], corrections: Corrections, needs_label: bool
 ) -> Schema:
-    for name in ("thresholds", "common_stocks", "min_price", "min_market_cap", "quantiles"):
+    for name in ("thresholds", "common_stocks", "min_price", "min_market_cap", "quantiles", "delistings"):
         if getattr(options, name) != getattr(ReadingOptions, name):
             fix = "Remove the option."
             raise UserError(f"{header.source}: --data.{name} is for price files, and this has labels. {fix}")

@@ -11,35 +11,33 @@ from stocklstm.config.options import ReadingOptions
 from stocklstm.data.background import prefetch
 from stocklstm.data.convert import feature_file, price_file
 from stocklstm.data.convert.classes import find_classes
+from stocklstm.data.convert.cleaning import Rules
 from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import SortedRows
+from stocklstm.data.convert.delistings import DelistingTable
 from stocklstm.data.convert.label_span import label_span
-from stocklstm.data.convert.layouts import LAYOUTS
 from stocklstm.data.convert.layouts.base import Layout
+from stocklstm.data.convert.recognition import find_schema, read_headers
 from stocklstm.data.convert.schema import (
     Schema,
-    find_roles,
-    horizon_in_name,
-    is_known_name,
-    label_names,
     require_same_horizon,
 )
 from stocklstm.data.convert.staging import Staging
 from stocklstm.data.convert.writer import TableWriter
 from stocklstm.data.read.chunks import read_small_chunks
-from stocklstm.data.read.header import Header, read_header
+from stocklstm.data.read.header import Header
 from stocklstm.data.read.sources import Source
-from stocklstm.data.table import FACTS, FEATURE_FILE, ClassValue
+from stocklstm.data.table import FACTS, ClassValue
 from stocklstm.errors import UserError
 from stocklstm.storage import stamp, write_json
 
 
 def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
-    headers = [read_header(source, options, partial(is_known_name, options=options)) for source in sources]
     corrections = Corrections(options.reading_version)
-    schema, layout = _find_schema(headers[0], options, corrections, len(headers) > 1, trained_on)
+    headers = read_headers(sources, options, folder, corrections.warnings)
+    schema, layout = find_schema(headers[0], options, corrections, len(headers) > 1, trained_on)
     if layout:
-        price_file.require_same_returns(schema, headers)
+        price_file.require_same_returns(schema, layout, headers, options)
     staging = Staging(schema, options, folder)
     staging.read(headers)
 
@@ -50,7 +48,7 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
     if not features:
         raise UserError(f"{name}: no numeric column is left to be a feature. Check --data.features and --data.exclude.")
     counts = Counter({"rows read": staging.rows}) + staging.counts
-    sorted_rows = SortedRows(staging, headers, options.date_format, corrections)
+    sorted_rows = SortedRows(staging, headers, options, corrections)
     period, span = sorted_rows.period, (schema.horizon, float(schema.horizon))
     classes: list[ClassValue]
     if layout is None:
@@ -66,18 +64,20 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         warnings = feature_file.find_warnings(schema, features)
     else:
         classes = [*range(len(options.thresholds) + 1 if options.thresholds else options.quantiles)]
-        rows = price_file.make_rows(sorted_rows, schema, layout, options, folder, counts)
+        delistings = DelistingTable.read(options, sorted_rows, layout) if options.delistings else None
+        rows = price_file.make_rows(
+            sorted_rows, Rules(schema, layout, options, corrections, delistings), folder, counts
+        )
         warnings = price_file.find_warnings(schema, options)
 
     writer, written = TableWriter(sorted_rows.ids, sorted_rows.calendar, schema.label, classes), Counter[str]()
     with closing(prefetch(rows)) as coming:
         facts = writer.write(coming, folder, staging.rows, written)
-    for scratch in folder.glob("*.tmp"):
-        scratch.unlink()
     facts["warnings"] += corrections.warnings + schema.warnings + warnings
     facts |= {
         "source": name,
         "kind": schema.kind,
+        "returns": layout and _describe_returns(layout, schema, headers[0]),
         "synthetic": _is_synthetic(headers[0]),
         "features": features,
         "label": schema.label,
@@ -89,27 +89,19 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         "left_out": _only_in_later_files(headers) | dict.fromkeys(text, "text") | dropped | schema.left_out,
         "counts": dict(counts + written),
     }
+    for scratch in folder.glob("*.tmp"):
+        scratch.unlink()
     write_json(folder / FACTS, stamp("table") | facts)
 
 
-def _find_schema(
-    header: Header, options: ReadingOptions, corrections: Corrections, many_files: bool, trained_on: str | None
-) -> tuple[Schema, Layout | None]:
-    """`trained_on` is the kind of file that a checkpoint was trained on, if any. A file to score needs no label."""
-    roles = find_roles(header, options)
-    has_label = label_names(header) or (options.label and header.lookup(options.label))
-    if trained_on == FEATURE_FILE or (trained_on is None and has_label):
-        if "id" not in roles and not many_files:
-            raise header.error("no column names the stock", "Name it with --data.id_column.")
-        return feature_file.make_schema(header, options, roles, corrections, needs_label=trained_on is None), None
-    if not roles.keys() & {"ret", "close", "adj_close"} or (options.label and not horizon_in_name(options.label)):
-        cause = f"no label column {options.label!r}" if options.label else "no label column (*_y), price or return"
-        cause = "no price or return, which the checkpoint's features are built from" if trained_on else cause
-        raise header.error(cause, "Name one with --data.label, --data.columns.close or --data.columns.ret.")
-    if "date" not in roles:
-        raise header.error("no date column", "Name it with --data.date_column.")
-    layout = next(layout for layout in LAYOUTS if layout.matches(roles))
-    return price_file.make_schema(header, options, roles, layout, corrections), layout
+def _describe_returns(layout: Layout, schema: Schema, header: Header) -> str:
+    roles = schema.roles
+    if header.wide and len(header.cells) == 3:
+        roles = {
+            role: f"each stock's column, read as its {'return' if role == 'ret' else name}"
+            for role, name in roles.items()
+        }
+    return layout.describe_returns(roles)
 
 
 def _only_in_later_files(headers: list[Header]) -> dict[str, str]:

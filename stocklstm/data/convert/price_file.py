@@ -11,21 +11,21 @@ import numpy as np
 from stocklstm import console
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.background import prefetch
-from stocklstm.data.convert.cleaning import Prices, clean
+from stocklstm.data.convert import delistings
+from stocklstm.data.convert.cleaning import SPLIT_JUMPS, Prices, Rules, clean
 from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import SortedRows
 from stocklstm.data.convert.features import BUILT_IN, compute_feature, supported_features
 from stocklstm.data.convert.history import History, MarketMeans
 from stocklstm.data.convert.labels import DailyQuantiles, classify, forward_returns
 from stocklstm.data.convert.layouts.base import Layout
-from stocklstm.data.convert.schema import ROLES, Schema, horizon_in_name, require_same_horizon, simple_name
+from stocklstm.data.convert.schema import ROLES, Schema, find_roles, horizon_in_name, require_same_horizon, simple_name
 from stocklstm.data.convert.writer import Rows
 from stocklstm.data.periods import market_clock
 from stocklstm.data.read.header import Header
 from stocklstm.data.table import NO_LABEL
 from stocklstm.errors import UserError
 
-_RETURN_ROLES = ("ret", "adj_close", "price_factor", "delisting_return", "delisting_code")
 _LABEL_NAMES = {"label", "target", "y", "class"}
 
 
@@ -35,8 +35,7 @@ def make_schema(
     if options.classes is not None:
         fix = "Use --data.quantiles or --data.thresholds."
         raise UserError(f"{header.source}: --data.classes is for label columns. {fix}")
-    roles = {role: name for role, name in roles.items() if role != "forward_return"}
-    flags: dict[str, tuple[str, ...]] = {roles["delisting_flag"]: ("Y",)} if "delisting_flag" in roles else {}
+    flags = {roles[role]: words for role, words in layout.flags.items() if role in roles}
     if options.common_stocks:
         flags |= layout.common_stock_flags(header, roles)
     has = set(roles) | ({"market_cap"} if {"shares", "close"} <= roles.keys() else set())
@@ -80,28 +79,38 @@ def make_schema(
     )
 
 
-def make_rows(
-    sorted_rows: SortedRows, schema: Schema, layout: Layout, options: ReadingOptions, folder: Path, counts: Counter[str]
-) -> Iterator[Rows]:
+def make_rows(sorted_rows: SortedRows, rules: Rules, folder: Path, counts: Counter[str]) -> Iterator[Rows]:
     assert sorted_rows.calendar is not None
+    schema, options = rules.schema, rules.options
     clock = market_clock(sorted_rows.calendar)
 
     def cleaned(tally: Counter[str]) -> Iterator[tuple[Prices, np.ndarray]]:
         for chunk in sorted_rows.read(tally):
-            prices = clean(chunk, schema, layout, options, tally)
+            prices = clean(chunk, rules, tally)
             ret = prices.columns["ret"]
             yield prices, forward_returns(prices.stock, clock[prices.day], ret, schema.horizon, clock[-1])
 
     market = MarketMeans(len(clock))
     quantiles = DailyQuantiles(folder, len(clock), options.quantiles)
-    stocks_on = np.zeros(len(clock), np.int64)
+    stocks_on, exits, splits = np.zeros(len(clock), np.int64), 0, []
     with console.progress("Cleaning", len(sorted_rows.ids), " stocks") as bar:
         for prices, forward in prefetch(cleaned(counts)):
             market.add(prices.day, prices.columns, prices.eligible)
             stocks_on += np.bincount(prices.day, minlength=len(clock))
+            exits += int((prices.day[np.append(np.diff(prices.stock) != 0, True)] < len(clock) - 1).sum())
+            for row in np.flatnonzero(prices.split_like)[:1]:
+                place = f"{sorted_rows.ids[prices.stock[row]]} on {sorted_rows.calendar[prices.day[row]]}"
+                splits.append(f"{place} ({prices.columns['ret'][row]:+.0%})")
             if options.thresholds is None:
                 quantiles.add(prices.day[prices.eligible], forward[prices.eligible])
             bar.update(int(prices.stock[-1]) + 1 - bar.n)
+    if splits:
+        schema.warnings.append(
+            f"{counts[SPLIT_JUMPS]:,} closes jump by a split's ratio, such as {splits[0]}. If they are not adjusted for "
+            "splits, those returns are false: export adjusted closes or returns too."
+        )
+    schema.warnings.extend(delistings.find_warnings(schema.roles, options, rules.layout, counts, exits))
+    schema.warnings.extend(rules.layout.caveats(schema.roles, schema.features, sorted_rows.calendar[0]))
     stocks_before = np.maximum(np.roll(stocks_on, 1), np.roll(stocks_on, 2))
     thin = ~np.is_busday(sorted_rows.calendar) & (2 * stocks_on < stocks_before)
     if len(sorted_rows.ids) == 1:
@@ -144,13 +153,13 @@ def find_warnings(schema: Schema, options: ReadingOptions) -> list[str]:
     ]
 
 
-def require_same_returns(schema: Schema, headers: list[Header]) -> None:
+def require_same_returns(schema: Schema, layout: Layout, headers: list[Header], options: ReadingOptions) -> None:
     """Columns come from the first file. Ignoring a later file's extra return column would falsify its returns."""
-    lacking = [role for role in _RETURN_ROLES if role not in schema.roles]
-    names = {name for role in lacking for name in ROLES[role].split()}
     first = {simple_name(name) for name in headers[0].names}
-    for header in headers:
-        for name in (name for name in header.names if simple_name(name) in names - first):
-            cause = f"it has the column {name!r}, which bears on returns, and {headers[0].source} lacks it"
-            fix = "Add it to every file, or remove it from all."
-            raise UserError(f"{header.source}: {cause}. {fix}")
+    for header in (header for header in headers if {*map(simple_name, header.names)} - first):
+        roles = find_roles(header, options, layout.all_names if options.reading_version > 1 else ROLES)
+        source = layout.return_source(roles)
+        for role in sorted({"delisting_return", "delisting_code", *(source.roles if source else ())} - {"close"}):
+            if role in roles and role not in schema.roles and simple_name(roles[role]) not in first:
+                cause = f"it has the column {roles[role]!r}, which bears on returns, and {headers[0].source} lacks it"
+                raise UserError(f"{header.source}: {cause}. Add it to every file, or remove it from all.")

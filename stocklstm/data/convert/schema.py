@@ -1,7 +1,9 @@
 """The schema says what each column of a file is for. Here too are the usual names by which columns are found."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.read.header import Header, fold_name
@@ -28,7 +30,19 @@ ROLES = {
     "exchange_code": "exchcd hexcd",
     "forward_return": "forwardreturn",
 }
-_KNOWN_NAMES = {name for names in ROLES.values() for name in names.split()}
+# Better sources of a return than a raw close, from any vendor. A layout's `names` add its own.
+RETURN_ROLES = {
+    "ret_percent": "pctchg",
+    "previous_close": "preclose prevclose previousclose",
+    "adjustment": "adjfactor",
+    "split_ratio": "splitratio splitfactor splitcoefficient",
+    "dividend": "divcash exdividend dividendamount",
+    "retx": "retx",
+    "total_return_factor": "",
+}
+PRICE_ROLES = ("ret", "close", "adj_close", "retx", "ret_percent")  # a price file has at least one
+KEY_ROLES = ("id", "issue", "date")
+Roles = Callable[[Header], dict[str, str]]  # finds the column for each role
 
 
 @dataclass(frozen=True)
@@ -44,9 +58,11 @@ class Schema:
     guessed: bool = False  # the user did not list the features, so columns that turn out to be text are dropped
     other_labels: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # columns read as "holds one of these words"
+    # Columns of words. A cell is read as its word's place in the tuple, from 1, or as 0 for any other word.
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
+@cache
 def simple_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
@@ -60,21 +76,26 @@ def label_names(header: Header) -> list[str]:
     return [name for name in header.names if is_label_name(name) and not header.lookup(f"{name[:-1]}x")]
 
 
-def is_known_name(name: str, options: ReadingOptions) -> bool:
+def is_known_name(name: str, options: ReadingOptions, usual_names: set[str]) -> bool:
     given = [options.id_column, options.date_column, options.label, *(options.columns or {}).values()]
     named = name.casefold() in [column.casefold() for column in given if column]
-    return named or is_label_name(name) or simple_name(name) in _KNOWN_NAMES
+    return named or is_label_name(name) or simple_name(name) in usual_names
 
 
-def find_roles(header: Header, options: ReadingOptions) -> dict[str, str]:
+def find_roles(header: Header, options: ReadingOptions, names: dict[str, str], strict: bool = True) -> dict[str, str]:
+    """The columns that the options name, and for the other roles the first of `names` that the file has."""
     given = {"id": options.id_column, "date": options.date_column} | (options.columns or {})
-    for role in given.keys() - ROLES.keys():
-        raise UserError(f"--data.columns has no role {role!r}. The roles are: {', '.join(ROLES)}.")
+    for role in given.keys() - ROLES.keys() - RETURN_ROLES.keys():
+        raise UserError(f"--data.columns has no role {role!r}. The roles are: {', '.join(ROLES | RETURN_ROLES)}.")
     options_by_role = {role: f"{role}_column" if role in ("id", "date") else f"columns.{role}" for role in given}
-    roles = {role: header.require(name, options_by_role[role]) for role, name in given.items() if name}
+    roles = {
+        role: header.require(name, options_by_role[role])
+        for role, name in given.items()
+        if name and (strict or header.lookup(name))
+    }
     free = {simple_name(name): name for name in reversed(header.names) if name not in roles.values()}
-    for role, names in ROLES.items():
-        if found := next((free[name] for name in names.split() if name in free), None):
+    for role, usual in names.items():
+        if found := next((free[name] for name in usual.split() if name in free), None):
             roles.setdefault(role, found)
     return roles
 

@@ -1,7 +1,6 @@
 """Read every source once into typed records on disk, and give them back in chunks of whole stocks."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,20 +14,19 @@ from stocklstm import console
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.background import prefetch
 from stocklstm.data.convert.classes import MAX_CLASSES, find_classes, normalize_label
-from stocklstm.data.convert.schema import Schema, simple_name
+from stocklstm.data.convert.schema import KEY_ROLES, Schema, simple_name
 from stocklstm.data.external_sort import ExternalSort
-from stocklstm.data.read.chunks import RawChunk, read_chunks
+from stocklstm.data.read.chunks import MISSING_WORDS, RawChunk, folded, read_chunks
 from stocklstm.data.read.header import Header, Place
-from stocklstm.data.read.numbers import MISSING_WORDS, find_decimal_mark, parse_numbers
-from stocklstm.data.read.vocabulary import BLANK, Vocabulary
+from stocklstm.data.read.numbers import expand_suffixes, find_decimal_mark, parse_numbers
+from stocklstm.data.read.vocabulary import BLANK, Vocabulary, normalize_date, normalize_id
 from stocklstm.data.table import FEATURE_FILE
 from stocklstm.errors import UserError
 
 CRSP_RETURNS = ("ret", "retx", "dlret", "dlretx", "dlyret", "dlyretx")
 # CRSP writes a letter for a missing value in these columns.
-_LETTER_CODES = MISSING_WORDS.union(prefix + letter for letter in "abcdestpz" for prefix in ("", "."))
-_LETTER_COLUMNS = {*CRSP_RETURNS, "siccd", "hsiccd"}
-_GROUPED_INTEGER = re.compile(r"(\d+|[1-9]\d{0,2}([, ']\d{3})+)([.,]0{1,2})?|[1-9]\d{0,2}(\.\d{3})+(,0+)?")
+LETTER_CODES = MISSING_WORDS.union(prefix + letter for letter in "abcdestpz" for prefix in ("", "."))
+_LETTER_COLUMNS = {*CRSP_RETURNS, "mthret", "mthretx", "delret", "siccd", "hsiccd"}
 
 
 @dataclass
@@ -44,13 +42,13 @@ class Staging:
     def __init__(self, schema: Schema, options: ReadingOptions, folder: Path) -> None:
         self.schema, self._options = schema, options
         self._decimal = "."
-        self.stocks = Vocabulary(_normalize_id)
-        self.dates = Vocabulary(lambda cell: "" if cell.strip().casefold() in MISSING_WORDS else cell.strip())
+        self.stocks = Vocabulary(normalize_id)
+        self.dates = Vocabulary(normalize_date)
         self.labels = Vocabulary(lambda cell: normalize_label(cell, self._decimal, options.classes or ()))
         self.counts: Counter[str] = Counter()
         self._label = schema.label if schema.kind == FEATURE_FILE else None
-        self._keys = [schema.roles[role] for role in ("id", "date") if role in schema.roles]
-        by_role = [name for role, name in schema.roles.items() if role not in ("id", "date")]
+        self._keys = [schema.roles[role] for role in KEY_ROLES if role in schema.roles]
+        by_role = [name for role, name in schema.roles.items() if role not in KEY_ROLES]
         self.columns = list(dict.fromkeys([*schema.own_features, *schema.other_labels, *by_role, *schema.flags]))
         self._tallies = {name: _TextTally() for name in self.columns}
         # A feature file's columns may turn out to be text. Prices need float64, or returns would lose digits.
@@ -98,14 +96,14 @@ class Staging:
         """Drop empty rows, and the header where joined files repeat it."""
         if not self._keys or not pa.types.is_string(chunk.columns[self._keys[0]].type):
             return chunk
-        key = _folded(chunk.columns[self._keys[0]])
+        key = folded(chunk.columns[self._keys[0]])
         empty = pc.equal(key, "").to_numpy(zero_copy_only=False)
         repeated = pc.equal(key, self._keys[0].lower()).to_numpy(zero_copy_only=False)
         if not empty.any() and not repeated.any():
             return chunk
         for name, column in chunk.columns.items():
-            empty = empty & pc.equal(_folded(column), "").to_numpy(zero_copy_only=False)
-            repeated = repeated & pc.equal(_folded(column), name.lower()).to_numpy(zero_copy_only=False)
+            empty = empty & pc.equal(folded(column), "").to_numpy(zero_copy_only=False)
+            repeated = repeated & pc.equal(folded(column), name.lower()).to_numpy(zero_copy_only=False)
         self.counts["empty rows skipped"] += int(empty.sum())
         self.counts["repeated headers skipped"] += int(repeated.sum())
         return chunk.take(np.flatnonzero(~(empty | repeated)))
@@ -115,6 +113,8 @@ class Staging:
         if not len(records):
             return records
         records["file"], records["row"] = file, chunk.rows
+        if issue := self.schema.roles.get("issue"):
+            chunk.columns[self._keys[0]] = join_issue(chunk.columns[self._keys[0]], chunk.columns[issue])
         for role, field, vocabulary in (("id", "stock", self.stocks), ("date", "date", self.dates)):
             if name := self.schema.roles.get(role):
                 records[field] = vocabulary.encode(chunk, name)
@@ -135,8 +135,12 @@ class Staging:
     def _numbers(self, chunk: RawChunk, name: str) -> np.ndarray:
         column = chunk.columns[name]
         if words := self.schema.flags.get(name):
-            return pc.is_in(_folded(column), pa.array([word.lower() for word in words])).to_numpy(zero_copy_only=False)
-        missing = _LETTER_CODES if simple_name(name) in _LETTER_COLUMNS else MISSING_WORDS
+            return flag_values(column, words)
+        if self.schema.kind != FEATURE_FILE and name == self.schema.roles.get("volume"):
+            column = expand_suffixes(column)
+        if name == self.schema.roles.get("ret_percent") and pa.types.is_string(column.type):
+            column = pc.replace_substring(column, "%", "")
+        missing = LETTER_CODES if simple_name(name) in _LETTER_COLUMNS else MISSING_WORDS
         parsed = parse_numbers(column, self._decimal, missing)
         tally = self._tallies[name]
         if name in self._may_be_text:
@@ -159,12 +163,15 @@ class Staging:
         return UserError(f"{place}: {word!r} is not a number. {fix}.")
 
 
-def _folded(column: pa.Array) -> pa.Array:
-    return pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")))
+def flag_values(column: pa.Array, words: tuple[str, ...]) -> np.ndarray:
+    return pc.index_in(folded(column), pa.array([word.lower() for word in words])).fill_null(-1).to_numpy() + 1
 
 
-def _normalize_id(cell: str) -> str:
-    """10001, 10001.0 and "10,001" are one stock. NA is a ticker, so only an empty cell is blank."""
-    word = unicodedata.normalize("NFKC", cell).strip()
-    match = _GROUPED_INTEGER.fullmatch(word)
-    return re.sub(r"\D", "", match[1] or word.partition(",")[0]) if match else word
+def join_issue(company: pa.Array, issue: pa.Array) -> pa.Array:
+    """Compustat's 001690 and 01 as 001690-01, even after a spreadsheet has dropped the zeros."""
+    parts = []
+    for column, width in ((company, 6), (issue, 2)):
+        coded = column.dictionary_encode("encode")
+        cells = [normalize_id(cell).upper() for cell in folded(coded.dictionary).to_pylist()]
+        parts.append(pa.array([cell.zfill(width) if cell else None for cell in cells], pa.string()).take(coded.indices))
+    return pc.binary_join_element_wise(parts[0], parts[1].fill_null("00"), "-")

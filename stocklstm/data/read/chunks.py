@@ -1,8 +1,8 @@
 """Stream a source's rows. Text stays text here, so no type is ever guessed from the first rows."""
 
 import io
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TextIO
 
@@ -10,13 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet as pq
 
-from stocklstm.data.read.header import LINE_TOO_LONG, MAX_LINE_LENGTH, Header, Place, fits_header, split_line
+from stocklstm.data.read.header import LINE_TOO_LONG, MAX_LINE_LENGTH, Header, Place, Wide, fits_header, split_line
 from stocklstm.errors import UserError
 
 BLOCK_LENGTH = MAX_LINE_LENGTH  # Arrow cannot parse a row that is longer than its block
 BLOCKS_IN_CHUNK = 8
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#null!")
+MISSING_WORDS = frozenset(
+    ["", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "\\n"]
+).union(_SPREADSHEET_ERRORS)
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,9 @@ class RawChunk:
     rows: np.ndarray  # each row's number in the file
     position: int  # bytes of the source that have been read, for the progress bar
 
-    def place(self, row: int, column: str) -> Place:
+    def place(self, row: int | np.integer, column: str) -> Place:
+        if (wide := self.header.wide) and column in self.header.cells[2:]:
+            column = wide.stocks[self.columns[self.header.cells[0]][row].as_py()].get(column, column)
         return Place(self.header, int(self.rows[row]), column)
 
     def take(self, rows: np.ndarray) -> "RawChunk":
@@ -34,9 +39,42 @@ class RawChunk:
         return RawChunk(self.header, columns, self.rows[rows], self.position)
 
 
-def read_chunks(header: Header, names: list[str], blocks: int = BLOCKS_IN_CHUNK) -> Iterator[RawChunk]:
-    wanted = {name: header.index(name) for name in names}
-    return _parquet_chunks(header, wanted) if header.separator is None else _text_chunks(header, wanted, blocks)
+def read_chunks(header: Header, names: list[str], blocks: int = BLOCKS_IN_CHUNK) -> Generator[RawChunk, None, None]:
+    if header.wide:
+        yield from (_stacked(header, header.wide, chunk) for chunk in _wide_chunks(header.wide, blocks))
+        return
+    stored = replace(header, cells=header.cells[: len(header.cells) - len(header.constants)])
+    wanted = {name: header.index(name) for name in names if name not in header.constants}
+    for chunk in _typed_chunks(stored, wanted) if header.format else _text_chunks(stored, wanted, blocks):
+        constants = {name: pa.repeat(value, len(chunk.rows)) for name, value in header.constants.items()}
+        yield replace(chunk, columns=chunk.columns | constants)
+
+
+def _wide_chunks(wide: Wide, blocks: int) -> Iterator[RawChunk]:
+    names = [name for columns in wide.stocks.values() for name in columns.values()]
+    return read_chunks(wide.header, [wide.date, *names], blocks)
+
+
+def _stacked(header: Header, wide: Wide, chunk: RawChunk) -> RawChunk:
+    """A row for each stock and date, unless it is all blank, as before the stock's listing."""
+    size, (id_name, date_name, *fields) = len(chunk.rows), header.cells
+    stock, row = np.divmod(np.arange(len(wide.stocks) * size), size)
+    columns = {id_name: pa.array(list(wide.stocks)).take(stock), date_name: chunk.columns[wide.date].take(row)}
+    filled = np.zeros(len(row), bool)
+    for name in fields:
+        parts = [chunk.columns[own[name]] if name in own else pa.nulls(size) for own in wide.stocks.values()]
+        kind = pa.string() if any(pa.types.is_string(part.type) for part in parts) else pa.float64()
+        columns[name] = cells = pa.concat_arrays([part.cast(kind, safe=False) for part in parts])
+        blank = (
+            pc.is_in(folded(cells), pa.array(MISSING_WORDS)) if kind == pa.string() else cells.is_null(nan_is_null=True)
+        )
+        filled |= ~blank.to_numpy(zero_copy_only=False)
+    return RawChunk(header, columns, chunk.rows[row], chunk.position).take(np.flatnonzero(filled))
+
+
+def folded(column: pa.Array) -> pa.Array:
+    """As text in lower case, with no padding and no nulls."""
+    return pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")))
 
 
 def _text_chunks(header: Header, wanted: dict[str, int], blocks: int) -> Iterator[RawChunk]:
@@ -146,30 +184,31 @@ def read_small_chunks(header: Header, names: list[str], size: int = 100) -> Iter
             yield chunk.take(np.arange(start, min(start + size, len(chunk.rows))))
 
 
-def _parquet_chunks(header: Header, wanted: dict[str, int]) -> Iterator[RawChunk]:
-    done = 0
-    try:
-        with pq.ParquetFile(header.source.path, pre_buffer=False, buffer_size=1 << 20) as file:
-            stored = {name: file.schema_arrow.names[index] for name, index in wanted.items()}
-            for batch in file.iter_batches(1 << 16, columns=list(dict.fromkeys(stored.values()))):
-                columns = {name: _plain(batch[column]) for name, column in stored.items()}
-                rows = done + np.arange(len(batch))
-                done += len(batch)
-                yield RawChunk(header, columns, rows, header.source.size * done // file.metadata.num_rows)
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{Place(header, done)}: the Parquet file is damaged ({error}). Write it again.") from error
+def _typed_chunks(header: Header, wanted: dict[str, int]) -> Iterator[RawChunk]:
+    assert header.format
+    done, source = 0, header.source
+    with header.format.reading(source):
+        all_names = header.format.column_names(source.path)
+        stored = {name: all_names[index] for name, index in wanted.items()}
+        for piece, share in header.format.pieces(source.path, list(dict.fromkeys(stored.values())) or all_names[:1]):
+            columns = {name: _plain(piece[column]) for name, column in stored.items()}
+            yield RawChunk(header, columns, done + np.arange(len(piece)), int(source.size * share))
+            done += len(piece)
 
 
-def _plain(column: pa.Array) -> pa.Array:
+def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Numbers stay numbers. All else becomes the text that a CSV would hold."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if isinstance(column.type, pa.BaseExtensionType) and column.type.extension_name == "pandas.period":
+        column = pa.array(column.to_pandas().dt.to_timestamp(how="end"))
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return column
     if pa.types.is_nested(column.type):
         return pa.repeat(str(column.type), len(column))
-    if pa.types.is_timestamp(column.type):
-        column = pc.local_timestamp(column).cast(pa.timestamp("s"), safe=False)
-        if column.equals(pc.floor_temporal(column, unit="day")):  # times are kept only to tell of intraday rows
-            column = column.cast(pa.date32())
+    if pa.types.is_timestamp(column.type):  # each distinct time is spelled once, since that is slow
+        coded = column.cast(pa.timestamp("s", column.type.tz), safe=False).dictionary_encode()
+        return pc.replace_substring_regex(coded.dictionary.cast(pa.string()), " 00:00:00$", "").take(coded.indices)
     return column.cast(pa.string())

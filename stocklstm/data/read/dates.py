@@ -9,6 +9,10 @@ import pandas as pd
 from stocklstm.errors import UserError
 
 _TIME = r"(?i:t|,?\s+|(?<=[a-z]{3}\d{4}):)\d{1,2}:\d\d.*$"
+_CLOCK = (
+    r"(?:T|\s|(?<=\d{4}):)(?P<hour>\d\d?):(?P<minute>\d\d)(?::[\d.]+)?\s*(?P<half>[AP]M)?\s*"
+    r"(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+)
 _OFFSET = r"\s*(Z|[+-]\d\d:?\d\d)(?=$| \d{4}$)"
 # Applied in order to lower-case text. They leave a day, a month and a year with a space between them.
 _RESPELLINGS = (
@@ -25,6 +29,8 @@ _EPOCHS = {"excel": ("1899-12-30", 1), "sas": ("1960-01-01", 1), "unix": ("1970-
 def parse_dates(words: list[str], date_format: str | None, places: list[object]) -> np.ndarray:
     """The calendar day of each distinct spelling, as written: a time and a UTC offset are ignored."""
     text = pd.Series(words, dtype=object)
+    if not date_format and (months := _month_ends(text)).notna().all():
+        return months.to_numpy("datetime64[D]")
     days = _as_given(text, date_format).to_frame() if date_format else _in_each_order(text)
     for i in np.flatnonzero(days.isna().all(axis=1)):
         if date_format:
@@ -44,6 +50,42 @@ def parse_dates(words: list[str], date_format: str | None, places: list[object])
         fix = f"Set --data.date_format to {choices}."
         raise UserError(f"{places[i]}: {words[i]!r} can be read more than one way. {fix}")
     return orders.iloc[:, 0].to_numpy("datetime64[D]")
+
+
+def in_timezone(days: np.ndarray, words: list[str], date_format: str | None, timezone: str) -> np.ndarray:
+    """The day in `timezone` at each moment. A time without an offset is UTC, but a bare midnight is only a date."""
+    times, offsets = _times_of_day(words, date_format)
+    moments = pd.Series(days) + pd.to_timedelta(times.fillna(0) - offsets.fillna(0), "min")
+    local = moments.dt.tz_localize("UTC").dt.tz_convert(timezone).dt.tz_localize(None).to_numpy("datetime64[D]")
+    return np.where((times > 0) | offsets.notna(), local, days)
+
+
+def looks_shifted(days: np.ndarray, words: list[str], date_format: str | None) -> bool:
+    """Local midnight east of Greenwich is the evening before in UTC. That gives Sundays, but no Saturdays."""
+    weekday, evening = pd.Series(days).dt.day_of_week, _times_of_day(words, date_format)[0] >= 600
+    sundays = int(((weekday == 6) & evening).sum())
+    return sundays > 0.02 * len(days) and sundays > 4 * (weekday == 5).sum()
+
+
+def _times_of_day(words: list[str], date_format: str | None) -> tuple[pd.Series, pd.Series]:
+    """Each word's time and its UTC offset, in minutes. NaN where it has none."""
+    text = pd.Series(words, dtype=object)
+    if date_format == "unix":
+        return pd.to_numeric(text) % 86400 // 60, pd.Series(0.0, text.index)
+    parts = text.str.upper().str.extract(_CLOCK)
+    hour = pd.to_numeric(parts.hour)
+    hour = hour.where(parts.half.isna(), hour % 12 + 12 * (parts.half == "PM"))
+    offset = pd.to_numeric(parts.hours) * 60 + pd.to_numeric(parts.minutes).fillna(0)
+    offset = offset.where(parts.sign != "-", -offset).mask(parts.utc.notna() & offset.isna(), 0)
+    return hour * 60 + pd.to_numeric(parts.minute), offset
+
+
+def _month_ends(words: pd.Series) -> pd.Series:
+    """201901, 2019-01, 2019m1, 01/2019 and Jan 2019 all mean the month's last day."""
+    text = words.str.lower().str.replace(r"^(\d{4})(?:(\d\d)(?:\.0+)?|m(\d\d?))$", r"\1 \2\3", regex=True)
+    text = text.str.replace(r"[^a-z0-9]+", " ", regex=True)
+    months = _parse(text.where(text.str.count(" ") == 1), "%Y %m", "%m %Y", "%b %Y", "%B %Y", "%Y %b")
+    return (months + pd.offsets.MonthEnd(0)).where(months.dt.year.between(1700, 2199))
 
 
 def _in_each_order(words: pd.Series) -> pd.DataFrame:

@@ -3,27 +3,28 @@
 import csv
 import io
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import islice
 from typing import TextIO
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from stocklstm.config.options import ReadingOptions
+from stocklstm.data.read.formats import Format, format_of
+from stocklstm.data.read.levels import join_levels
 from stocklstm.data.read.sources import Source
 from stocklstm.errors import UserError, suggestion
 
 MAX_COLUMNS = 2000
+MAX_WIDE_COLUMNS = 50_000
 MAX_TITLE_LINES = 50
 MAX_LINE_LENGTH = 1 << 20
 LINE_TOO_LONG = "the line is longer than the limit of 1 MiB. Give a row on each line, and close every quote."
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
 _NUMBER = re.compile(r"[-+]?\.?\d[\d.,:/ -]*$")
+_GARBLED = re.compile("\ufffd|[\x80-\xff\u0150-\u02ff\u2010-\u2122]{3}")
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 
 
@@ -31,10 +32,13 @@ _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 class Header:
     source: Source
     cells: list[str]  # one for each column of the file; "" where it has no name
-    separator: str | None = None  # None for Parquet
+    separator: str | None = None  # None unless the file is text
     last_line: int = 0
     encoding: str = "utf-8"
     row_width: int = 0  # cells in the first row, which may have more or fewer trailing separators than the header
+    format: Format | None = None  # None for text
+    constants: dict[str, str] = field(default_factory=dict)  # the last columns, if folders' names give them
+    wide: "Wide | None" = None  # if the file has columns for each stock, and `cells` are those of its rows when stacked
 
     @property
     def names(self) -> list[str]:
@@ -81,16 +85,32 @@ class Header:
     def error(self, cause: str, fix: str) -> UserError:
         names = [name[:30] for name in self.names]
         shown = ", ".join(names if len(names) <= 12 else [*names[:8], "...", *names[-3:]])
+        if self.encoding in ("cp1252", "utf_8") and _GARBLED.search(shown):
+            fix = f"Its names look garbled: set --data.encoding, such as gbk, shift_jis or cp1251. Or else: {fix}"
         return UserError(f"{self.source}: {cause}. {fix} The columns are: {shown}.")
 
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for i, cell in enumerate(self.cells):
+            places[cell.casefold()].append(i)
+        return places
+
     def index(self, name: str) -> int:
-        exact = [i for i, cell in enumerate(self.cells) if cell == name]
-        found = exact or [i for i, cell in enumerate(self.cells) if cell.casefold() == name.casefold()]
+        alike = self._places.get(name.casefold(), [])
+        found = [i for i in alike if self.cells[i] == name] or alike
         if not found:
             raise UserError(f"{self.source}: no column {name!r}, which the first file has. Give all the same columns.")
         if len(found) > 1:
             raise UserError(f"{self.source}: {len(found)} columns are named {name!r}. Rename or remove all but one.")
         return found[0]
+
+
+@dataclass(frozen=True)
+class Wide:
+    header: Header  # as it stands in the file
+    date: str
+    stocks: dict[str, dict[str, str]]  # for each stock, its column for each field, such as Close
 
 
 @dataclass(frozen=True)
@@ -113,18 +133,19 @@ class Place:
 
 def read_header(source: Source, options: ReadingOptions, is_known: Callable[[str], bool]) -> Header:
     """The header is the line near the top with the most names that `is_known` recognises."""
-    header = _parquet_header(source) if source.is_parquet else _text_header(source, options, is_known)
-    if len(header.cells) > MAX_COLUMNS:
-        count = f"{len(header.cells):,} columns, and the limit is {MAX_COLUMNS:,}"
-        raise UserError(f"{source}: {count}. Give one row for each stock and day, not a column for each.")
+    if kind := format_of(source.first_bytes()):
+        with kind.reading(source):
+            header = Header(source, [*map(_name, kind.column_names(source.path))], format=kind)
+    else:
+        header = _text_header(source, options, is_known)
+    require_few_columns(header, MAX_WIDE_COLUMNS)
     return header
 
 
-def _parquet_header(source: Source) -> Header:
-    try:
-        return Header(source, [_name(cell) for cell in pq.read_schema(source.path).names])
-    except (pa.ArrowException, OSError) as error:
-        raise UserError(f"{source}: the Parquet file is cut short or damaged. Write or copy it again.") from error
+def require_few_columns(header: Header, limit: int) -> None:
+    if len(header.cells) > limit:
+        count = f"{len(header.cells):,} columns, and the limit is {limit:,}"
+        raise UserError(f"{header.source}: {count}. Give one row for each stock and day, not a column for each.")
 
 
 def _text_header(source: Source, options: ReadingOptions, is_known: Callable[[str], bool]) -> Header:
@@ -144,9 +165,10 @@ def _text_header(source: Source, options: ReadingOptions, is_known: Callable[[st
     header = max(candidates, key=lambda each: (sum(map(is_known, each.cells[: MAX_COLUMNS + 1])), len(each.names)))
     if len(header.names) < 2:
         raise UserError(f"{source}: no header in the first {MAX_TITLE_LINES} lines. Add one, or set --data.separator.")
-    rows = [split_line(line, str(header.separator)) for line in lines[header.last_line :]]
-    if header.cells[0] == "Price" and [row[:1] for row in rows[:2]] == [["Ticker"], ["Date"]]:  # as yfinance writes it
-        header = replace(header, cells=["Date", *header.cells[1:]], last_line=header.last_line + 2)
+    rows = [split_line(line, str(header.separator)) for line in lines]
+    if levels := join_levels(rows, header.last_line - 1):
+        header = replace(header, cells=[*map(_name, levels[0])], last_line=levels[1])
+    rows = rows[header.last_line :]
     widths = (len(row) for row in rows if any(row) and fits_header(row, header))
     return replace(header, row_width=next(widths, len(header.cells)))
 

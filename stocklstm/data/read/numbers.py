@@ -7,14 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stocklstm.data.read.chunks import read_small_chunks
+from stocklstm.data.read.chunks import MISSING_WORDS, read_small_chunks
 from stocklstm.data.read.header import Header, Place
 from stocklstm.errors import UserError
 
-_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#null!")
-MISSING_WORDS = frozenset(
-    ["", ".", "-", "--", "\u2013", "\u2014", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "\\n"]
-).union(_SPREADSHEET_ERRORS)
 # Applied in order to trimmed, lower-case text.
 _RESPELLINGS = (
     ('^="(.*)"$|^\'(.*)$', r"\1\2"),  # a spreadsheet's ways to force text
@@ -56,6 +52,14 @@ def parse_numbers(column: pa.Array, decimal: str, missing: frozenset[str] = MISS
     rows = coded.indices.to_numpy()
     text = ~pc.or_(blank, readable).to_numpy(zero_copy_only=False)
     return Numbers(_as_floats(plain)[rows], text[rows] if text.any() else None)
+
+
+def expand_suffixes(column: pa.Array) -> pa.Array:
+    """32.9M as 32.9e6. It is for volumes alone: in another column, 3M may be a name."""
+    if pa.types.is_string(column.type) and pc.any(pc.match_substring_regex(column, r"(?i)\d ?[kmb] *$")).as_py():
+        for suffix, power in zip("kmb", "369", strict=True):
+            column = pc.replace_substring_regex(column, rf"(?i)(\d) ?{suffix} *$", rf"\1e{power}")
+    return column
 
 
 def parse_number(word: str, decimal: str = ".") -> float | None:

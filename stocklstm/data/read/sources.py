@@ -7,8 +7,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 import xopen
 
@@ -28,17 +30,20 @@ class Source:
     path: Path
     size: int
     member: str | None = None
+    partition: tuple[tuple[str, str], ...] = ()  # from folders named as Hive names them, such as ticker=AAPL
+    copy_of: "Source | None" = None  # what the user knows it as, if `path` is an unpacked copy
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.member}" if self.member else str(self.path)
+        return str(self.copy_of or (f"{self.path}:{self.member}" if self.member else self.path))
 
     @property
     def stem(self) -> str:
-        return table_stem(PurePosixPath(self.member).name if self.member else self.path.name)
+        known = self.copy_of or self
+        return table_stem(PurePosixPath(known.member).name if known.member else known.path.name)
 
-    @property
-    def is_parquet(self) -> bool:
-        return self.member is None and read_bytes(self.path, 4).startswith(b"PAR1")
+    def first_bytes(self) -> bytes:
+        with self.open() as (stream, _):
+            return stream.read(16)
 
     @contextmanager
     def open(self) -> Iterator[tuple[BinaryIO, Callable[[], int]]]:
@@ -70,18 +75,14 @@ class Source:
         return detect_encoding(sample + bytes(-len(sample) % 4) if b"\0" in sample else sample)
 
 
-def find_sources(pattern: str) -> tuple[list[Source], list[str]]:
+def find_sources(pattern: str, option: str = "data.path") -> tuple[list[Source], list[str]]:
     """The tables in a file, folder or glob, and the names of the files that were passed over."""
     path = Path(pattern).expanduser()
     skipped: list[str] = []
     if path.is_dir():
-        visible = sorted(file for file in path.iterdir() if not file.name.startswith((".", "~$")))
-        files = [file for file in visible if file.is_file() and file.name.lower().endswith(TABLE_SUFFIXES)]
-        skipped = sorted(file.name for file in set(visible) - set(files))
-        if not files:
-            raise DataUnavailable(
-                f"{pattern}: the folder holds no CSV, TSV or Parquet file. For subfolders, give a glob."
-            )
+        if not (files := _files_in(path, skipped)):
+            cause = "the folder holds no CSV, Parquet or other table"
+            raise DataUnavailable(f"{pattern}: {cause}. For subfolders, give a glob.")
     elif path.is_file():
         files = [path]
     elif path.exists():
@@ -89,23 +90,44 @@ def find_sources(pattern: str) -> tuple[list[Source], list[str]]:
     else:
         files = [file for file in sorted(map(Path, glob.glob(str(path), recursive=True))) if file.is_file()]  # noqa: PTH207
         if not files:
-            raise DataUnavailable(f"{pattern}: no such file. Check --data.path; it is relative to {Path.cwd()}.")
-    return [source for file in files for source in _tables_in(file, skipped)], skipped
+            raise DataUnavailable(f"{pattern}: no such file. Check --{option}; it is relative to {Path.cwd()}.")
+    sources = [source for file in files for source in _tables_in(file, skipped)]
+    filled = [source for source in sources if source.size]  # dumps with a file for each ticker have empty ones
+    skipped += [Path(str(source)).name for source in sources if filled and not source.size]
+    return filled or sources, skipped
+
+
+def _files_in(folder: Path, skipped: list[str]) -> list[Path]:
+    files = []
+    for path in sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "_SUCCESS"))):
+        if "=" in path.name and path.is_dir():
+            files += _files_in(path, skipped)
+        elif path.name.lower().endswith(TABLE_SUFFIXES) and path.is_file():
+            files.append(path)
+        else:
+            skipped.append(path.name)
+    return files
+
+
+def _partition(file: Path) -> tuple[tuple[str, str], ...]:
+    folders = takewhile(lambda name: "=" in name, reversed(file.parent.parts))
+    return tuple((unquote(key), unquote(value)) for key, _, value in (name.partition("=") for name in folders))
 
 
 def _tables_in(file: Path, skipped: list[str]) -> list[Source]:
+    whole = [Source(file, file.stat().st_size, partition=_partition(file))]
     if not read_bytes(file, 4).startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return [Source(file, file.stat().st_size)]
+        return whole
     try:
         with zipfile.ZipFile(file) as archive:
             members = [info for info in archive.infolist() if not info.is_dir()]
     except zipfile.BadZipFile as error:
         raise UserError(f"{file}: the zip archive is cut short or damaged. Download it again.") from error
-    if any(info.filename in ("[Content_Types].xml", "mimetype") for info in members):
-        raise UserError(f"{file}: this is a spreadsheet workbook. Save it as CSV.")
+    if any(info.filename in ("[Content_Types].xml", "mimetype") for info in members):  # a workbook
+        return whole
     members = [info for info in members if not PurePosixPath(info.filename).name.startswith(".")]
     tables = [info for info in members if len(members) == 1 or info.filename.lower().endswith(TABLE_SUFFIXES)]
     skipped += sorted(info.filename for info in {*members} - {*tables})
     if not tables:
-        raise UserError(f"{file}: the zip archive holds no CSV or TSV file. Check --data.path.")
+        raise UserError(f"{file}: the zip archive holds no CSV or other table. Check the path.")
     return [Source(file, info.file_size, info.filename) for info in sorted(tables, key=lambda info: info.filename)]

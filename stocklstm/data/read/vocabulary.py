@@ -1,14 +1,17 @@
 """Number the distinct values of a column, so that each spelling is examined once however often it occurs."""
 
+import re
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
-from stocklstm.data.read.chunks import RawChunk
+from stocklstm.data.read.chunks import MISSING_WORDS, RawChunk
 from stocklstm.errors import UserError
 
 BLANK = -1
+_GROUPED_INTEGER = re.compile(r"(\d+|[1-9]\d{0,2}([, ']\d{3})+)([.,]0{1,2})?|[1-9]\d{0,2}(\.\d{3})+(,0+)?")
 
 
 class Vocabulary:
@@ -43,3 +46,14 @@ class Vocabulary:
             self.words.append(word)
             self.places.append(place)
         return code
+
+
+def normalize_id(cell: str) -> str:
+    """10001, 10001.0 and "10,001" are one stock. NA is a ticker, so only an empty cell is blank."""
+    word = unicodedata.normalize("NFKC", cell).strip()
+    match = _GROUPED_INTEGER.fullmatch(word)
+    return re.sub(r"\D", "", match[1] or word.partition(",")[0]) if match else word
+
+
+def normalize_date(cell: str) -> str:
+    return "" if cell.strip().casefold() in MISSING_WORDS else cell.strip()

@@ -27,16 +27,18 @@ _FIX = "Free some space, or choose another folder with --data.cache_dir."
 def cached_table(options: DataOptions) -> Table | None:
     """The table, if the file as it is now has been converted with these options."""
     path = options.path or str(_built_in_sample(options.cache))
-    return _whole_table(options.cache / f"{_prefix(path, options, None)}-{_hash_of_files(find_sources(path)[0])}")
+    return _whole_table(
+        options.cache / f"{_prefix(path, options, None)}-{_hash_of_files(find_sources(path)[0], options)}"
+    )
 
 
 def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
     path = options.path or str(_built_in_sample(options.cache))
     sources, skipped = find_sources(path)
     if skipped:
-        console.warn(f"{path}: passed over what is not CSV, TSV or Parquet: {', '.join(skipped[:10])}.")
+        console.warn(f"{path}: passed over what is empty or no table: {', '.join(skipped[:10])}.")
     # A folder is named by two hashes: of the path and the reading options, then of the files and of our own code.
-    prefix, state = _prefix(path, options, trained_on), _hash_of_files(sources)
+    prefix, state = _prefix(path, options, trained_on), _hash_of_files(sources, options)
     folder = options.cache / f"{prefix}-{state}"
     if table := _whole_table(folder):
         return table
@@ -53,7 +55,7 @@ def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
         scratch.mkdir()
         try:
             convert(path, sources, options, scratch, trained_on)
-            if _hash_of_files(sources) != state:
+            if _hash_of_files(sources, options) != state:
                 raise DataUnavailable(
                     f"{path}: it changed while it was read. Wait until it is written, then run again."
                 )
@@ -96,8 +98,9 @@ def _whole_table(folder: Path) -> Table | None:
         return None
 
 
-def _hash_of_files(sources: list[Source]) -> str:
-    stats = [(source.path.name, source.member, source.path.stat()) for source in sources]
+def _hash_of_files(sources: list[Source], options: DataOptions) -> str:
+    sources = sources + [source for key, path in options.side_files for source in find_sources(path, key)[0]]
+    stats = [(source.path.name, source.member or source.partition, source.path.stat()) for source in sources]
     files = [(name, member, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, member, stat in stats]
     return short_hash([files, list(BUILT_IN), _hash_of_converter()])
 

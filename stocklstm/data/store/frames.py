@@ -23,7 +23,7 @@ def store_frame(frame: pd.DataFrame, cache: Path, keep: bool = True) -> str:
 
     A run needs its copy for good. Without `keep`, as for a prediction, only the latest few stay.
     """
-    frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame.columns])
+    frame = _with_index_as_columns(frame)
     columns = {}
     for position, name in enumerate(map(str, frame.columns)):
         if name in columns:
@@ -48,6 +48,20 @@ def store_frame(frame: pd.DataFrame, cache: Path, keep: bool = True) -> str:
             write_bytes(path, data)
         _remove_old_copies(cache)
     return str(path)
+
+
+def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """A level without a name is the date if it holds dates, and the id if it stands beside them. Others number rows."""
+    levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
+    dated = [isinstance(level, pd.DatetimeIndex | pd.PeriodIndex) or level.inferred_type == "date" for level in levels]
+    present = {str(name).casefold() for name in frame.columns}
+    frame = frame.set_axis([*map(str, frame.columns)], axis=1)
+    for level, is_date in reversed(list(zip(levels, dated, strict=True))):
+        guess = "date" if is_date else "id" if any(dated) and len(levels) == 2 else None
+        name = str(level.name) if level.name is not None else None if guess in present else guess
+        if name and name not in frame.columns:
+            frame.insert(0, name, level.array)
+    return frame
 
 
 def _remove_old_copies(cache: Path) -> None:

@@ -126,6 +126,7 @@ def _legacy(market: Market, chunk: Columns) -> dict[str, Any]:
 def _ciz(market: Market, chunk: Columns) -> dict[str, Any]:
     f = _crsp(chunk)
     final = compound(np.where(f["traded_last"], np.nan_to_num(f["ret"]), 0), f["exit_return"])
+    final[f["unreported"]] = np.nan
 
     def while_listed(values: np.ndarray) -> np.ndarray:
         return np.where(f["leaves"], np.nan, values)
@@ -154,6 +155,8 @@ def _ciz(market: Market, chunk: Columns) -> dict[str, Any]:
         "DlyCumFacPr": f["factor"],
         "DisSeqNbr": (f["distribution"] - 1192) / 40,
         "DelRet": np.where(f["leaves"], final, np.nan),
+        "DelActionType": _words(f["unreported"], "GDR", "MER"),
+        "DelReasonType": _words(f["unreported"], "BKPY", "UNAV"),
     }
 
 

@@ -1,0 +1,40 @@
+"""Column names of two levels, such as ("Close", "AAPL"), in each way that pandas saves them."""
+
+import ast
+import re
+from contextlib import suppress
+
+_LEVEL_NAMES = {"", "price", "ticker", "tickers", "symbol", "symbols", "attributes"}
+_VALUE = re.compile(r"[-+]?\d*[.,]\d+$|\d+[-/.]\w+[-/.]\d")  # a decimal number or a date, which no level holds
+
+
+def join_levels(rows: list[list[str]], found: int) -> tuple[list[str], int] | None:
+    """If row `found` is one of two header rows: the names as Parquet would spell them, and the header's last line."""
+    for top in (found, found - 1):
+        if not 0 <= top < len(rows) - 1 or len(rows[top]) != len(rows[top + 1]) or len(rows[top]) < 2:
+            continue
+        upper, lower = ([cell.strip() for cell in row] for row in rows[top : top + 2])
+        for i in range(1, len(upper)):
+            upper[i] = upper[i] or upper[i - 1]  # Excel merges equal neighbours
+        pairs = [(above, below) for above, below in zip(upper[1:], lower[1:], strict=True) if below]
+        if lower[0].casefold() not in _LEVEL_NAMES or any(_VALUE.match(cell) for cell in upper + lower):
+            continue
+        repeats = any(len(set(level)) < len(pairs) for level in zip(*pairs, strict=True))
+        is_single = len(pairs) == 1 and {upper[0].casefold(), lower[0].casefold()} <= _LEVEL_NAMES - {""}
+        is_title = top < found and upper[0].casefold() not in _LEVEL_NAMES and lower[0]
+        if len(set(pairs)) < len(pairs) or not all(map(all, pairs)) or not (repeats or is_single) or is_title:
+            continue
+        names = [str((above, below)) if below else above for above, below in zip(upper, lower, strict=True)]
+        # Below the levels may come a row with only the index's name.
+        following = rows[top + 2] if top + 2 < len(rows) else ["0"]
+        names_index = not any(following[1:]) and not re.search(r"\d", "".join(following))
+        first = "".join(following[:1]) if names_index else "" if upper[0].casefold() in _LEVEL_NAMES else upper[0]
+        return [first, *names[1:]], top + 2 + names_index
+    return None
+
+
+def split_levels(name: str) -> tuple[str, str] | None:
+    with suppress(ValueError, SyntaxError):
+        if name.startswith("(") and isinstance(levels := ast.literal_eval(name), tuple) and len(levels) == 2:
+            return str(levels[0]), str(levels[1])
+    return None
