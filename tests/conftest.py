@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Before torch is imported. Test workers and the processes that they start share the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -11,6 +12,7 @@ from stocklstm import cli
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a command in the background
 settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -109,7 +109,8 @@ def _name(config: Config, start: Start) -> str:
 
 def _discard_if_unused(run: Run, has_trained: Callable[[], bool]) -> None:
     """Remove a new folder if its run never trained, or --ckpt_path=last would find it and not the real run."""
-    if not has_trained() and not run.last_checkpoint.parent.exists():
+    has_files = run.last_checkpoint.parent.exists() or (run.folder / "summary.json").exists()
+    if not has_trained() and not has_files:
         shutil.rmtree(run.folder, ignore_errors=True)
 
 

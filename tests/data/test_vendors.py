@@ -251,3 +251,13 @@ def test_a_run_that_was_trained_on_raw_closes_keeps_them_and_says_so(command):
     run = stocklstm.fit(None, options | {"data.reading_version": 1})
     assert "RETX is not used" in command("fit", *words(options), "--ckpt_path=last", "--trainer.max_epochs=3")
     assert "RETX is not used" in command("report", run.folder)
+
+
+def test_a_row_of_units_is_not_taken_for_tickers():
+    for columns, units in (
+        (["ticker", "date", "close", "adjusted"], ",,USD,USD"),
+        (["date", "close", "adjusted", "volume"], ",USD,USD,shares"),
+    ):
+        header, rows = D[:60][columns].to_csv(index=False).split("\n", 1)
+        with pytest.raises(UserError, match="line 2"):
+            table_of(f"{header}\n{units}\n{rows}")

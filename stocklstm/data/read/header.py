@@ -86,7 +86,7 @@ class Header:
         names = [name[:30] for name in self.names]
         shown = ", ".join(names if len(names) <= 12 else [*names[:8], "...", *names[-3:]])
         if self.encoding in ("cp1252", "utf_8") and _GARBLED.search(shown):
-            fix = f"Its names look garbled: set --data.encoding, such as gbk, shift_jis or cp1251. Or else: {fix}"
+            fix = "Its names look garbled: set --data.encoding, such as gbk, shift_jis or cp1251."
         return UserError(f"{self.source}: {cause}. {fix} The columns are: {shown}.")
 
     @cached_property

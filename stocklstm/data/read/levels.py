@@ -16,13 +16,7 @@ def join_levels(rows: list[list[str]], found: int) -> tuple[list[str], int] | No
         upper, lower = ([cell.strip() for cell in row] for row in rows[top : top + 2])
         for i in range(1, len(upper)):
             upper[i] = upper[i] or upper[i - 1]  # Excel merges equal neighbours
-        pairs = [(above, below) for above, below in zip(upper[1:], lower[1:], strict=True) if below]
-        if lower[0].casefold() not in _LEVEL_NAMES or any(_VALUE.match(cell) for cell in upper + lower):
-            continue
-        repeats = any(len(set(level)) < len(pairs) for level in zip(*pairs, strict=True))
-        is_single = len(pairs) == 1 and {upper[0].casefold(), lower[0].casefold()} <= _LEVEL_NAMES - {""}
-        is_title = top < found and upper[0].casefold() not in _LEVEL_NAMES and lower[0]
-        if len(set(pairs)) < len(pairs) or not all(map(all, pairs)) or not (repeats or is_single) or is_title:
+        if not _are_levels(upper, lower) or (top < found and lower[0] and upper[0].casefold() not in _LEVEL_NAMES):
             continue
         names = [str((above, below)) if below else above for above, below in zip(upper, lower, strict=True)]
         # Below the levels may come a row with only the index's name.
@@ -31,6 +25,19 @@ def join_levels(rows: list[list[str]], found: int) -> tuple[list[str], int] | No
         first = "".join(following[:1]) if names_index else "" if upper[0].casefold() in _LEVEL_NAMES else upper[0]
         return [first, *names[1:]], top + 2 + names_index
     return None
+
+
+def _are_levels(upper: list[str], lower: list[str]) -> bool:
+    """Stocks and fields form a grid, which a header and a row of values or of units do not."""
+    if lower[0].casefold() not in _LEVEL_NAMES or any(_VALUE.match(cell) for cell in upper + lower):
+        return False
+    pairs = [(above, below) for above, below in zip(upper[1:], lower[1:], strict=True) if below]
+    single = len(upper) - 1 - len(pairs)  # after reset_index the date is one, and then the first column numbers rows
+    if not pairs or not all(map(all, pairs)) or single > (bool(upper[0]) == bool(lower[0])):
+        return False
+    fewer, more = sorted(len(set(level)) for level in zip(*pairs, strict=True))
+    is_grid = len(set(pairs)) == len(pairs) and (fewer == 1 or more < len(pairs))
+    return is_grid and (len(pairs) > 1 or bool(upper[0] and lower[0]))
 
 
 def split_levels(name: str) -> tuple[str, str] | None:
