@@ -12,7 +12,7 @@ from benchmarks.bench import Bench
 from stocklstm import console
 from stocklstm.research.evaluation import evaluate_predictions
 from stocklstm.research.holdings import Holding
-from stocklstm.research.report import out_of_sample
+from stocklstm.research.out_of_sample import out_of_sample
 
 # pandas' frequency, stocks, periods, a stock's typical volatility, and the horizon.
 MARKETS = {"daily": ("B", 100, 1200, 0.02, 5), "monthly": ("ME", 200, 360, 0.1, 1)}

@@ -10,17 +10,32 @@ if TYPE_CHECKING:
     from stocklstm.data.module import StockDataModule
     from stocklstm.errors import UserError
     from stocklstm.model.module import StockLSTM
+    from stocklstm.research.report import report
+    from stocklstm.research.sweep import sweep
+    from stocklstm.research.walk_forward import walk_forward
     from stocklstm.run_store.run import Run
     from stocklstm.timing.step_timer import StepTimer
     from stocklstm.training.fit import fit
     from stocklstm.training.predict import predict
 
 __version__ = "0.1.0"
-__all__ = ["Run", "StepTimer", "StockDataModule", "StockLSTM", "UserError", "fit", "predict"]
+__all__ = [
+    "Run",
+    "StepTimer",
+    "StockDataModule",
+    "StockLSTM",
+    "UserError",
+    "fit",
+    "predict",
+    "report",
+    "sweep",
+    "walk_forward",
+]
 
 # Importing torch takes seconds, and `stocklstm --help` must not wait for it.
 _MODULE_OF = {"fit": "training.fit", "predict": "training.predict", "Run": "run_store.run", "UserError": "errors"}
 _MODULE_OF |= {"StepTimer": "timing.step_timer", "StockDataModule": "data.module", "StockLSTM": "model.module"}
+_MODULE_OF |= {name: f"research.{name}" for name in ("report", "sweep", "walk_forward")}
 
 
 def __getattr__(name: str) -> Any:

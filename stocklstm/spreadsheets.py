@@ -26,7 +26,8 @@ def escape_formulas(table: pa.Table) -> tuple[pa.Table, int]:
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Cells are escaped but column names are not, so the names must not come from the user."""
+    names = escape_formulas(pa.table({"name": [*map(str, frame.columns)]}))[0]["name"]
+    frame = frame.set_axis(names.to_pylist(), axis=1)
     texts = {name: "string" for name in frame.columns if frame[name].dtype == object}
     with atomic_file(path) as file:
         pyarrow.csv.write_csv(escape_formulas(pa.Table.from_pandas(frame.astype(texts), preserve_index=False))[0], file)

@@ -1,4 +1,5 @@
 from stocklstm.cli import Call
+from stocklstm.config.parser import Config
 from stocklstm.training.predict import write_predictions
 
 
@@ -17,4 +18,4 @@ def run(call: Call) -> None:
         else:
             args.append(word)
             listing = False
-    write_predictions(args, checkpoints or [None])
+    write_predictions(args, checkpoints or [Config(args, "predict").run.ckpt_path])

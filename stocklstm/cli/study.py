@@ -3,12 +3,12 @@ from stocklstm.cli import Call
 from stocklstm.config.parser import Config
 from stocklstm.errors import Stopped
 from stocklstm.hardware import slurm
-from stocklstm.research.sweep import sweep
-from stocklstm.research.walk_forward import walk_forward
+from stocklstm.research.sweep import run_sweep
+from stocklstm.research.walk_forward import run_walk_forward
 
 
 def run(call: Call) -> int:
-    command = sweep if call.command == "sweep" else walk_forward
+    command = run_sweep if call.command == "sweep" else run_walk_forward
     slurm.require_one_task(call.command)
     try:
         command(Config(call.args, call.command))

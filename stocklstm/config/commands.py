@@ -61,14 +61,40 @@ class JobOptions(Options):
             raise UserError(f"--jobs is {self.jobs}, and the limit on this machine is {most}. {fix}")
 
 
+@dataclass(frozen=True, kw_only=True)
+class PortfolioOptions(Options):
+    groups: int | None = option(
+        None, "Groups that stocks are sorted into. Default: 10, or fewer for few stocks.", _OWN, least=2, most=100)
+    top: int | None = option(None, "Hold this many stocks long and as many short, in place of groups.", _OWN, least=1)
+    costs: list[float] = option(
+        [], "Costs of each purchase and sale, in basis points. Default: 0, 5, 10 and 20.", _OWN, least=0, most=10_000)
+    factors: list[str] = option([], "Kenneth French's factor files, as downloaded, for alphas.", _OWN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(PortfolioOptions):
+    """`report`"""
+
+    start: str | int | None = option(None, "The first date to judge.", _OWN)
+    end: str | int | None = option(None, "The last date to judge.", _OWN)
+    against: list[str] = option([], "Other runs, walk-forward folders or files of id, date and score.", _OWN)
+    importance: bool = option(False, "Permute each feature within dates, and measure the rise in loss.", _OWN)
+    output: str | None = option(None, "The folder for the report. Default: the run's own.", _OWN)
+
+
 @dataclass(frozen=True)
-class WalkForwardOptions(JobOptions):
+class WalkForwardOptions(JobOptions, PortfolioOptions):
     """`walk-forward`: the first fold tests from data.test_start, by default 60% into the dates"""
 
     folds: int = option(4, "Test periods of equal length, each with a model of its own.", _OWN, least=1)
     window: Literal["expanding", "rolling"] = option(
         "expanding", "Train on all earlier days, or (`rolling`) on as many as the first fold has.", _OWN)
     seeds: list[int] = option([], "Train each fold once for each. Default: seed_everything alone.", _OWN)
+    train_days: int | None = option(
+        None, "Periods before the first test, and with `rolling` before each. They include validation.", _OWN, least=3)
+    val_days: int | None = option(
+        None, "Periods of validation before each test. Default: a sixth of those before the first.", _OWN, least=1)
+    test_days: int | None = option(None, "Periods in each test, in place of `folds`.", _OWN, least=1)
 
 
 @dataclass(frozen=True)
@@ -88,6 +114,7 @@ COMMAND_OPTIONS: dict[str, type[Options]] = {
     "prepare": PrepareOptions,
     "predict": PredictOptions,
     "doctor": DoctorOptions,
+    "report": ReportOptions,
     "walk-forward": WalkForwardOptions,
     "sweep": SweepOptions,
 }

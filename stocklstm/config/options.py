@@ -3,6 +3,7 @@
 import codecs
 import datetime
 import os
+import re
 import zoneinfo
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
@@ -10,10 +11,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
+from stocklstm.config.joins import Join
 from stocklstm.config.policies import Options, Policy, Rule, option
 from stocklstm.errors import UserError, require_one_of, suggestion
 
 DATE_KEYS = ("train_start", "val_start", "test_start", "test_end")
+_PATH_KEYS = ("path", "delistings", "universe")
+NETWORKS = {"lstm": "LSTM", "gru": "GRU", "mlp": "MLP", "linear": "linear network"}  # with the report's names
 DEFAULT_EPOCHS = 4
 _MOST_PERIODS = 1_000_000
 
@@ -83,6 +87,9 @@ class ReadingOptions(Options):
     label: str | None = option(
         None, "The label column. Default: cumret_{horizon}d_y, built from prices if the file has no `*_y` column.",
         TARGET)
+    target: Literal["classes", "rank", "return"] = option(
+        "classes", "Predict the forward return's class, its `rank` within the date, or the `return` itself.", TARGET,
+        formerly="classes")
     horizon: int | None = option(
         None, "Periods (rows) that a label spans. Default: the N market days of cumret_Nd_y, else 5.",
         TARGET, least=1, most=_MOST_PERIODS)
@@ -112,6 +119,11 @@ class ReadingOptions(Options):
     min_market_cap: float | None = option(
         None, "For price files, predict only on days when the market cap is at least this, in the file's unit.",
         FILTER, least=0)
+    universe: str | None = option(
+        None, "A file of membership spells, with an id, a first and a last day. Only members are predicted.", SIDE_FILE)
+    join: list[str | dict[str, Any]] | None = option(
+        None, "Files whose columns become features, by date or by id and date. Each is a path, or {path, lag, "
+        "max_age, columns, date_column, id_column}.", SIDE_FILE)
     reading_version: int = option(
         2, "The rules by which files are read. A stored run keeps its own, so that its features stay the same.",
         TARGET, commands=(), least=1, most=2, formerly=1)
@@ -128,6 +140,10 @@ class ReadingOptions(Options):
         if self.timezone and self.timezone not in zoneinfo.available_timezones():
             hint = suggestion(self.timezone, zoneinfo.available_timezones())
             raise UserError(f"--data.timezone is {self.timezone!r}. Give one such as America/New_York.{hint}")
+        for key in ("classes", "thresholds"):
+            if self.target != "classes" and getattr(self, key) is not None:
+                raise UserError(f"--data.{key} has no effect with --data.target={self.target}. Remove one of them.")
+        _ = self.joins  # it checks them
         if self.wide:
             require_one_of("data.wide", self.wide, ("closes", "returns"))
         if self.separator not in (None, "tab", "\\t") and len(str(self.separator).encode()) != 1:
@@ -136,7 +152,12 @@ class ReadingOptions(Options):
     @property
     def side_files(self) -> list[tuple[str, str]]:
         """Each option that names a further file to read, with that file."""
-        return [("data.delistings", self.delistings)] if self.delistings else []
+        files = [(f"data.{key}", path) for key in ("delistings", "universe") if (path := getattr(self, key))]
+        return files + [("data.join", each.path) for each in self.joins]
+
+    @property
+    def joins(self) -> list[Join]:
+        return [Join.of(each) for each in self.join or []]
 
     def changed_reading_options(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
@@ -169,9 +190,9 @@ class DataOptions(ReadingOptions):
     val_stride: int | None = option(
         None, "Validate on every n-th date. Default: the horizon, or 1 with shared scoring.",
         FILTER, resume=FIXED, commands=(*TRAINING, "validate"), least=1, most=_MOST_PERIODS, cause_of={"validation": 2})
-    scaling: Literal["robust", "rank", "none"] = option(
-        "robust", "`robust` (the training rows' median and MAD), `rank` (within each date), or `none`.",
-        ARCHITECTURE)
+    scaling: Literal["robust", "standard", "rank", "none"] = option(
+        "robust", "`robust` (the training rows' median and MAD), `standard` (their mean and deviation), `rank` "
+        "(within each date), or `none`.", ARCHITECTURE)
     shuffle: bool = option(True, "Draw a new order and new cut points each epoch.", BATCHING)
     batch_size: int = option(
         4096, "Labels in an optimizer step, over all devices.",
@@ -193,7 +214,8 @@ class DataOptions(ReadingOptions):
         # Plain text, because a Path or a date in a checkpoint would break weights_only loading.
         for key in DATE_KEYS:
             object.__setattr__(self, key, iso_date(f"data.{key}", getattr(self, key)))
-        for key in ("path", "cache_dir", "delistings"):
+        object.__setattr__(self, "join", self.join and [Join.plain(each) for each in self.join])
+        for key in ("cache_dir", *_PATH_KEYS):
             object.__setattr__(self, key, getattr(self, key) and os.fspath(getattr(self, key)))
         given = [(key, getattr(self, key)) for key in DATE_KEYS if getattr(self, key)]
         if given and self.split == "none":
@@ -208,8 +230,8 @@ class DataOptions(ReadingOptions):
 
     def with_absolute_paths(self) -> "DataOptions":
         """So that a checkpoint finds its files from any folder."""
-        paths: dict[str, Any] = {key: _absolute(path) for key in ("path", "delistings") if (path := getattr(self, key))}
-        return replace(self, **paths)
+        paths: dict[str, Any] = {key: _absolute(path) for key in _PATH_KEYS if (path := getattr(self, key))}
+        return replace(self, **paths, join=self.join and [Join.plain(each, _absolute) for each in self.join])
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -220,14 +242,20 @@ class ModelOptions(Options):
     """The model"""
 
     prefix = "model."
+    network: str = option(
+        "lstm", "`lstm`, `gru`, `mlp`, `linear`, or the class path of your own module, such as nets.MyNet.",
+        ARCHITECTURE, commands=PER_MACHINE.commands, formerly="lstm")
+    loss: Literal["squared", "huber"] = option(
+        "squared", "For a rank or a return. `huber` is linear beyond one standard deviation of the target.",
+        ARCHITECTURE, searchable=False, formerly="squared")
     hidden_size: int = option(
-        72, "Units in each LSTM layer.",
+        72, "Units in each layer.",
         ARCHITECTURE, least=1, most=100_000, cause_of={"arithmetic": 6, "optimizer": 3})
     num_layers: int = option(
-        3, "LSTM layers.", ARCHITECTURE, least=1, most=1000, cause_of={"arithmetic": 7, "optimizer": 4})
-    dropout: float = option(0.0, "Dropout between the LSTM layers and before the head.", TUNING)
+        3, "Layers of the network.", ARCHITECTURE, least=1, most=1000, cause_of={"arithmetic": 7, "optimizer": 4})
+    dropout: float = option(0.0, "Dropout between the layers and before the head.", TUNING)
     head_sizes: Sequence[int] = option(
-        (), "Hidden layers between the LSTM and the classes, such as [24,12,6].", ARCHITECTURE, least=1)
+        (), "Hidden layers between the network and the output, such as [24,12,6].", ARCHITECTURE, least=1)
     layout: Literal["dense", "packed"] = option(
         "dense", "Feed the LSTM a `dense` tensor or a `packed` sequence. They choose different cuDNN kernels.",
         TUNING, commands=PER_MACHINE.commands, cause_of={"arithmetic": 11})
@@ -246,6 +274,9 @@ class ModelOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_one_of("model.schedule", self.schedule or "constant", ("constant", "linear", "cosine"))
+        if self.network not in NETWORKS and not re.fullmatch(r"\w+([.:]\w+)+", self.network):
+            fix = f"Choose one of: {', '.join(NETWORKS)}; or give a class path such as nets.MyNet."
+            raise UserError(f"--model.network is {self.network!r}. {fix}")
         if not 0 <= self.dropout < 1:
             raise UserError(f"--model.dropout is {self.dropout}. Give a number from 0 to below 1.")
 

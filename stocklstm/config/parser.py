@@ -5,7 +5,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -31,6 +31,7 @@ from stocklstm.storage import FORMAT_VERSIONS
 from stocklstm.user_files import data_name
 
 Section = TypeVar("Section", bound=Options)
+_COMMAND_KEYS = {key for section in COMMAND_OPTIONS.values() for key in section.declared()}
 _TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
 _TYPE_NAMES |= dict.fromkeys((list, Sequence), "a list in square brackets, such as [a,b] or [3]")
 _TYPE_NAMES |= {dict: "names and values in braces, such as {a: 1}"}
@@ -156,6 +157,9 @@ class Config:
                 self._words.append(word)
 
     def _read_file(self, file: ConfigFile) -> None:
+        if others := [key for key in file.values if key in _COMMAND_KEYS and key not in self._types]:
+            console.warn(f"{file.path}: `stocklstm {self.command}` does not use {', '.join(others)}.")
+            file = replace(file, values={key: value for key, value in file.values.items() if key not in others})
         self._files.append(file)
         for key, value in file.values.items():
             self._given.append(_Given(key, value, f"--config={json.dumps({key: value}, default=str)}", file))

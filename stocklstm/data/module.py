@@ -63,7 +63,8 @@ class StockDataModule(LightningDataModule):
         if self._samples is None:
             same_file = self._trained is not None and self._trained["options"]["path"] == self.options.path
             self._samples = Samples(self.options, self._fitted, same_file)
-            self.num_features, self.num_classes = len(self._samples.features), len(self._samples.table.classes)
+            self.num_features = len(self._samples.features)
+            self.num_classes = len(self._samples.table.classes) or 1  # one output for a rank or a return
         return self._samples
 
     def __getattr__(self, name: str) -> Any:
@@ -77,6 +78,15 @@ class StockDataModule(LightningDataModule):
         if self._samples is None:
             raise AttributeError("StockDataModule has not read its file yet. Call load() first.")
         return self._samples
+
+    def model_arguments(self) -> dict[str, Any]:
+        """What StockLSTM must know of the data."""
+        sizes = {
+            "num_features": self.num_features,
+            "num_classes": self.num_classes,
+            "look_back": self.options.look_back,
+        }
+        return sizes | {"target_scale": self.samples.fitted.target_scale if self.num_classes == 1 else None}
 
     @property
     def fits_fp16(self) -> bool:
@@ -149,7 +159,8 @@ class StockDataModule(LightningDataModule):
                 if (trained := state_dict["options"][key]) != (now := getattr(self.options, key)):
                     console.warn(f"the weights were trained with data.{key} {trained}, and this data has {now}.")
             version = state_dict["options"].get("reading_version", FORMER_VALUES["data.reading_version"])
-            self.options = replace(self.options, reading_version=version)
+            target = state_dict["options"].get("target", FORMER_VALUES["data.target"])
+            self.options = replace(self.options, reading_version=version, target=target)
             self._windows.clear()
             self._samples = None
             for name in ("num_features", "num_classes"):
@@ -210,8 +221,8 @@ class StockDataModule(LightningDataModule):
         if (device, dtype) not in self._windows:
             panel = load_panel(self.load().table, self.samples.fitted.scaler, dtype)
             labels = torch.from_numpy(self.samples.labels)
-            # The 9 bytes a row are for its label and its entry in the epoch's order, which go to the GPU too.
-            if device.type == "cuda" and memory.panel_fits(panel.nbytes + 9 * len(panel), *memory.gpu_memory(device)):
+            # The 12 bytes a row are for its label and its entry in the epoch's order, which go to the GPU too.
+            if device.type == "cuda" and memory.panel_fits(panel.nbytes + 12 * len(panel), *memory.gpu_memory(device)):
                 with suppress(torch.OutOfMemoryError):  # another process took the memory, so it stays on the host
                     panel, labels = panel.to(device), labels.to(device)
             self._windows[device, dtype] = BatchSource(panel, labels, self.options.look_back, device)

@@ -16,13 +16,14 @@ _RARE_CLASS = 0.001
 def data_facts(samples: Samples) -> dict[str, Any]:
     """The `data` object of summary.json."""
     table, options = samples.table, samples.options
-    names = "source kind returns synthetic rows left_out label horizon classes warnings fingerprint"
+    names = "source kind returns joins synthetic rows left_out label horizon classes warnings fingerprint"
     return {name: getattr(table, name) for name in names.split()} | {
         "stocks": len(table.ids),
         "stocks_too_short": sum(rows < options.look_back + options.label_lag for rows in table.stock_rows),
         "first_date": table.dates and table.dates[0],
         "last_date": table.dates and table.dates[-1],
         "period": table.period.name,
+        "target": options.target,
         "label_span": table.span,
         "features": samples.features,
         "class_shares": _class_shares(samples),
@@ -41,12 +42,14 @@ def show_data(samples: Samples, facts: dict[str, Any]) -> None:
     span = f"{facts['first_date']} to {facts['last_date']}" if table.dates else "no dates"
     by_class = zip(table.classes, facts["class_shares"], strict=True)
     shares = ", ".join(f"{value}: {share:.1%}" for value, share in by_class)
+    target = f"Training classes: {shares}" if table.classes else f"Target: the {options.target}"
     lines = {
         "Data": f"{table.source} ({kind}): {table.rows:,} rows, {len(table.ids):,} stocks, {span}",
         "Returns": table.returns,
         "Features": f"{len(samples.features)}: {', '.join(samples.features)}",
+        "Joined": "; ".join(table.joins),
         "Left out": _by_reason(table.left_out),
-        "Label": f"{table.label}, over {table.period.count(table.span)}. Training classes: {shares}",
+        "Label": f"{table.label}, over {table.period.count(table.span)}. {target}",
         "Samples": _periods(samples),
     }
     console.say("\n".join(console.labelled(label, text) for label, text in lines.items() if text))

@@ -31,8 +31,9 @@ class Table:
     synthetic: bool
     fingerprint: str
     features: list[str]
+    joins: list[str]  # how each file of data.join was joined, in words
     label: str | None
-    classes: list[ClassValue]
+    classes: list[ClassValue]  # none if the label is a number
     own_features: list[str]  # those that are the file's columns, and not built in
     horizon: int  # the periods that a label reaches into, and so the purge
     span: float  # the periods that a label's return covers: 1 for five market days in a weekly file

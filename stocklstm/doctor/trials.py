@@ -87,7 +87,7 @@ class Bench:
         trainer = make_trainer(loop | outputs, placement, callbacks=[*callbacks, stopwatch])
         options: dict[str, Any] = self._model_options | {"layout": setting.layout, "kernel": setting.kernel}
         options["schedule"] = "constant"
-        model = StockLSTM(**options, num_features=self.data.num_features, num_classes=self.data.num_classes)
+        model = StockLSTM(**options, **self.data.model_arguments())
         try:
             with compute_settings(setting.threads), explained_failures(self.data), suppress(_TimeIsUp):
                 trainer.fit(model, self.batches(setting))

@@ -1,4 +1,4 @@
-"""Loss, accuracy and MCC over an epoch, weighted by sample, with no wait for the device until they are read."""
+"""The loss and a task's other metrics over an epoch, weighted by sample, with no wait for the device until they are read."""
 
 from abc import abstractmethod
 
@@ -37,3 +37,27 @@ class ClassMetrics(MulticlassMatthewsCorrCoef, EpochMetrics):
     def compute(self) -> dict[str, torch.Tensor]:  # type: ignore[override]
         samples = self.confmat.sum()
         return {"loss": self.loss_sum / samples, "accuracy": self.confmat.trace() / samples, "mcc": super().compute()}
+
+
+class RegressionMetrics(EpochMetrics):
+    """R² is against a forecast of zero, since the mean return is too noisy to be an opponent."""
+
+    sums: torch.Tensor  # the loss, the samples, the squared errors and the squared targets
+
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self._scale = scale
+        self.add_state("sums", torch.zeros(4), dist_reduce_fx="sum")
+
+    def update(self, outputs: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:
+        self.add(outputs, labels, loss_sum)
+
+    def add(self, outputs: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:
+        targets = labels / self._scale
+        errors = outputs.detach()[:, 0] - targets
+        sums = torch.stack([loss_sum, (~labels.isnan()).sum(), errors.square().nansum(), targets.square().nansum()])
+        total = self.sums + (sums if sums.is_mps else sums.double())
+        vars(self).update(sums=total, _computed=None, _update_count=self._update_count + 1)
+
+    def compute(self) -> dict[str, torch.Tensor]:
+        return {"loss": self.sums[0] / self.sums[1], "r2": 1 - self.sums[2] / self.sums[3]}

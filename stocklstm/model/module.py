@@ -19,13 +19,17 @@ from stocklstm.errors import UserError
 from stocklstm.hardware.memory import keep_freed_memory, require_room_for_weights
 from stocklstm.model.metrics import EpochMetrics
 from stocklstm.model.networks.base import Network
+from stocklstm.model.networks.custom import Custom, named_by_checkpoint
+from stocklstm.model.networks.feed_forward import Linear, Mlp
 from stocklstm.model.networks.fused.choice import Kernel
+from stocklstm.model.networks.gru import Gru
 from stocklstm.model.networks.lstm import Lstm
 from stocklstm.model.optimizer import AdamW
-from stocklstm.model.tasks import Classification, Task
+from stocklstm.model.tasks import Classification, Regression, Task
 from stocklstm.storage import plain, stamp
 
 WARM_UP_SHARE = 0.05
+_NETWORKS: dict[str, type[Network]] = {"lstm": Lstm, "gru": Gru, "mlp": Mlp, "linear": Linear}
 SCHEDULES = {
     "constant": lambda done: 1.0,
     "linear": lambda done: 1 - done,
@@ -37,16 +41,17 @@ class Batch(Protocol):
     """What the model needs of a batch. It is restated here, since the model does not import the data."""
 
     x: torch.Tensor  # [T, B, features]
-    y: torch.Tensor  # [K, B], labels of the last K days; -1 is padding
+    y: torch.Tensor  # [K, B], labels of the last K days; -1 or NaN is padding
     weight: float
     wanted: torch.Tensor | None  # [K, B], the days to predict; None for the last of each sequence
 
 
 class StockLSTM(LightningModule):
-    """An LSTM that classifies a stock's forward return from its recent days.
+    """An LSTM, or another network, that predicts a stock's forward return from its recent days.
 
-    It takes the `model.` keys of a config, which docs/options.md explains. `num_features` and `num_classes` come from
-    the data module unless they are given. Inputs are time-major: [days, batch, features].
+    It takes the `model.` keys of a config, which docs/options.md explains. `num_features`, `num_classes` (1 for a rank
+    or a return), `look_back` and `target_scale` come from the data module, unless the first two are given. Inputs are
+    time-major: [days, batch, features].
     """
 
     def __init__(
@@ -63,20 +68,33 @@ class StockLSTM(LightningModule):
         num_features: int | None = None,
         num_classes: int | None = None,
         kernel: Literal["auto", "fused", "torch"] = "auto",
+        network: str = "lstm",
+        loss: Literal["squared", "huber"] = "squared",
+        look_back: int | None = None,
+        target_scale: float | None = None,
     ) -> None:
         super().__init__()
         head_sizes, schedule = list(head_sizes), schedule or "constant"
         self.save_hyperparameters()
         self.hparams.update({name: plain(value) for name, value in self.hparams.items()})
         ModelOptions(**{each.name: self.hparams[each.name] for each in fields(ModelOptions)})  # it checks the values
-        self.network: Network = Lstm(self.hparams)
+        self.network: Network = _NETWORKS.get(network, Custom)(self.hparams)
         # `prepare_kernel` sets it, so that a short last micro-batch does not switch to another kernel.
         self.micro_batch_size: int | None = None
         self._total_steps, self._sets_learning_rate = 0.0, True
         # The state of the data module used in training. Any later one must take its scaler and order of features.
         self._trained_data: dict[str, Any] | None = None
         if num_features and num_classes:
-            self._build(int(num_features), int(num_classes))
+            self._build()
+
+    @classmethod
+    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> Any:
+        """As Lightning's. A network of your own must be named again, with `network=`."""
+        token = named_by_checkpoint.set("network" not in kwargs)
+        try:
+            return super().load_from_checkpoint(*args, **kwargs)
+        finally:
+            named_by_checkpoint.reset(token)
 
     def _stock_data(self) -> Any:
         """The trainer's StockDataModule, or None. Found by its methods, since the model does not import the data."""
@@ -90,17 +108,21 @@ class StockLSTM(LightningModule):
         if not hasattr(self, "head"):
             if data is None:
                 raise UserError("StockLSTM needs a StockDataModule, or the arguments num_features and num_classes.")
-            self._build(data.num_features, data.num_classes)
+            self.hparams.update(data.model_arguments())
+            self._build()
         keep_freed_memory()
 
-    def _build(self, num_features: int, num_classes: int) -> None:
-        self.hparams.update(num_features=num_features, num_classes=num_classes)
-        self.task: Task = Classification(num_classes)
-        sizes = [self.network.width, *self.hparams["head_sizes"], self.task.width]
-        with torch.device("meta"):
-            weights = sum(each.numel() for each in self.network.build(num_features).parameters())
-        require_room_for_weights(weights + sum(map(math.prod, pairwise(sizes))))
-        self.add_module(self.network.attribute, self.network.build(num_features))
+    def _build(self) -> None:
+        options = self.hparams
+        features, classes = int(options["num_features"]), int(options["num_classes"])
+        if classes > 1 and options["loss"] != "squared":
+            raise UserError("--model.loss is for a rank or a return. Remove it, or set --data.target.")
+        scale = options["target_scale"] or 1.0
+        self.task: Task = Classification(classes) if classes > 1 else Regression(scale, options["loss"])
+        sizes = [self.network.width, *options["head_sizes"], self.task.width]
+        require_room_for_weights(self.network.count_weights(features) + sum(map(math.prod, pairwise(sizes))))
+        self.add_module(self.network.attribute, self.network.build(features))
+        sizes[0] = self.network.width  # a user's module shows its width only once it is built
         layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())]
         self.head = nn.Sequential(*layers[:-1])
         self.train_scores, self.val_scores, self.test_scores = (self.task.new_metrics() for _ in range(3))
@@ -159,7 +181,7 @@ class StockLSTM(LightningModule):
         self.summed_loss(batch, self.test_scores)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> torch.Tensor:
-        """Class probabilities, [samples, classes], in the order of the table's rows."""
+        """Class probabilities as [samples, classes], or forecasts as [samples, 1], in the order of the table's rows."""
         wanted = getattr(batch, "wanted", None)
         logits = self(batch.x)[0] if wanted is None else self(batch.x, len(wanted)).transpose(0, 1)[wanted.T]
         return self.task.predictions(logits.float())

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from stocklstm.model.metrics import ClassMetrics, EpochMetrics
+from stocklstm.model.metrics import ClassMetrics, EpochMetrics, RegressionMetrics
 
 
 class Task(Protocol):
-    """`outputs` is the head's [samples, width] in float32, and `labels` is [samples], with -1 for padding."""
+    """`outputs` is the head's [samples, width] in float32, and `labels` is [samples], with -1 or NaN for padding."""
 
     width: int
     metric_names: tuple[str, ...]
@@ -44,3 +44,28 @@ class Classification(Task):
     def columns(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         probabilities = {f"p_{i}": column for i, column in enumerate(predictions.T)}
         return probabilities | {"score": predictions[:, -1] - predictions[:, 0]}
+
+
+class Regression(Task):
+    """The head works in units of the target's typical size, so that one learning rate suits any horizon."""
+
+    width = 1
+    metric_names = ("loss", "r2")
+
+    def __init__(self, scale: float, loss: str) -> None:
+        self._scale, self._is_huber = scale, loss == "huber"
+
+    def summed_loss(self, outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        errors = torch.where(labels.isnan(), 0, outputs[:, 0] - labels / self._scale)
+        if self._is_huber:  # doubled, so that it equals the squared loss for small errors
+            return 2 * functional.huber_loss(errors, torch.zeros_like(errors), reduction="sum")
+        return errors.square().sum()
+
+    def new_metrics(self) -> EpochMetrics:
+        return RegressionMetrics(self._scale)
+
+    def predictions(self, outputs: torch.Tensor) -> torch.Tensor:
+        return outputs * self._scale
+
+    def columns(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        return {"score": predictions[:, 0]}

@@ -1,20 +1,25 @@
 """Judge out-of-sample predictions against the baselines."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from stocklstm.config.commands import PortfolioOptions
 from stocklstm.data.overview import SURVIVORS
 from stocklstm.data.periods import Period
 from stocklstm.data.table import ClassValue
+from stocklstm.errors import UserError
 from stocklstm.research import portfolios
 from stocklstm.research import statistics as stats
+from stocklstm.research.alphas import alphas
 from stocklstm.research.answer import Evidence, against_baselines, conclude
-from stocklstm.research.forecasters import BASELINES, MODEL
+from stocklstm.research.factors import read_factors
+from stocklstm.research.forecasters import BASELINES, MODEL, PRIOR, ZERO, Forecaster
 from stocklstm.research.holdings import Holding
-from stocklstm.research.portfolios import Backtest
+from stocklstm.research.losses import class_losses, squared_errors
+from stocklstm.research.portfolios import COSTS_BPS, Backtest, Sort
 
 COLLAPSE_SHARE = 0.95
 OUT_OF_ORDER_SHARE = 0.05  # for scale: 5-day returns against classes cut from 20-day ones give over 0.2
@@ -28,37 +33,53 @@ class Evaluation:
     method: dict[str, Any] = field(default_factory=dict)
 
 
-def evaluate_predictions(frame: pd.DataFrame, holding: Holding) -> Evaluation:
-    """`frame` has a row for each sample: the columns of `predict` and of the baselines, `end_row` and `class`."""
+def evaluate_predictions(
+    frame: pd.DataFrame,
+    holding: Holding,
+    options: PortfolioOptions | None = None,
+    forecasters: Sequence[Forecaster] = (MODEL, *BASELINES),
+) -> Evaluation:
+    """`frame` has a row for each sample: the columns of `predict` and of the others, `end_row` and `class`.
+
+    The first forecaster is the model.
+    """
+    options, model = options or PortfolioOptions(), forecasters[0].name
     table, days = holding.table, frame.date.nunique()
     lags = stats.overlap_lags(holding.periods, days)
     has_returns = "forward_return" in frame and frame.forward_return.notna().any()
     result = Evaluation(method={"samples": len(frame), "days": days, "newey_west_lags": lags})
     result.method |= {"first_date": str(frame.date.min().date()), "last_date": str(frame.date.max().date())}
     result.method |= {"period": table.period.name, "label_span": table.span, "label_lag": holding.lag}
-    result.method["ic_against"] = "forward return" if has_returns else "class"
+    result.method["ic_against"] = "forward return" if has_returns else "class" if table.classes else "label"
+    result.method["model"] = model
 
-    scores = {each.name: score for each in (MODEL, *BASELINES) if (score := each.score(frame)) is not None}
-    outcome = frame.forward_return if has_returns else frame["class"]
+    scores = {each.name: score for each in forecasters if (score := each.score(frame)) is not None}
+    outcome = frame.forward_return if has_returns else frame["class" if table.classes else "label"]
     spreads = {name: stats.daily_rank_spread(frame.date, score, outcome) for name, score in scores.items()}
-    losses, rank_ics = _forecasts(frame, table.classes, result), _rankings(frame.date, scores, outcome, lags, result)
-    evidence = Evidence(losses, rank_ics, spreads, lags)
+    if table.classes:
+        (losses, tables), chance, loss_name = class_losses(frame, [*forecasters], table.classes), PRIOR.name, "log loss"
+    else:
+        (losses, tables), chance, loss_name = squared_errors(frame, [*forecasters], lags), ZERO.name, "squared error"
+    result.tables |= tables
+    _note_collapse(tables.get("confusion"), table.classes, result)
+    rank_ics = _rankings(frame.date, scores, outcome, lags, result)
+    evidence = Evidence(model, chance, days, loss_name, losses, rank_ics, spreads, lags)
     tests = result.tables["against_baselines"] = against_baselines(evidence)
     result.answer |= conclude(evidence, tests, frame.groupby("date").size().max())
     result.method["t_limit"] = evidence.limit()
     if has_returns:
-        if _out_of_order_share(frame) > OUT_OF_ORDER_SHARE:
+        if table.classes and _out_of_order_share(frame) > OUT_OF_ORDER_SHARE:
             result.notes.append(
                 "The classes do not follow forward_return, so it may span another time than the label. IC, portfolios, "
                 f"reversal and momentum take it for the return over {table.period.count(table.span)}, and are wrong if "
-                "it is not. Name the right column with --data.columns.forward_return, and train again."
+                "it is not. Name the right column with --data.columns.forward_return."
             )
         held = frame[frame.columns.intersection(["id", "date", "end_row", "forward_return", "market_cap"])]
-        _portfolios(held.assign(**scores), list(scores), holding, result)
+        _portfolios(held, scores, holding, options, result)
     else:
         result.notes.append(
             "The file has no forward returns, so portfolios, reversal and momentum are missing, and IC is measured "
-            "against the class. Name a column of them with --data.columns.forward_return, and train again."
+            "against the label. Add a column forward_return, or name one with --data.columns.forward_return."
         )
     if holding.lag == 0:
         result.notes.append(_same_close_caveat(result.tables, table.period))
@@ -76,30 +97,13 @@ def _out_of_order_share(frame: pd.DataFrame) -> float:
     return (ordered.groupby("date")["class"].diff().dropna() < 0).mean()
 
 
-def _forecasts(frame: pd.DataFrame, classes: list[ClassValue], result: Evaluation) -> dict[str, pd.Series]:
-    """Returns each forecaster's mean log loss by date."""
-    truth, daily, rows = frame["class"].to_numpy(), {}, []
-    for forecaster in (MODEL, *BASELINES):
-        name, probabilities = forecaster.name, forecaster.probabilities(frame)
-        if probabilities is None:
-            continue
-        losses = stats.log_losses(probabilities, truth)
-        confusion = stats.confusion_matrix(truth, probabilities.argmax(axis=1), len(classes))
-        daily[name] = pd.Series(losses, frame.index).groupby(frame.date).mean()
-        accuracy = np.trace(confusion) / len(truth)
-        rows.append((name, losses.mean(), accuracy, stats.matthews(confusion)))
-        if name == MODEL.name:
-            predicted = confusion.sum(axis=0) / len(truth)
-            table = {"class": [str(value) for value in classes], "true_share": confusion.sum(axis=1) / len(truth)}
-            table["predicted_share"] = predicted
-            table |= {f"predicted_as_{i}": confusion[:, i] for i in range(len(classes))}
-            result.tables["confusion"] = pd.DataFrame(table)
-            result.answer["collapsed"] = bool(predicted.max() >= COLLAPSE_SHARE)
-            if result.answer["collapsed"]:
-                share = f"{classes[predicted.argmax()]!r} for {predicted.max():.0%} of the samples"
-                result.notes.append(f"The model has collapsed to one class: it predicts {share}.")
-    result.tables["forecasts"] = pd.DataFrame(rows, columns=["forecaster", "log_loss", "accuracy", "mcc"])
-    return daily
+def _note_collapse(confusion: pd.DataFrame | None, classes: list[ClassValue], result: Evaluation) -> None:
+    result.answer["collapsed"] = confusion is not None and bool(confusion.predicted_share.max() >= COLLAPSE_SHARE)
+    if confusion is not None and result.answer["collapsed"]:
+        share = (
+            f"{classes[confusion.predicted_share.argmax()]!r} for {confusion.predicted_share.max():.0%} of the samples"
+        )
+        result.notes.append(f"The model has collapsed to one class: it predicts {share}.")
 
 
 def _rankings(
@@ -111,58 +115,76 @@ def _rankings(
         ic, rank_ics[name] = (stats.daily_correlation(date, score, outcome, ranked) for ranked in (False, True))
         plain, ranked = stats.newey_west(ic, lags), stats.newey_west(rank_ics[name], lags)
         rows.append((name, plain.mean, plain.t, ranked.mean, ranked.t))
-        if name == MODEL.name:
+        if name == result.method["model"]:
             result.tables["daily_ic"] = pd.DataFrame({"ic": ic, "rank_ic": rank_ics[name]}).reset_index()
     result.tables["ic"] = pd.DataFrame(rows, columns=["forecaster", "ic", "ic_t", "rank_ic", "rank_ic_t"])
     return rank_ics
 
 
-def _portfolios(frame: pd.DataFrame, scores: list[str], holding: Holding, result: Evaluation) -> None:
-    groups = portfolios.group_count(frame.groupby("date").size().median())
+def _portfolios(
+    frame: pd.DataFrame, scores: dict[str, pd.Series], holding: Holding, options: PortfolioOptions, result: Evaluation
+) -> None:
+    stocks = frame.groupby("date").size()
+    sort = Sort(options.groups or portfolios.group_count(stocks.median()), options.top)
+    if (options.groups or options.top) and stocks.max() < sort.least_stocks:
+        raise UserError(
+            f"--groups and --top need {sort.least_stocks} stocks, and no date has over {stocks.max()}. Lower them."
+        )
+    if thin := int((stocks < sort.least_stocks).sum()):
+        result.notes.append(f"{thin:,} dates have fewer than {sort.least_stocks} stocks, and so no portfolio.")
     if "market_cap" not in frame:
         result.notes.append("The file has no market cap, so value-weighted portfolios are missing.")
-    tests = _backtests(frame, scores, groups, holding)
+    tests = _backtests(frame, scores, sort, holding)
     if not tests:
         result.notes.append("No date has two stocks with a forward return, so portfolios are missing.")
         return
-    result.method |= {"groups": groups, "periods_per_year": holding.per_year, "holding_periods": holding.periods}
-    ours = {weighting: test for (name, weighting), test in tests.items() if name == MODEL.name}
-    by_group = {"group": range(1, groups + 1)} | {
+    costs = list(dict.fromkeys(options.costs or COSTS_BPS))
+    result.method |= {"groups": sort.groups, "periods_per_year": holding.per_year, "holding_periods": holding.periods}
+    result.method |= {"top": sort.top, "costs_bps": costs}
+    ours = {weighting: test for (name, weighting), test in tests.items() if name == result.method["model"]}
+    by_group = {"group": range(1, sort.groups + 1)} | {
         key: test.groups.mean() * holding.per_year for key, test in ours.items()
     }
     by_group |= {f"{weighting}_t": test.groups.apply(test.t) for weighting, test in ours.items()}
     years = [{"weighting": key, **row} for key, test in ours.items() for row in portfolios.by_year(test)]
     long_short = pd.DataFrame({", ".join(key): test.long_short for key, test in tests.items()})
     result.tables |= {
-        "portfolios": _performances(tests),
+        "portfolios": _performances(tests, costs),
+        "legs": pd.DataFrame(
+            {"forecaster": name, "weighting": weighting, **row}
+            for (name, weighting), test in tests.items()
+            for row in portfolios.by_leg(test, costs)
+        ),
         "groups": pd.DataFrame(by_group).reset_index(drop=True),
         "years": pd.DataFrame(years),
         "long_short": long_short.join(holding.dates(long_short.index)).reset_index(),
         "strategy": pd.DataFrame({", ".join(key): test.returns for key, test in tests.items()}).reset_index(),
     }
+    if options.factors:
+        result.tables["alphas"] = alphas(tests, read_factors(options.factors, result.notes), result.notes)
     if holding.lag == 0:
         later = replace(holding, lag=1)
         frame = frame.assign(forward_return=later.forward_returns(frame.end_row.to_numpy()))
-        if tests := _backtests(frame, scores, groups, later):
-            result.tables["portfolios_delayed"] = _performances(tests)
+        if tests := _backtests(frame, scores, sort, later):
+            result.tables["portfolios_delayed"] = _performances(tests, costs)
 
 
 def _backtests(
-    frame: pd.DataFrame, scores: list[str], groups: int, holding: Holding
+    frame: pd.DataFrame, scores: dict[str, pd.Series], sort: Sort, holding: Holding
 ) -> dict[tuple[str, str], Backtest]:
     """By forecaster and weighting."""
     weights = {"equal": None} | ({"value": "market_cap"} if "market_cap" in frame else {})
     return {
         (name, weighting): test
         for weighting, column in weights.items()
-        for name in scores
-        if (test := portfolios.backtest(frame, name, groups, holding, column))
+        for name, score in scores.items()
+        if (test := portfolios.backtest(frame.assign(score=score), sort, holding, column))
     }
 
 
-def _performances(tests: dict[tuple[str, str], Backtest]) -> pd.DataFrame:
+def _performances(tests: dict[tuple[str, str], Backtest], costs: list[float]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"forecaster": name, "weighting": weighting, **portfolios.performance(test)}
+        {"forecaster": name, "weighting": weighting, **portfolios.performance(test, costs)}
         for (name, weighting), test in tests.items()
     )
 

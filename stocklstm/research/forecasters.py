@@ -1,22 +1,24 @@
 """The model and what it must beat, as the report sees them. To add a baseline, subclass `Forecaster` and list it."""
 
-import math
+import copy
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
-from stocklstm.data.external_sort import first_rows
-from stocklstm.data.module import StockDataModule
-from stocklstm.data.periods import MARKET_DAYS_A_YEAR
-from stocklstm.data.table import FEATURE_FILE, Table
+from stocklstm.data.windows.splits import TRAIN
+from stocklstm.research.contest import Contest
+from stocklstm.research.past_returns import past_return_signals
+from stocklstm.research.statistics import log_losses
 
-LOGISTIC_SAMPLES = 300_000
-REVERSAL_DAYS, MOMENTUM_DAYS, MOMENTUM_SKIP = 5, 250, 21  # market days
+PENALTIES = (1.0, 3e-2, 1e-3, 1e-5)  # for each sample, on standardised inputs. The search stops once the loss rises.
+_LEAST_LEAF_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,10 @@ class Forecaster:
 
     key: str
     name: str
+    predicts_target: bool = False  # with a numeric target, its score is a forecast of that, and no mere ranking
 
-    def forecast(self, data: StockDataModule, end_rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Its columns for the windows that end on these rows. Nothing if the data cannot support it."""
+    def forecast(self, contest: Contest) -> dict[str, np.ndarray]:
+        """Its columns for the contest's windows. Nothing if the data cannot support it."""
         return {}
 
     def probabilities(self, frame: pd.DataFrame) -> np.ndarray | None:
@@ -40,6 +43,9 @@ class Forecaster:
             return pd.Series(probabilities[:, -1] - probabilities[:, 0], frame.index)
         return frame.get(self.key)
 
+    def value(self, frame: pd.DataFrame) -> pd.Series | None:
+        return self.score(frame) if self.predicts_target else None
+
 
 class Model(Forecaster):
     """Its columns are those of `predict`."""
@@ -49,74 +55,115 @@ class Model(Forecaster):
 
 
 class ClassPrior(Forecaster):
-    def forecast(self, data: StockDataModule, end_rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {f"prior_{i}": np.full(len(end_rows), share, np.float32) for i, share in enumerate(_class_shares(data))}
+    def forecast(self, contest: Contest) -> dict[str, np.ndarray]:
+        shares = _class_shares(contest) if contest.data.num_classes > 1 else np.empty(0)
+        return {f"prior_{i}": np.full(len(contest.end_rows), share, np.float32) for i, share in enumerate(shares)}
 
     def score(self, frame: pd.DataFrame) -> None:
         return None
 
 
-class Logistic(Forecaster):
-    """Multinomial, on the window's last day."""
+class Zero(Forecaster):
+    def value(self, frame: pd.DataFrame) -> pd.Series:
+        return pd.Series(0.0, frame.index)
 
-    def forecast(self, data: StockDataModule, end_rows: np.ndarray) -> dict[str, np.ndarray]:
-        training, panel = data.samples.end_rows("train"), data.windows(torch.device("cpu"), torch.float32).panel.numpy()
-        training = training[:: -(-len(training) // LOGISTIC_SAMPLES)]
-        labels, probabilities = data.samples.labels[training], np.zeros((data.num_classes, len(end_rows)), np.float32)
-        if len(present := np.unique(labels)) == 1:
-            probabilities[present] = 1
-        else:
-            # Features are close copies of each other, which suits Newton's method while its Hessian is small.
-            solver = "newton-cholesky" if panel.shape[1] * len(present) <= 500 else "newton-cg"
-            model = make_pipeline(StandardScaler(), LogisticRegression(solver=solver)).fit(panel[training], labels)
-            parts = np.array_split(end_rows, len(end_rows) // 100_000 + 1)
-            probabilities[present] = np.concatenate([model.predict_proba(panel[part]) for part in parts]).T
+
+class Logistic(Forecaster):
+    def forecast(self, contest: Contest) -> dict[str, np.ndarray]:
+        if contest.data.num_classes == 1 or not contest.examples:
+            return {}
+        (training, validation), shares = contest.examples, _class_shares(contest)
+        present, probabilities = np.unique(training.labels), np.zeros((len(shares), len(contest.end_rows)), np.float32)
+        probabilities[present] = 1
+        if len(present) > 1:
+            scaler = StandardScaler().fit(_flat(training.inputs))
+            x, x_val = (scaler.transform(_flat(each.inputs)) for each in contest.examples)
+            known, best, lowest = np.isin(validation.labels, present), None, np.inf
+            model = LogisticRegression(warm_start=True, max_iter=200, tol=2e-4)
+            for penalty in PENALTIES:
+                model.set_params(C=1 / (penalty * len(x))).fit(x, training.labels)
+                losses = log_losses(model.predict_proba(x_val)[known], present.searchsorted(validation.labels[known]))
+                if best and losses.sum() >= lowest:
+                    break
+                best, lowest = copy.deepcopy(model), losses.sum()
+            assert best
+            parts = [best.predict_proba(scaler.transform(_flat(part))) for part in contest.test_inputs()]
+            probabilities[present] = np.concatenate(parts).T
         # A class that training lacks gets the prior's small share. At zero, its loss would be infinite.
-        absent = np.where(np.isin(np.arange(data.num_classes), present), 0, _class_shares(data)).astype(np.float32)
+        absent = np.where(np.isin(np.arange(len(shares)), present), 0, shares).astype(np.float32)
         probabilities = probabilities * (1 - absent.sum()) + absent[:, None]
         return {f"logistic_{i}": column for i, column in enumerate(probabilities)}
 
 
+class RidgeRegression(Forecaster):
+    def forecast(self, contest: Contest) -> dict[str, np.ndarray]:
+        if contest.data.num_classes > 1 or not contest.examples:
+            return {}
+        training, validation = contest.examples
+        scaler, penalties = StandardScaler().fit(_flat(training.inputs)), np.logspace(2, -5, 15)
+        x, x_val = (scaler.transform(_flat(each.inputs)) for each in contest.examples)
+        # A copy of the target for each penalty, so that one fit tries them all.
+        model = Ridge(penalties * len(x)).fit(x.astype(np.float64), np.tile(training.labels[:, None], len(penalties)))
+        best = np.square(model.predict(x_val) - validation.labels[:, None]).mean(axis=0).argmin()
+        parts = [model.predict(scaler.transform(_flat(part)))[:, best] for part in contest.test_inputs()]
+        return {self.key: np.concatenate(parts).astype(np.float32)}
+
+
+class BoostedTrees(Forecaster):
+    """They learn the numeric target, or in place of classes the return's rank. Validation sets their number."""
+
+    def forecast(self, contest: Contest) -> dict[str, np.ndarray]:
+        if not contest.examples:
+            return {}
+        # A tree cannot add up days, so it gets the mean since each block's start.
+        weights = np.tril(np.diff(contest.edges) / contest.edges[1:, None]).astype(np.float32)
+        x, x_val = (_flat(weights @ each.inputs) for each in contest.examples)
+        is_numeric = contest.data.num_classes == 1
+        y, y_val = (each.labels if is_numeric else contest.ranks[each.end_rows] for each in contest.examples)
+        size = float(y.std()) or 1.0  # so that the tolerance of early stopping means the same for any target
+        model = HistGradientBoostingRegressor(learning_rate=0.1, max_iter=200, max_leaf_nodes=8, max_bins=32)
+        model.set_params(min_samples_leaf=max(20, int(_LEAST_LEAF_SHARE * len(x))), early_stopping=True, random_state=0)
+        model.fit(x, y / size, X_val=x_val, y_val=y_val / size)
+        if (best := max(1, int(model.validation_score_.argmax()))) < model.n_iter_:
+            # It has kept the trees that it grew while waiting to stop.
+            model.set_params(max_iter=best, early_stopping=False).fit(x, y / size)
+        parts = [model.predict(_flat(weights @ part)) for part in contest.test_inputs()]
+        return {self.key: (size * np.concatenate(parts)).astype(np.float32)}
+
+
 class PastReturn(Forecaster):
-    def forecast(self, data: StockDataModule, end_rows: np.ndarray) -> dict[str, np.ndarray]:
-        signals = past_return_signals(data.samples.table, end_rows)
+    def forecast(self, contest: Contest) -> dict[str, np.ndarray]:
+        signals = past_return_signals(contest.data.samples.table, contest.end_rows)
         return {self.key: signals[self.key]} if signals else {}
 
 
-MODEL, PRIOR = Model("p", "LSTM"), ClassPrior("prior", "class prior")
+MODEL, PRIOR, ZERO = Model("p", "LSTM", True), ClassPrior("prior", "class prior"), Zero("zero", "zero forecast")
+TREES = BoostedTrees("trees", "boosted trees", True)
 BASELINES = (
     PRIOR,
+    ZERO,
     Logistic("logistic", "logistic regression"),
+    RidgeRegression("ridge", "ridge regression", True),
     PastReturn("reversal", "short-term reversal"),
     PastReturn("momentum", "momentum"),
+    TREES,
 )
 
 
-def _class_shares(data: StockDataModule) -> np.ndarray:
+def baseline_forecasts(contest: Contest) -> dict[str, np.ndarray]:
+    with threadpool_limits(torch.get_num_threads()), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="sklearn")  # a fit that stops early is still judged on validation
+        return {name: column for each in BASELINES for name, column in each.forecast(contest).items()}
+
+
+def _flat(inputs: np.ndarray) -> np.ndarray:
+    return inputs.reshape(len(inputs), -1)
+
+
+def _class_shares(contest: Contest) -> np.ndarray:
     """In training, with one more of each class, so that none is impossible."""
-    counts = np.bincount(data.samples.labels[data.samples.end_rows("train")], minlength=data.num_classes) + 1
+    counts = np.ones(contest.data.num_classes)
+    if contest.training:
+        samples = contest.training.samples
+        counts += np.bincount(samples.labels[samples.status == TRAIN], minlength=len(counts))
     return counts / counts.sum()
-
-
-def past_return_signals(table: Table, end_rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Reversal and momentum, from the returns known on each window's last day. Nothing if the table has none."""
-    if "forward_return" not in table.columns:
-        return {}
-    has_returns = table.kind != FEATURE_FILE  # in a feature file, `ret` could be anything
-    column, span = ("ret", 1) if has_returns else ("forward_return", math.ceil(table.span))
-    week = max(1, round(REVERSAL_DAYS / table.period.market_days))
-    month = round(MOMENTUM_SKIP / table.period.market_days)
-    year = MOMENTUM_DAYS if table.period.per_year == MARKET_DAYS_A_YEAR else round(table.period.per_year)
-    parts = []
-    for rows, chunk in table.chunks([column]):
-        stock = table.stock_of(np.arange(rows.start, rows.stop))
-        row, first = np.arange(len(stock)), first_rows(stock)
-        # A forward return from `span` rows back has just ended, so it is known.
-        realised = chunk[column].to_pandas().astype(np.float64).groupby(stock).shift(0 if has_returns else span)
-        steps: pd.Series = np.log1p(realised.fillna(0).clip(lower=-0.9999))
-        level = steps.groupby(stock).cumsum().to_numpy() / span
-        week_ago, month_ago, year_ago = (level[np.maximum(row - back, first)] for back in (week, month, max(1, year)))
-        reversal = week_ago - level if has_returns else -steps.to_numpy()
-        here = end_rows[slice(*np.searchsorted(end_rows, [rows.start, rows.stop]))] - rows.start
-        parts.append(np.array([reversal[here], (month_ago - year_ago)[here]], np.float32))
-    return dict(zip(("reversal", "momentum"), np.concatenate(parts, axis=1), strict=True))

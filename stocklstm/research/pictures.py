@@ -16,11 +16,12 @@ from stocklstm.research.portfolios import wealth
 from stocklstm.run_store.run import Run
 
 
-def pictures(tables: dict[str, pd.DataFrame], runs: list[Run], period: Period) -> dict[str, str]:
-    drawings = {"ic": partial(_ic, tables["daily_ic"], period), "learning": partial(_learning, runs)}
-    drawings["time"] = partial(_time, [run.summary for run in runs])
+def pictures(tables: dict[str, pd.DataFrame], runs: list[Run], period: Period, model: str) -> dict[str, str]:
+    drawings = {"ic": partial(_ic, tables["daily_ic"], period)}
+    if runs := [run for run in runs if len(run.metrics)]:  # imported weights have no curves
+        drawings |= {"learning": partial(_learning, runs), "time": partial(_time, [run.summary for run in runs])}
     if "long_short" in tables:
-        drawings["cumulative"] = partial(_cumulative, tables["strategy"])
+        drawings["cumulative"] = partial(_cumulative, tables["strategy"], model)
         drawings["groups"] = partial(_groups, tables["groups"])
     encoded = {}
     for name, draw in drawings.items():
@@ -32,13 +33,20 @@ def pictures(tables: dict[str, pd.DataFrame], runs: list[Run], period: Period) -
     return encoded
 
 
-def _cumulative(returns: pd.DataFrame, axes: Axes) -> None:
+def _cumulative(returns: pd.DataFrame, model: str, axes: Axes) -> None:
     for name in returns.columns[1:]:
-        ours = name.startswith("LSTM")
+        ours = name.rpartition(", ")[0] == model
         if ours or name.endswith("equal"):
-            axes.plot(returns.date, wealth(returns[name].fillna(0)) - 1, label=name, linewidth=2 if ours else 1)
+            axes.plot(
+                returns.date, wealth(returns[name].fillna(0)) - 1, label=_as_text(name), linewidth=2 if ours else 1
+            )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     _dated(axes, "Cumulative long-short return, before costs")
+
+
+def _as_text(name: str) -> str:
+    """Matplotlib reads $ as mathematics, and leaves out a label that starts with an underscore."""
+    return " " * name.startswith("_") + name.replace("$", r"\$")
 
 
 def _groups(groups: pd.DataFrame, axes: Axes) -> None:

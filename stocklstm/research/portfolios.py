@@ -4,6 +4,7 @@ On each date, stocks are sorted by score into groups. That date's portfolio is h
 place of the one formed h periods before. So the strategy has 1/h of its money in each of h portfolios.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,15 +19,34 @@ _STOCKS_PER_GROUP = 5
 
 
 @dataclass(frozen=True)
+class Sort:
+    groups: int
+    top: int | None = None  # the stocks on each side, in place of the outer groups
+
+    @property
+    def least_stocks(self) -> int:
+        return max(self.groups, 2 * (self.top or 0))
+
+
+@dataclass(frozen=True)
 class Backtest:
-    """The first three have a row for each date's portfolio, over the whole time that it is held."""
+    """The first four have a row for each date's portfolio, over the whole time that it is held."""
 
     groups: pd.DataFrame  # a column for each group from the lowest score up
-    long_short: pd.Series  # top group minus bottom group
-    traded: pd.Series  # bought plus sold, as a multiple of one side's value; 4 replaces both sides
+    legs: pd.DataFrame  # what the `long` and the `short` side earn. The latter is minus its stocks' return.
+    legs_traded: pd.DataFrame  # bought plus sold, as a multiple of the side's value; 2 replaces it
+    market: pd.Series  # all stocks that were sorted, with the same weighting
     returns: pd.Series  # of the whole strategy, by the date on which they are earned
     steady: pd.Series  # those of `returns` from when all h portfolios are open
     holding: Holding
+
+    @property
+    def long_short(self) -> pd.Series:
+        return self.legs.long + self.legs.short
+
+    @property
+    def traded(self) -> pd.Series:
+        return self.legs_traded.long + self.legs_traded.short
 
     @property
     def independent_per_year(self) -> float:
@@ -45,22 +65,32 @@ def group_count(stocks_per_date: float) -> int:
     return next((groups for groups in (10, 5, 3) if stocks_per_date >= groups * _STOCKS_PER_GROUP), 2)
 
 
-def backtest(frame: pd.DataFrame, score: str, groups: int, holding: Holding, weight: str | None) -> Backtest | None:
-    """`frame` has id, date, end_row, forward_return, the score and the weight. None if no date has enough stocks."""
-    held = frame.dropna(subset=["forward_return", score, *([weight] if weight else [])])
+def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | None) -> Backtest | None:
+    """`frame` has id, date, end_row, forward_return, score and the weight. None if no date has enough stocks."""
+    held = frame.dropna(subset=["forward_return", "score", *([weight] if weight else [])])
     held = held[held[weight] > 0] if weight else held
-    held = held[held.groupby("date").date.transform("size") >= groups]
+    held = held[held.groupby("date").date.transform("size") >= sort.least_stocks]
     if held.empty:
         return None
-    by_date = held.groupby("date")[score]
-    group = ((by_date.rank(method="first") - 1) * groups // by_date.transform("size")).astype(int).rename("group")
+    by_date = held.groupby("date").score
+    place, stocks = by_date.rank(method="first") - 1, by_date.transform("size")
+    group = (place * sort.groups // stocks).astype(int).rename("group")
     size = held[weight].astype(np.float64) if weight else pd.Series(1.0, held.index)
-    share = size / size.groupby([held.date, group]).transform("sum")
-    by_group = (share * held.forward_return).groupby([held.date, group]).sum().unstack()
-    long_short, dates = by_group[groups - 1] - by_group[0], by_group.index
 
-    short, long = (held.assign(share=share)[group == side] for side in (0, groups - 1))
-    traded = _traded(short, dates, holding) + _traded(long, dates, holding)
+    def mean_return(*keys: pd.Series) -> pd.Series:
+        return (size * held.forward_return).groupby([*keys]).sum() / size.groupby([*keys]).sum()
+
+    def side(members: pd.Series) -> pd.DataFrame:
+        return held[members].assign(share=size[members] / size[members].groupby(held.date[members]).transform("sum"))
+
+    by_group, market = mean_return(held.date, group).unstack(), mean_return(held.date)
+    long = side(place >= stocks - sort.top if sort.top else group == sort.groups - 1)
+    short = side(place < sort.top if sort.top else group == 0)
+    sides, dates = {"long": (long, 1), "short": (short, -1)}, by_group.index
+    legs = pd.DataFrame(
+        {name: sign * (leg.share * leg.forward_return).groupby(leg.date).sum() for name, (leg, sign) in sides.items()}
+    )
+    traded = pd.DataFrame({name: _traded(leg, dates, holding) for name, (leg, _) in sides.items()})
     if holding.has_returns_by_period:
         gains = holding.gains_by_day(np.append(long.end_row, short.end_row), np.append(long.share, -short.share))
         first, last = holding.days(dates[[0, -1]]) + holding.lag + 1
@@ -69,8 +99,8 @@ def backtest(frame: pd.DataFrame, score: str, groups: int, holding: Holding, wei
         steady = returns[(days >= first + holding.periods - 1) & (days <= last)]
     else:
         sold = pd.DatetimeIndex(holding.dates(dates).held_to, name="date")
-        returns = steady = long_short.set_axis(sold) / max(1.0, holding.table.span)
-    return Backtest(by_group, long_short, traded, returns, steady, holding)
+        returns = steady = legs.sum(axis=1).set_axis(sold) / max(1.0, holding.table.span)
+    return Backtest(by_group, legs, traded, market, returns, steady, holding)
 
 
 def _traded(leg: pd.DataFrame, dates: pd.Index, holding: Holding) -> pd.Series:
@@ -85,7 +115,7 @@ def _traded(leg: pd.DataFrame, dates: pd.Index, holding: Holding) -> pd.Series:
     return trades.groupby(level=0).sum().reindex(range(len(dates))).set_axis(dates)
 
 
-def performance(test: Backtest) -> dict[str, Any]:
+def performance(test: Backtest, costs: Sequence[float] = ()) -> dict[str, Any]:
     per_year, volatility = test.holding.per_year, test.volatility(test.steady)
     figures = {
         "periods": len(test.long_short),
@@ -96,10 +126,28 @@ def performance(test: Backtest) -> dict[str, Any]:
         "turnover": test.traded.mean() / 4,  # the share of each side that a new portfolio replaces
         "break_even_bps": 1e4 * test.long_short.mean() / test.traded.mean(),
     }
-    for cost in COSTS_BPS:
+    for cost in dict.fromkeys([*COSTS_BPS, *costs]):
         net = (test.long_short - cost / 1e4 * test.traded).mean() * per_year
-        figures |= {f"return_net_{cost}bps": net, f"sharpe_net_{cost}bps": _ratio(net, volatility)}
+        figures |= {f"return_net_{cost:g}bps": net, f"sharpe_net_{cost:g}bps": _ratio(net, volatility)}
     return figures | {"volatility": volatility}
+
+
+def by_leg(test: Backtest, costs: Sequence[float]) -> list[dict[str, Any]]:
+    """Each side alone, and against the market: what it earns beyond holding, or shorting, all stocks."""
+    per_year, rows = test.holding.per_year, []
+    for leg, sign in (("long", 1), ("short", -1)):
+        earned, traded = test.legs[leg], test.legs_traded[leg]
+        beyond = earned - sign * test.market
+        row = {"leg": leg, "annual_return": earned.mean() * per_year, "t": test.t(earned)}
+        row |= {
+            "beyond_market": beyond.mean() * per_year,
+            "beyond_market_t": test.t(beyond),
+            "turnover": traded.mean() / 2,
+        }
+        rows.append(
+            row | {f"return_net_{cost:g}bps": (earned - cost / 1e4 * traded).mean() * per_year for cost in costs}
+        )
+    return rows
 
 
 def by_year(test: Backtest) -> list[dict[str, Any]]:

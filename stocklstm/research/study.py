@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 
 from stocklstm import console
 from stocklstm.config.files import flattened
-from stocklstm.config.options import FORMER_VALUES, DataOptions, policy_of
+from stocklstm.config.options import FORMER_VALUES, OPTIONS, DataOptions, policy_of
 from stocklstm.config.parser import Config
 from stocklstm.data.store.cache import load_table
 from stocklstm.data.windows.samples import Samples
@@ -31,6 +31,7 @@ class Study:
     command: str
     data: DataOptions
     fingerprint: str
+    scoring_args: list[str]  # what a checkpoint cannot know: where the data is now, and what runs it
 
     @property
     def base_config(self) -> Path:
@@ -74,7 +75,7 @@ def _folder(config: Config) -> Path:
 
 
 @contextmanager
-def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterator[Study]:
+def open_study(config: Config, samples: Samples, plan: dict[str, Any], **recorded: Any) -> Iterator[Study]:
     """Refuses a folder that was begun with other options, whose finished runs would be silently reused."""
     devices = config["trainer.devices"]
     if config["trainer.num_nodes"] > 1 or (
@@ -90,7 +91,11 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
     if isinstance(config["seed_everything"], bool):
         fix = "Give a number."
         raise UserError(f"--seed_everything: `stocklstm {config.command}` needs one seed for all its runs. {fix}")
-    study = Study(_folder(config), config.command, samples.options, samples.table.fingerprint)
+    local = {key: config[key] for key in OPTIONS if policy_of(key).per_machine and "predict" in policy_of(key).commands}
+    local = {key: value for key, value in local.items() if value is not None} | {
+        "model.network": config["model.network"]
+    }
+    study = Study(_folder(config), config.command, samples.options, samples.table.fingerprint, arguments(None, local))
     path = study.folder / "study.json"
     base = config.as_yaml()
     options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if not policy_of(key).per_machine}
@@ -108,7 +113,6 @@ def open_study(config: Config, samples: Samples, plan: dict[str, Any]) -> Iterat
                 cause = f"it was begun with {key} {before[key]}, and now that is {now.get(key)}"
                 raise UserError(f"{study.folder}: {cause}. Restore it to continue, or give a new --name.")
             console.say(f"Continuing in {study.folder}.")
-        else:
-            write_json(path, stamp("study") | {"options": now})
+        write_json(path, stamp("study") | {"options": stored if path.exists() else now} | recorded)
         write_text(study.base_config, base)
         yield study

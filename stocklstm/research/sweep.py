@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,12 +25,34 @@ from stocklstm.research.study import Study, load_study_data, open_study
 from stocklstm.run_store.run import Busy, newest_run
 from stocklstm.spreadsheets import write_csv
 from stocklstm.storage import read_json, stamp, write_json, write_text
-from stocklstm.training.arguments import arguments
+from stocklstm.training.arguments import ConfigSource, Overrides, arguments
+from stocklstm.training.fit import stops_as_interrupts
 
 TRIALS_BEFORE_PRUNING = 3
 
 
-def sweep(config: Config) -> None:
+@dataclass(frozen=True)
+class Sweep:
+    """What `sweep` returns. A notebook shows it as the table of trials. It can be used as a path."""
+
+    folder: Path
+    best: dict[str, Any]  # the searched keys' values in the best trial; best.yaml in `folder` is its whole config
+    tables: dict[str, pd.DataFrame] = field(repr=False)  # "trials", best first
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def _repr_html_(self) -> str:
+        return self.tables["trials"].to_html(index=False, na_rep="")
+
+
+def sweep(config: ConfigSource = None, overrides: Overrides = None) -> Sweep:
+    """Do all that `stocklstm sweep` does, and return its trials. The arguments are those of `fit`."""
+    with stops_as_interrupts():
+        return run_sweep(Config(arguments(config, overrides), "sweep"))
+
+
+def run_sweep(config: Config) -> Sweep:
     options = config.section(SweepOptions)
     space = flattened(options.search)
     check_space(space, options.method)
@@ -74,7 +96,7 @@ def sweep(config: Config) -> None:
                 console.item(f"Trial {trial.number}", f"{_words(trial.values)}: {outcome}")
         if any((trial.error or "").startswith("Out of memory") for trial in trials):
             console.warn("some trials ran out of memory. To try them again, lower --jobs or --data.micro_batch_size.")
-        _conclude(study, trials, split)
+        return _conclude(study, trials, split)
 
 
 def _review(study: Study, trial: Trial, dates: dict[str, str | None]) -> None:
@@ -142,7 +164,7 @@ def _run_trial(study: Study, trial: Trial, split: dict[str, Any], finished: list
     return trial
 
 
-def _conclude(study: Study, trials: list[Trial], split: dict[str, Any]) -> None:
+def _conclude(study: Study, trials: list[Trial], split: dict[str, Any]) -> Sweep:
     rows = [
         {"trial": trial.number, "status": trial.status, **{key: str(value) for key, value in trial.values.items()}}
         | {"val_loss": trial.losses[-1] if trial.seconds else None, "samples_per_second": trial.samples_per_second}
@@ -150,7 +172,8 @@ def _conclude(study: Study, trials: list[Trial], split: dict[str, Any]) -> None:
         for trial in trials
     ]
     table = pd.DataFrame(rows).astype({"val_loss": float}).sort_values("val_loss", kind="stable")
-    write_csv(table.assign(error=[trials[number].error for number in table.trial]), study.folder / "trials.csv")
+    whole = table.assign(error=[trials[number].error for number in table.trial]).reset_index(drop=True)
+    write_csv(whole, study.folder / "trials.csv")
     if table.val_loss.isna().all():
         fix = f"The first: {trials[0].error} Mend it, and give a new --name."
         raise UserError(f"{study.folder}: every trial failed. {fix}")
@@ -173,6 +196,8 @@ def _conclude(study: Study, trials: list[Trial], split: dict[str, Any]) -> None:
     write_text(study.folder / "best.yaml", yaml.safe_dump(config, sort_keys=False))
     console.item("Best", f"trial {best.number}: {_words(best.values)}")
     console.say(f"{'Saved':<11}best.yaml and trials.csv in {study.folder}")
+    values = pd.DataFrame([trials[number].values for number in whole.trial])
+    return Sweep(study.folder, best.values, {"trials": whole.assign(**values)})
 
 
 def _words(values: dict[str, Any]) -> str:

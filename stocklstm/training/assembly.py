@@ -85,7 +85,7 @@ def load_data(config: Config, saved: StoredCheckpoint | None = None) -> StockDat
 
 
 def make_model(config: Config, data: StockDataModule, weights: StoredCheckpoint | None = None) -> StockLSTM:
-    model = StockLSTM(**config["model"].as_dict(), num_features=data.num_features, num_classes=data.num_classes)
+    model = StockLSTM(**config["model"].as_dict(), **data.model_arguments())
     if weights:
         try:
             model.load_state_dict(weights.content["state_dict"])

@@ -52,6 +52,12 @@ def load_trained(config: Config, ckpt_path: str | None) -> Trained:
     return Trained(saved, model, data, placement)
 
 
+def load_trained_data(config: Config, saved: StoredCheckpoint) -> StockDataModule:
+    """Without the model, so a network of the user's own need not be named."""
+    inherit_for_scoring(config, saved, needs_model=False)
+    return assembly.load_data(config, saved)
+
+
 def evaluate(config: Config, period: str) -> dict[str, float]:
     """`period` is "val" or "test". It runs on one device, and writes nothing."""
     with quiet_libraries(), compute_settings(config.run.threads):

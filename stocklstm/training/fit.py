@@ -2,8 +2,8 @@
 
 import random
 import signal
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from lightning.pytorch import Callback, seed_everything
@@ -50,8 +50,15 @@ def fit(config: ConfigSource = None, overrides: Overrides = None) -> Run:
     for key in ("trainer.callbacks", "trainer.logger"):  # live objects cannot pass through a config
         if (items := assembly.as_list(values.get(key))) and all(isinstance(item, Callback | Logger) for item in items):
             objects += assembly.as_list(values.pop(key))
-    try:
+    with stops_as_interrupts():
         return train(Config(arguments(config, values if objects else overrides)), extras=objects)
+
+
+@contextmanager
+def stops_as_interrupts() -> Iterator[None]:
+    """For calls from Python: once the run is saved, a signal has its usual effect."""
+    try:
+        yield
     except Stopped as stop:
         slurm.requeue_after(stop.signal_number)
         number = stop.signal_number

@@ -7,6 +7,7 @@ from stocklstm import console
 from stocklstm.config.options import (
     FORMER_VALUES,
     IGNORED,
+    NETWORKS,
     OPTIONS,
     RunOptions,
     TrainerOptions,
@@ -17,6 +18,7 @@ from stocklstm.config.parser import Config
 from stocklstm.config.policies import Rule
 from stocklstm.data.table import FACTS
 from stocklstm.errors import UserError
+from stocklstm.model.networks.custom import must_be_named
 from stocklstm.run_store.checkpoints import StoredCheckpoint
 from stocklstm.storage import plain
 
@@ -50,11 +52,12 @@ def inherit_for_fine_tuning(config: Config, saved: StoredCheckpoint) -> None:
     _refuse_changes(config, saved, rules, "Remove the option, or train from scratch.")
 
 
-def inherit_for_scoring(config: Config, saved: StoredCheckpoint) -> None:
+def inherit_for_scoring(config: Config, saved: StoredCheckpoint, needs_model: bool = True) -> None:
     """Split dates are not taken here. They hold only for the same data, and `Samples` finds out whether it is."""
     rules = {key: policy_of(key).scoring for key in OPTIONS}
     # A checkpoint older than a portable option, such as model.kernel, never chose its value, so use today's default.
     rules |= {key: Rule.IGNORED for key in OPTIONS.keys() - _stored_options(saved).keys() if policy_of(key).per_machine}
+    rules |= {} if needs_model else {"model.network": Rule.IGNORED}
     if not saved.fitted.seen_until:  # its rows have no dates, so there is nothing to split by
         rules["data.split"] = Rule.INHERITED
     _inherit(config, saved, rules)
@@ -77,6 +80,10 @@ def _inherit(config: Config, saved: StoredCheckpoint, rules: dict[str, Rule]) ->
     options, keys = saved_options(saved), [key for key, rule in rules.items() if rule is not Rule.IGNORED]
     if any(Path(str(options.get("data.cache_dir"))).glob(f"*/{FACTS}")):  # trust it only if it is a cache
         keys.append("data.cache_dir")
+    if "model.network" in keys and options["model.network"] not in NETWORKS:
+        if not config.is_given("model.network"):
+            raise UserError(f"{saved.path}: {must_be_named(options['model.network'])}")
+        keys.remove("model.network")
     try:
         config.inherit({key: options[key] for key in keys if key in options})
     except (UserError, TypeError) as error:
@@ -98,7 +105,7 @@ def _refuse_changes(config: Config, saved: StoredCheckpoint, rules: dict[str, Ru
     before, fitted = saved_options(saved), saved.fitted
     now = {f"data.{key}": value for key, value in config.data.as_dict().items()}
     # Giving the very value that a default resolved to does not count as a change.
-    resolved: dict[str, Any] = {"label": fitted.label, "horizon": fitted.horizon, "classes": fitted.classes}
+    resolved: dict[str, Any] = {"label": fitted.label, "horizon": fitted.horizon, "classes": fitted.classes or None}
     resolved |= {**fitted.dates, "features": fitted.scaler.features, "val_stride": _default_val_stride(saved)}
     changes = []
     for key in (key for key, rule in rules.items() if rule is Rule.FIXED):

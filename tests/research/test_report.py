@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 import stocklstm
 from stocklstm.research.evaluation import evaluate_predictions
 from stocklstm.research.holdings import Holding
+from stocklstm.research.out_of_sample import out_of_sample
 from stocklstm.research.page import _COLUMNS, _cells
-from stocklstm.research.portfolios import backtest, performance
-from stocklstm.research.report import out_of_sample
+from stocklstm.research.portfolios import Sort, backtest, performance
 
 # Periods in a year, and those of reversal, of momentum's gap and of momentum.
 CALENDARS = {"B": (252, 5, 21, 250), "W-FRI": (52, 1, 4, 52), "ME": (12, 1, 1, 12), "MS": (12, 1, 1, 12)}
@@ -161,7 +161,7 @@ def test_the_sharpe_ratio_hardly_depends_on_the_first_day_of_the_test():
     frame, data = out_of_sample(stocklstm.fit(None, TINY | {"data.path": saved(price_frame(periods=900))}), [])
     starts, holding = sorted(frame.date.unique())[:5], Holding(data.samples.table, 1)
     frame = frame.assign(score=frame.momentum)
-    tests = [backtest(frame[frame.date >= start], "score", 2, holding, None) for start in starts]
+    tests = [backtest(frame[frame.date >= start], Sort(2), holding, None) for start in starts]
     assert np.ptp([performance(test)["sharpe"] for test in tests]) < 0.35
 
 

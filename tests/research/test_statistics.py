@@ -8,8 +8,11 @@ from helpers import feature_frame, loaded, rows_of, saved, table_of
 from stocklstm.data.module import StockDataModule
 from stocklstm.research import portfolios
 from stocklstm.research import statistics as stats
-from stocklstm.research.forecasters import Logistic, past_return_signals
+from stocklstm.research.contest import Contest
+from stocklstm.research.forecasters import Logistic
 from stocklstm.research.holdings import Holding
+from stocklstm.research.past_returns import past_return_signals
+from stocklstm.research.portfolios import Sort
 
 random = np.random.default_rng(0)
 
@@ -66,7 +69,7 @@ WORKED = pd.DataFrame(
 def test_a_worked_portfolio():
     table = table_of(WORKED.assign(cumret_5d_y=[0, 1] * 4))
     holding, frame = Holding(table, lag=0), WORKED.assign(end_row=0)
-    test = portfolios.backtest(frame, "score", 2, holding, None)
+    test = portfolios.backtest(frame, Sort(2), holding, None)
     np.testing.assert_allclose(test.groups, [[0, 0.1], [0.1, -0.2]])
     # Both sides are bought; then the short side swaps b for c, and the long side goes from (6/11 c, 5/11 d) to b and d.
     traded = [2, 1 + 6 / 11 + 0.5 + (0.5 - 5 / 11)]
@@ -79,7 +82,7 @@ def test_a_worked_portfolio():
     assert figures["return_net_10bps"] == pytest.approx((-0.2 - 0.001 * sum(traded)) / 2 * 52)
     assert figures["break_even_bps"] == pytest.approx(-0.2 / sum(traded) * 1e4)
     assert [(row["year"], round(row["return"], 9)) for row in portfolios.by_year(test)] == [(2021, -0.23)]
-    np.testing.assert_allclose(portfolios.backtest(frame, "score", 2, holding, "cap").long_short, [0.05, -0.3])
+    np.testing.assert_allclose(portfolios.backtest(frame, Sort(2), holding, "cap").long_short, [0.05, -0.3])
 
 
 def test_drawdown_counts_a_first_loss_and_few_stocks_get_few_groups():
@@ -87,13 +90,13 @@ def test_drawdown_counts_a_first_loss_and_few_stocks_get_few_groups():
     assert [portfolios.group_count(stocks) for stocks in (600, 30, 16, 4)] == [10, 5, 3, 2]
 
 
-def test_the_logistic_baseline_learns_from_the_last_day_of_training_windows_alone():
+def test_the_logistic_baseline_learns_from_training_windows_alone():
     frame = feature_frame([300] * 4).drop(columns="row")
     late = frame.date >= "2020-10-01"
     frame["cumret_5d_y"] = np.where((frame.x.shift(1) > 0) ^ late, 2, 0)
     data = loaded(StockDataModule(saved(frame), classes=[0, 1, 2], val_start="2020-10-01"))
     end_rows = data.samples.end_rows("test")
-    found = Logistic("logistic", "").forecast(data, end_rows)
+    found = Logistic("logistic", "").forecast(Contest(data, end_rows, data))
     assert np.mean((found["logistic_2"] > 0.5) == (frame.x[end_rows] > 0)) > 0.97
     np.testing.assert_allclose(sum(found.values()), 1, atol=1e-6)
 

@@ -12,7 +12,7 @@ from stocklstm.data.windows.plan import BatchPlan
 
 @dataclass
 class Batch:
-    """The last K of the T days are scored. A short sequence is padded on the right, with labels of -1."""
+    """The last K of the T days are scored. A short sequence is padded on the right, with labels of -1 or NaN."""
 
     x: torch.Tensor  # [T, B, features], contiguous
     y: torch.Tensor  # [K, B]
@@ -63,14 +63,15 @@ class BatchSource:
             shape = rows.numel(), self.panel.shape[1]
             x = torch.empty(shape, dtype=self.panel.dtype, device=panel_device, pin_memory=self.streams_to_gpu)
             torch.index_select(self.panel, 0, rows.view(-1), out=x)
-            y = self.labels[rows[warm:]].long()
+            y = self.labels[rows[warm:]]
+            y, padding = (y, torch.nan) if y.is_floating_point() else (y.long(), NO_LABEL)
             wanted = None if masks is None else masks[part, : len(y)].T
             if not epoch.labels[i]:
-                y.fill_(NO_LABEL)
+                y.fill_(padding)
             elif wanted is not None:
-                y.masked_fill_(~wanted, NO_LABEL)
+                y.masked_fill_(~wanted, padding)
             elif counts is not None:
-                y.masked_fill_(offsets[warm:] >= counts[part], NO_LABEL)
+                y.masked_fill_(offsets[warm:] >= counts[part], padding)
             counted = epoch.labels[i], epoch.labels_over_ranks[i], epoch.weights[i]
             yield Batch(x.view(*rows.shape, -1), y, first, *counted, wanted)
 

@@ -31,7 +31,7 @@ def find_classes(labels: Vocabulary, declared: list[ClassValue] | None) -> tuple
             fix = "Mend it or, if the labels are words, list them from lowest to highest: --data.classes=[down,flat,up]"
             raise UserError(f"{place}: the label {word!r} is not a number. {fix}")
         if declared is None and number is not None and not number.is_integer():
-            fix = "Cut returns into classes such as 0, 1 and 2 first, or name another column with --data.label."
+            fix = "To predict it, set --data.target to return or rank; or name a column of classes with --data.label."
             raise UserError(f"{place}: the label {word} is not a class; it looks like a raw return. {fix}")
     if len(labels.words) > MAX_CLASSES and declared is None:
         cause = f"more than {MAX_CLASSES} different labels, so they are not classes"

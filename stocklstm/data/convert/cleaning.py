@@ -13,6 +13,7 @@ from stocklstm.data.convert.delistings import DelistingTable, final_returns
 from stocklstm.data.convert.layouts.base import Layout
 from stocklstm.data.convert.returns import Columns, change, looks_like_a_split
 from stocklstm.data.convert.schema import Schema
+from stocklstm.data.convert.universe import NOT_A_MEMBER, Universe
 from stocklstm.errors import UserError
 
 SPLIT_JUMPS = "closes that jump by a split's ratio, kept"
@@ -38,6 +39,7 @@ class Rules:
     options: ReadingOptions
     corrections: Corrections
     delistings: DelistingTable | None
+    universe: Universe | None
 
 
 def clean(chunk: StockChunk, rules: Rules, counts: Counter[str]) -> Prices:
@@ -94,6 +96,8 @@ def clean(chunk: StockChunk, rules: Rules, counts: Counter[str]) -> Prices:
     present = [~np.isnan(columns[role]) for role in ("ret", "close", "adj_close") if role in columns]
     traded = ~count("rows with no price or return, counted as gaps", ~np.any(present, axis=0))
     eligible = traded.copy()
+    if rules.universe:
+        eligible &= ~count(NOT_A_MEMBER, eligible & ~rules.universe.holds(chunk.stock, chunk.day))
     if options.common_stocks:
         eligible &= ~count("not predicted: not a common stock", eligible & ~layout.is_common(chunk.values, columns))
     for role, least in (("close", options.min_price), ("market_cap", options.min_market_cap)):

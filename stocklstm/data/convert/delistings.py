@@ -13,7 +13,7 @@ from stocklstm.data.convert.layouts.crsp_ciz import DELISTING_NAMES, POOR_PERFOR
 from stocklstm.data.convert.returns import Columns, filled
 from stocklstm.data.convert.schema import ROLES, find_roles, simple_name
 from stocklstm.data.convert.staging import LETTER_CODES, flag_values
-from stocklstm.data.read.side_files import SideFile, matching_key, side_header
+from stocklstm.data.read.side_files import SideFile, side_header
 from stocklstm.errors import UserError
 
 # Shumway's corrections for a delisting for poor performance whose return CRSP lacks.
@@ -47,7 +47,7 @@ class DelistingTable:
                 fix = "Give PERMNO with DLSTDT, DLSTCD and DLRET, or with DelistingDt, DelRet and the four Del types."
                 raise header.error("this is no table of delistings", fix)
             file = SideFile.read(header, list(roles.values()), options.date_format)
-            ids, dates = file.ids(roles["id"]), file.dates(roles["date"], may_be_blank=True)
+            pairs, dates = file.stocks([roles["id"]], rows.ids), file.dates(roles["date"], may_be_blank=True)
             if layout.has_delisting_rows and "return_date" in roles:
                 dates = np.fmax(dates, file.dates(roles["return_date"], may_be_blank=True))
             values = {
@@ -59,17 +59,13 @@ class DelistingTable:
                 for role, words in POOR_PERFORMANCE.items()
                 if role in roles
             }
-        values.setdefault("delisting_code", legacy_codes(flags) + np.zeros(len(ids)))
-        stock = pd.Series(ids).map({matching_key(word): i for i, word in enumerate(rows.ids)})
-        if stock.isna().all():
-            cause = f"none of its stocks, such as {ids[0]!r}, is among the prices', such as {rows.ids[0]!r}"
-            raise UserError(f"{options.delistings}: {cause}. Give both files the same kind of id.")
-        events = pd.DataFrame({"delisting_return": np.nan, **values, "stock": stock})
+        values.setdefault("delisting_code", legacy_codes(flags) + np.zeros(len(dates)))
+        events = pd.DataFrame({"delisting_return": np.nan, **values})
         events["day"] = np.searchsorted(rows.calendar, dates)
         events = events[
             (dates >= rows.calendar[0]) & (dates <= rows.calendar[-1]) & (events.delisting_code != _STILL_ACTIVE)
         ]
-        events = events.dropna(subset="stock").astype({"stock": int}).sort_values(["stock", "day"])
+        events = events.merge(pairs, left_index=True, right_on="row").sort_values(["stock", "day"])
         return cls(events.drop_duplicates("stock", keep="last").set_index("stock"))
 
     def join(self, chunk: StockChunk, columns: Columns, layout: Layout) -> tuple[StockChunk, Columns]:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import SortedRows
 from stocklstm.data.convert.schema import Schema, horizon_in_name, is_label_name, label_names, simple_name
 from stocklstm.data.convert.staging import CRSP_RETURNS
-from stocklstm.data.convert.writer import Rows
+from stocklstm.data.convert.universe import NOT_A_MEMBER, Universe
+from stocklstm.data.convert.writer import Rows, numeric_label
 from stocklstm.data.read.header import Header, fold_name
 from stocklstm.data.table import FEATURE_FILE, NO_LABEL
 from stocklstm.errors import UserError
@@ -83,15 +85,20 @@ def make_rows(
     schema: Schema,
     features: list[str],
     text: list[str],
-    class_of_code: np.ndarray,
+    class_of_code: np.ndarray | None,
+    universe: Universe | None,
     counts: Counter[str],
 ) -> Iterator[Rows]:
+    """Without `class_of_code`, the label is a number."""
     extras = {name: name for name in schema.other_labels}
     extras |= {
         role: schema.roles[role] for role in ("forward_return", "market_cap", "eligible") if role in schema.roles
     }
     returns = [name for name in schema.features if simple_name(name) in CRSP_RETURNS]
+    numbers = None
     for chunk in sorted_rows.read(counts):
+        if class_of_code is None and schema.label and not numbers:
+            numbers = _numeric_label(chunk.values[schema.label], schema, extras)
         for name in returns:
             coded = np.isin(chunk.values[name], (-44, -55, -66, -77, -88, -99))
             counts["CRSP return codes read as missing"] += int(coded.sum())
@@ -103,11 +110,35 @@ def make_rows(
             counts["forward returns below -1 or infinite, read as missing"] += int(impossible.sum())
             forward[impossible] = np.nan
         values = {name: chunk.values[name] for name in features}
-        label = class_of_code[chunk.label] if schema.label else np.full(len(chunk.day), NO_LABEL, np.int8)
+        labels: dict[str, Any] = {"label": np.full(len(chunk.day), NO_LABEL, np.int8)}
+        if numbers:
+            labels = numeric_label(np.where(np.isinf(chunk.values[numbers]), np.nan, chunk.values[numbers]))
+        elif schema.label and class_of_code is not None:
+            labels["label"] = class_of_code[chunk.label]
         kept = {stored: chunk.values[name] for stored, name in extras.items() if name not in text}
         if "eligible" in kept:
             kept["eligible"] = kept["eligible"] == 1
-        yield Rows(chunk.stock, chunk.day, values, label, kept, eligible=kept.get("eligible", True))
+        if universe:
+            members = universe.holds(chunk.stock, chunk.day)
+            counts[NOT_A_MEMBER] += int((~members).sum())
+            kept["eligible"] = members & kept.get("eligible", True)
+        yield Rows(chunk.stock, chunk.day, values, extras=kept, eligible=kept.get("eligible", True), **labels)
+
+
+def _numeric_label(values: np.ndarray, schema: Schema, extras: dict[str, str]) -> str:
+    """The column to predict, judged by the first stocks. A label of returns also serves as the forward return."""
+    known, label = values[np.isfinite(values)], str(schema.label)
+    holds_classes, notes = len(known) and (known == known.round()).all(), []
+    if holds_classes and "forward_return" in extras:
+        notes.append(f"{label!r} holds classes, so the target comes from {extras['forward_return']!r}.")
+        label = extras["forward_return"]
+    elif holds_classes:
+        notes.append(f"{label!r} holds whole numbers. If they are classes, add a column forward_return to predict.")
+    elif "forward_return" not in extras and len(known) and -1 <= known.min() < 0 and np.median(np.abs(known)) < 0.2:
+        notes.append(f"{label!r} is taken for the forward return in the report. If it is not, add forward_return.")
+        extras["forward_return"] = label
+    schema.warnings.extend(note for note in notes if note not in schema.warnings)
+    return label
 
 
 def find_warnings(schema: Schema, features: list[str]) -> list[str]:

@@ -10,7 +10,6 @@ from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.schema import Schema
 from stocklstm.data.convert.writer import Rows
 from stocklstm.data.periods import Period
-from stocklstm.data.table import NO_LABEL
 
 # Terciles of returns that share half their days have a correlation of 0.4, and those that share none about 0.
 _OVERLAP_CORRELATION = 0.2
@@ -36,7 +35,7 @@ def label_span(
 
 def _overlap(rows: Rows, lag: int) -> float:
     """The correlation of a stock's labels `lag` rows apart, less three standard errors."""
-    pairs = np.stack([rows.label[:-lag], rows.label[lag:]])
-    first, later = pairs[:, (rows.stock[:-lag] == rows.stock[lag:]) & (pairs != NO_LABEL).all(axis=0)]
+    pairs = np.stack([rows.label_values[:-lag], rows.label_values[lag:]])
+    first, later = pairs[:, (rows.stock[:-lag] == rows.stock[lag:]) & ~np.isnan(pairs).any(axis=0)]
     varies = len(first) > 1 and first.std() > 0 and later.std() > 0
     return float(np.corrcoef(first, later)[0, 1]) - 3 / len(first) ** 0.5 if varies else 0.0

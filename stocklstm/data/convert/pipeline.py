@@ -15,6 +15,7 @@ from stocklstm.data.convert.cleaning import Rules
 from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import SortedRows
 from stocklstm.data.convert.delistings import DelistingTable
+from stocklstm.data.convert.joins import AsOfJoin, read_joins, split_features
 from stocklstm.data.convert.label_span import label_span
 from stocklstm.data.convert.layouts.base import Layout
 from stocklstm.data.convert.recognition import find_schema, read_headers
@@ -23,6 +24,7 @@ from stocklstm.data.convert.schema import (
     require_same_horizon,
 )
 from stocklstm.data.convert.staging import Staging
+from stocklstm.data.convert.universe import Universe
 from stocklstm.data.convert.writer import TableWriter
 from stocklstm.data.read.chunks import read_small_chunks
 from stocklstm.data.read.header import Header
@@ -35,6 +37,8 @@ from stocklstm.storage import stamp, write_json
 def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
     corrections = Corrections(options.reading_version)
     headers = read_headers(sources, options, folder, corrections.warnings)
+    joined_files = read_joins(options)
+    options, joined = split_features(options, joined_files, all_by_default=trained_on is None)
     schema, layout = find_schema(headers[0], options, corrections, len(headers) > 1, trained_on)
     if layout:
         price_file.require_same_returns(schema, layout, headers, options)
@@ -45,31 +49,39 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
     features = [feature for feature in schema.features if feature not in text]
     dropped = feature_file.extras_of_the_original(headers[0], schema, features, options, corrections)
     features = [feature for feature in features if feature not in dropped]
-    if not features:
+    for clash in {name.casefold() for name in joined} & {str(name).casefold() for name in (*features, schema.label)}:
+        raise UserError(f"{name}: it has a column {clash!r}, and so has a file of --data.join. Rename one of them.")
+    if not features + joined:
         raise UserError(f"{name}: no numeric column is left to be a feature. Check --data.features and --data.exclude.")
     counts = Counter({"rows read": staging.rows}) + staging.counts
     sorted_rows = SortedRows(staging, headers, options, corrections)
     period, span = sorted_rows.period, (schema.horizon, float(schema.horizon))
-    classes: list[ClassValue]
+    universe = Universe.read(options, sorted_rows, schema.warnings) if options.universe else None
+    classes: list[ClassValue] = []
     if layout is None:
-        classes, class_of_code = find_classes(staging.labels, options.classes)
-        if len(classes) < 2:
-            held = f"only the class {classes[0]}" if classes else "no label"
-            fix = "Name a column with two or more classes with --data.label."
-            raise UserError(f"{name}: the label column {schema.label!r} holds {held}. {fix}")
+        class_of_code = None
+        if options.target == "classes":
+            classes, class_of_code = find_classes(staging.labels, options.classes)
+            if len(classes) < 2:
+                held = f"only the class {classes[0]}" if classes else "no label"
+                fix = "Name a column with two or more classes with --data.label."
+                raise UserError(f"{name}: the label column {schema.label!r} holds {held}. {fix}")
         if period.name == "day" and trained_on is None:
             require_same_horizon(str(schema.label), schema.days_in_label, options.horizon)
-        make_rows = partial(feature_file.make_rows, sorted_rows, schema, features, text, class_of_code)
+        make_rows = partial(feature_file.make_rows, sorted_rows, schema, features, text, class_of_code, universe)
         span, rows = label_span(schema, options, period, make_rows(Counter()), corrections), make_rows(counts)
         warnings = feature_file.find_warnings(schema, features)
     else:
-        classes = [*range(len(options.thresholds) + 1 if options.thresholds else options.quantiles)]
+        if options.target == "classes":
+            classes = [*range(len(options.thresholds) + 1 if options.thresholds else options.quantiles)]
         delistings = DelistingTable.read(options, sorted_rows, layout) if options.delistings else None
         rows = price_file.make_rows(
-            sorted_rows, Rules(schema, layout, options, corrections, delistings), folder, counts
+            sorted_rows, Rules(schema, layout, options, corrections, delistings, universe), folder, counts
         )
         warnings = price_file.find_warnings(schema, options)
 
+    for file in joined_files:
+        rows = map(AsOfJoin(file, joined, sorted_rows, counts), rows)
     writer, written = TableWriter(sorted_rows.ids, sorted_rows.calendar, schema.label, classes), Counter[str]()
     with closing(prefetch(rows)) as coming:
         facts = writer.write(coming, folder, staging.rows, written)
@@ -79,10 +91,11 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         "kind": schema.kind,
         "returns": layout and _describe_returns(layout, schema, headers[0]),
         "synthetic": _is_synthetic(headers[0]),
-        "features": features,
+        "features": features + joined,
+        "joins": [file.describe(joined) for file in joined_files],
         "label": schema.label,
         "classes": classes,
-        "own_features": [feature for feature in features if feature in schema.own_features],
+        "own_features": [feature for feature in features if feature in schema.own_features] + joined,
         "horizon": span[0],
         "span": float(span[1]),
         "period_facts": asdict(period),

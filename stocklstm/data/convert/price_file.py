@@ -20,7 +20,7 @@ from stocklstm.data.convert.history import History, MarketMeans
 from stocklstm.data.convert.labels import DailyQuantiles, classify, forward_returns
 from stocklstm.data.convert.layouts.base import Layout
 from stocklstm.data.convert.schema import ROLES, Schema, find_roles, horizon_in_name, require_same_horizon, simple_name
-from stocklstm.data.convert.writer import Rows
+from stocklstm.data.convert.writer import Rows, numeric_label
 from stocklstm.data.periods import market_clock
 from stocklstm.data.read.header import Header
 from stocklstm.data.table import NO_LABEL
@@ -101,7 +101,7 @@ def make_rows(sorted_rows: SortedRows, rules: Rules, folder: Path, counts: Count
             for row in np.flatnonzero(prices.split_like)[:1]:
                 place = f"{sorted_rows.ids[prices.stock[row]]} on {sorted_rows.calendar[prices.day[row]]}"
                 splits.append(f"{place} ({prices.columns['ret'][row]:+.0%})")
-            if options.thresholds is None:
+            if options.thresholds is None and options.target == "classes":
                 quantiles.add(prices.day[prices.eligible], forward[prices.eligible])
             bar.update(int(prices.stock[-1]) + 1 - bar.n)
     if splits:
@@ -127,14 +127,19 @@ def make_rows(sorted_rows: SortedRows, rules: Rules, folder: Path, counts: Count
         features = {name: built[name].result() if name in built else prices.own[name] for name in schema.features}
         # Rows that fail a filter get a label too: whether a sample is used is decided on its window's last day.
         label = classify(forward, borders[prices.day])
-        counts["no label: too few stocks on the date"] += int(((label == NO_LABEL) & ~np.isnan(forward)).sum())
+        labels = {"label": label} if options.target == "classes" else numeric_label(forward)
+        counts["no label: too few stocks on the date"] += int(
+            ((labels["label"] == NO_LABEL) & ~np.isnan(forward)).sum()
+        )
         has_later_rows = np.append(prices.stock[1:] == prices.stock[:-1], False)
         halted = np.isnan(forward) & prices.traded & has_later_rows & (clock[prices.day] + schema.horizon <= clock[-1])
         counts["no label: halted for the whole horizon"] += int(halted.sum())
         extras = {"ret": prices.columns["ret"], "forward_return": forward, "eligible": prices.eligible}
         if "market_cap" in prices.columns:
             extras["market_cap"] = prices.columns["market_cap"]
-        return Rows(prices.stock, prices.day, features, label, extras, prices.traded, prices.eligible)
+        return Rows(
+            prices.stock, prices.day, features, extras=extras, traded=prices.traded, eligible=prices.eligible, **labels
+        )
 
     return starmap(finished, cleaned(Counter()))
 

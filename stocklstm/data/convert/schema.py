@@ -108,3 +108,9 @@ def horizon_in_name(label: str) -> int | None:
 def require_same_horizon(label: str, days: int | None, horizon: int | None) -> None:
     if days and horizon not in (None, days):
         raise UserError(f"--data.horizon is {horizon}, but {label!r} spans {days} days. Remove one of them.")
+
+
+def id_columns(header: Header, more: str = "") -> list[str]:
+    """All columns of a side file that could name a stock, since only one of them may match the main file's."""
+    names = f"{ROLES['id']} lpermno tscode stkcd 股票代码 securitiescode {more}".split()
+    return [name for wanted in names for name in header.names if simple_name(name) == wanted]

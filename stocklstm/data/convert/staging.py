@@ -46,13 +46,16 @@ class Staging:
         self.dates = Vocabulary(normalize_date)
         self.labels = Vocabulary(lambda cell: normalize_label(cell, self._decimal, options.classes or ()))
         self.counts: Counter[str] = Counter()
-        self._label = schema.label if schema.kind == FEATURE_FILE else None
+        label = schema.label if schema.kind == FEATURE_FILE else None
+        self._label, numeric_label = (label, []) if options.target == "classes" or not label else (None, [label])
         self._keys = [schema.roles[role] for role in KEY_ROLES if role in schema.roles]
         by_role = [name for role, name in schema.roles.items() if role not in KEY_ROLES]
-        self.columns = list(dict.fromkeys([*schema.own_features, *schema.other_labels, *by_role, *schema.flags]))
+        self.columns = list(
+            dict.fromkeys([*schema.own_features, *schema.other_labels, *by_role, *schema.flags, *numeric_label])
+        )
         self._tallies = {name: _TextTally() for name in self.columns}
         # A feature file's columns may turn out to be text. Prices need float64, or returns would lose digits.
-        named = {*(options.extra_features or ()), schema.roles.get("forward_return")}
+        named = {*(options.extra_features or ()), schema.roles.get("forward_return"), *numeric_label}
         self._may_be_text = {name for name in self.columns if schema.guessed and name not in named}
         self._may_be_text |= set(schema.other_labels)
         values = ("values", "f4" if schema.kind == FEATURE_FILE else "f8", (len(self.columns),))

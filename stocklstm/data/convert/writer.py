@@ -30,6 +30,16 @@ class Rows:
     extras: dict[str, np.ndarray]  # columns that are stored but never fed to the model
     traded: np.ndarray | bool = True
     eligible: np.ndarray | bool = True
+    number: np.ndarray | None = None  # a numeric label. `label` then says only whether there is one.
+
+    @property
+    def label_values(self) -> np.ndarray:
+        return np.where(self.label == NO_LABEL, np.nan, self.label) if self.number is None else self.number
+
+
+def numeric_label(values: np.ndarray) -> dict[str, Any]:
+    """The fields of `Rows` for it."""
+    return {"label": np.where(np.isnan(values), NO_LABEL, 0).astype(np.int8), "number": values.astype(np.float32)}
 
 
 class TableWriter:
@@ -77,7 +87,7 @@ class TableWriter:
 
     def _label_columns(self, chunk: Rows) -> dict[str, np.ndarray]:
         others = {name: values for name, values in chunk.extras.items() if is_label_name(name)}
-        return others | ({self._label: np.where(chunk.label == NO_LABEL, np.nan, chunk.label)} if self._label else {})
+        return others | ({self._label: chunk.label_values} if self._label else {})
 
     def _arrow(self, chunk: Rows, features: dict[str, np.ndarray]) -> pa.Table:
         dates = chunk.day if self._calendar is None else self._calendar[chunk.day]
@@ -86,10 +96,13 @@ class TableWriter:
             fix = "Rename that column, or add it to --data.exclude."
             raise UserError(f"The table needs the name {name!r} itself. {fix}")
         columns |= {name: pa.array(values, from_pandas=True) for name, values in (features | chunk.extras).items()}
-        if self._label:
+        if self._label and chunk.number is not None:
+            columns[self._label] = pa.array(chunk.number, from_pandas=True)
+        elif self._label:
             columns[self._label] = self._class_values.take(pa.array(chunk.label, mask=chunk.label == NO_LABEL))
         # Hash each column for the fingerprint, which ignores case and column order. "x " avoids clashes of names.
         content = {f"x {name}": values for name, values in features.items()} | chunk.extras
+        content |= {} if chunk.number is None else {"number": chunk.number}
         for name, values in (content | {"date": dates.astype(np.int64), "label": chunk.label}).items():
             canonical = np.where(np.isnan(values), np.nan, values + 0) if values.dtype.kind == "f" else values
             self._hashes.setdefault(name, hashlib.sha256()).update(np.ascontiguousarray(canonical).data)

@@ -38,6 +38,12 @@ class RawChunk:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return RawChunk(self.header, columns, self.rows[rows], self.position)
 
+    def small_chunks(self, names: list[str], size: int = 100) -> Iterator["RawChunk"]:
+        """They grow, so that a check that must see all rows is not slowed."""
+        start, wanted = 0, replace(self, columns={name: self.columns[name] for name in names})
+        while start < len(self.rows):
+            yield wanted.take(np.arange(start, start := min(2 * start + size, len(self.rows))))
+
 
 def read_chunks(header: Header, names: list[str], blocks: int = BLOCKS_IN_CHUNK) -> Generator[RawChunk, None, None]:
     if header.wide:
@@ -84,8 +90,10 @@ def _text_chunks(header: Header, wanted: dict[str, int], blocks: int) -> Iterato
     spare = range(min(len(header.cells), header.row_width - 1), header.row_width)  # the last column, and any beyond it
     with header.open_rows() as (text, position):
         stream = _Utf8Stream(text)
+        # Each column of each block has a fixed cost, so a wide table is read in one long block.
+        length, blocks = (2 * blocks * BLOCK_LENGTH, 1) if len(wanted) > 500 else (BLOCK_LENGTH, blocks)
         try:
-            reader = _arrow_reader(header, stream, {*wanted.values(), *spare}, irregular)
+            reader = _arrow_reader(header, stream, {*wanted.values(), *spare}, irregular, length)
             while (batches := list(islice(reader, blocks))) or irregular:
                 if found := irregular[:]:  # a copy, since Arrow's thread may be adding to it
                     del irregular[: len(found)]
@@ -121,7 +129,7 @@ class _Utf8Stream(io.RawIOBase):
 
 
 def _arrow_reader(
-    header: Header, stream: _Utf8Stream, columns: set[int], irregular: list[Any]
+    header: Header, stream: _Utf8Stream, columns: set[int], irregular: list[Any], block_length: int
 ) -> Iterator[pa.RecordBatch]:
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         irregular.append(row)
@@ -129,7 +137,7 @@ def _arrow_reader(
 
     names, wanted = [str(index) for index in range(header.row_width)], [str(index) for index in sorted(columns)]
     # With threads, Arrow does not know the number of an irregular row.
-    read = pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_LENGTH, use_threads=False)
+    read = pyarrow.csv.ReadOptions(column_names=names, block_size=block_length, use_threads=False)
     parse = pyarrow.csv.ParseOptions(delimiter=header.separator, newlines_in_values=True, ignore_empty_lines=False)
     parse.invalid_row_handler = set_aside
     convert = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted)
@@ -180,8 +188,7 @@ def _ragged(header: Header, row: int, cells: int, spans_lines: bool) -> UserErro
 def read_small_chunks(header: Header, names: list[str], size: int = 100) -> Iterator[RawChunk]:
     """The same rows in small chunks, for checks that usually need only the first few rows."""
     for chunk in read_chunks(header, names, blocks=1):
-        for start in range(0, len(chunk.rows), size):
-            yield chunk.take(np.arange(start, min(start + size, len(chunk.rows))))
+        yield from chunk.small_chunks(names, size)
 
 
 def _typed_chunks(header: Header, wanted: dict[str, int]) -> Iterator[RawChunk]:

@@ -131,13 +131,15 @@ class Place:
         return f"{self.header.source}, {where}" + (f", column {self.column!r}" if self.column else "")
 
 
-def read_header(source: Source, options: ReadingOptions, is_known: Callable[[str], bool]) -> Header:
+def read_header(
+    source: Source, options: ReadingOptions, is_known: Callable[[str], bool], least_names: int = 2
+) -> Header:
     """The header is the line near the top with the most names that `is_known` recognises."""
     if kind := format_of(source.first_bytes()):
         with kind.reading(source):
             header = Header(source, [*map(_name, kind.column_names(source.path))], format=kind)
     else:
-        header = _text_header(source, options, is_known)
+        header = _text_header(source, options, is_known, least_names)
     require_few_columns(header, MAX_WIDE_COLUMNS)
     return header
 
@@ -148,7 +150,7 @@ def require_few_columns(header: Header, limit: int) -> None:
         raise UserError(f"{header.source}: {count}. Give one row for each stock and day, not a column for each.")
 
 
-def _text_header(source: Source, options: ReadingOptions, is_known: Callable[[str], bool]) -> Header:
+def _text_header(source: Source, options: ReadingOptions, is_known: Callable[[str], bool], least_names: int) -> Header:
     header = Header(source, [], encoding=options.encoding or source.encoding())
     with header.open_rows() as (text, _):
         lines = list(islice(iter(partial(text.readline, MAX_LINE_LENGTH), ""), MAX_TITLE_LINES + 3))
@@ -163,7 +165,7 @@ def _text_header(source: Source, options: ReadingOptions, is_known: Callable[[st
     candidates = [each for separator in separators for each in _candidates(header, lines, separator)]
     candidates.sort(key=lambda each: each.last_line)
     header = max(candidates, key=lambda each: (sum(map(is_known, each.cells[: MAX_COLUMNS + 1])), len(each.names)))
-    if len(header.names) < 2:
+    if len(header.names) < least_names:
         raise UserError(f"{source}: no header in the first {MAX_TITLE_LINES} lines. Add one, or set --data.separator.")
     rows = [split_line(line, str(header.separator)) for line in lines]
     if levels := join_levels(rows, header.last_line - 1):

@@ -1,13 +1,14 @@
 """Read numbers as people write them: padded, with thousands separators, decimal commas, currency or per cent."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stocklstm.data.read.chunks import MISSING_WORDS, read_small_chunks
+from stocklstm.data.read.chunks import MISSING_WORDS, RawChunk, read_small_chunks
 from stocklstm.data.read.header import Header, Place
 from stocklstm.errors import UserError
 
@@ -69,11 +70,13 @@ def parse_number(word: str, decimal: str = ".") -> float | None:
 
 
 def find_decimal_mark(header: Header, names: list[str]) -> str:
+    return decimal_mark_in(read_small_chunks(header, names)) if header.separator and names else "."
+
+
+def decimal_mark_in(chunks: Iterable[RawChunk]) -> str:
     """Read on until a number settles it: 0,5 does and 1,234 does not. Later numbers that disagree are errors."""
-    if header.separator is None or not names:
-        return "."
     doubtful: tuple[Place, str] | None = None
-    for chunk in read_small_chunks(header, names):
+    for chunk in chunks:
         votes = {".": 0, ",": 0}
         cells = pa.concat_arrays([column.fill_null("") for column in chunk.columns.values()])
         words = _respelled(pc.utf8_lower(pc.utf8_trim_whitespace(cells)))
@@ -83,7 +86,7 @@ def find_decimal_mark(header: Header, names: list[str]) -> str:
         if any(votes.values()):
             return max(votes, key=lambda mark: votes[mark])
         # A dot is ambiguous only in a file separated by semicolons, since such files often have decimal commas.
-        marked = pc.match_substring_regex(words, "[.,]" if header.separator == ";" else ",")
+        marked = pc.match_substring_regex(words, "[.,]" if chunk.header.separator == ";" else ",")
         if doubtful is None and (cell := pc.index(pc.and_(fits["."], marked), True).as_py()) >= 0:
             column, row = divmod(cell, len(chunk.rows))
             doubtful = chunk.place(row, list(chunk.columns)[column]), cells[cell].as_py()

@@ -1,4 +1,4 @@
-"""Write a synthetic market as a feature file or in either CRSP layout, with each layout's quirks."""
+"""Write a synthetic market as a feature file or in one of CRSP's layouts, with each layout's quirks."""
 
 import gzip
 from contextlib import ExitStack
@@ -16,8 +16,9 @@ from stocklstm.data.convert.cleaning import compound
 from stocklstm.data.convert.features import BUILT_IN, compute_feature
 from stocklstm.data.convert.history import History
 from stocklstm.data.convert.labels import forward_returns
+from stocklstm.data.external_sort import group_starts
 from stocklstm.data.synthetic.market import VOLATILITY, Market
-from stocklstm.storage import atomic_file
+from stocklstm.storage import atomic_file, write_text
 
 Columns = dict[str, np.ndarray]
 _TERCILE = 0.4307 * VOLATILITY  # of a normal distribution
@@ -160,6 +161,34 @@ def _ciz(market: Market, chunk: Columns) -> dict[str, Any]:
     }
 
 
+def _monthly(market: Market, chunk: Columns) -> dict[str, Any]:
+    """CRSP's monthly CIZ file. A month's return holds any delisting's."""
+    months = market.calendar.astype("datetime64[M]")
+    starts = group_starts(chunk["number"] * len(months) + (months - months[0]).astype(int)[chunk["day"]])
+    last = {name: values[np.append(starts[1:], len(values)) - 1] for name, values in chunk.items()}
+    growth = (1 + np.nan_to_num(chunk["ret"])) * (1 + np.nan_to_num(chunk["exit_return"]))
+    return {
+        "PERMNO": 10000 + last["number"],
+        "Ticker": _tickers(last["number"]),
+        "MthCalDt": market.calendar[np.searchsorted(months, months[last["day"]], side="right") - 1],
+        "MthDelFlg": _words(np.isnan(last["exit_return"]), "N", "P"),
+        "MthPrc": last["close"].round(4),
+        "MthCap": (last["close"] * last["shares"]).round(2),
+        "MthRet": (np.multiply.reduceat(growth, starts) - 1).round(6),
+        "MthVol": np.add.reduceat(chunk["volume"], starts),
+    }
+
+
+def write_members(path: Path, market: Market) -> None:
+    """A synthetic index's spells. Most stocks are members throughout; the others join late, or leave and come back."""
+    random, lines = np.random.default_rng([market.seed, 0]), ["permno,start,ending"]
+    for number in range(market.stocks):
+        first, early, late, last = market.calendar[[0, *np.sort(random.integers(market.days, size=2)), -1]]
+        spells = {0: [(early, last)], 1: [(first, early), (late, last)]}.get(number % 5, [(first, last)])
+        lines += [f"{10000 + number},{start},{end}" for start, end in spells]
+    write_text(path, "\n".join(lines) + "\n")
+
+
 def _words(condition: np.ndarray, if_true: str, if_false: str) -> pa.Array:
     return pc.if_else(condition, if_true, if_false)
 
@@ -168,4 +197,4 @@ def _tickers(number: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise("SYNTH", pa.array(number).cast(pa.string()), "")
 
 
-SAMPLE_LAYOUTS = {"features": _features, "legacy": _legacy, "ciz": _ciz}
+SAMPLE_LAYOUTS = {"features": _features, "legacy": _legacy, "ciz": _ciz, "monthly": _monthly}

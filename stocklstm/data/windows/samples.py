@@ -13,6 +13,7 @@ from stocklstm.data.table import FEATURE_FILE, NO_LABEL, ClassValue, Table
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.plan import runs_of
 from stocklstm.data.windows.scaling import Scaler, fit_scaler
+from stocklstm.data.windows.targets import ranked, typical_size
 from stocklstm.errors import UserError
 
 
@@ -30,6 +31,7 @@ class FittedData:
     dates: dict[str, str | None]
     seen_until: str  # the last date that shaped the weights, those it was fine-tuned from included; "" if undated
     own_features: list[str] = field(default_factory=list)  # the file's own columns, as far as they are recorded
+    target_scale: float = 1.0  # a return's typical size, in units of which its loss is measured
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self) | {"features": self.scaler.features}
@@ -66,10 +68,16 @@ class Samples:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """For each row, the class of the window that ends on it."""
-        labels = np.roll(self.table.index["label"], -self.options.label_lag)
-        labels[self.status <= splits.UNLABELLED] = NO_LABEL
+        """For each row, the class of the window that ends on it, or NO_LABEL. For a numeric target, that or NaN."""
+        has_classes = bool(self.table.classes)
+        labels = np.roll(self.table.index["label"] if has_classes else self._targets(), -self.options.label_lag)
+        labels[self.status <= splits.UNLABELLED] = NO_LABEL if has_classes else np.nan
         return labels
+
+    def _targets(self) -> np.ndarray:
+        table = self.table
+        values = table.column(table.label) if table.label else np.full(table.rows, np.nan, np.float32)
+        return ranked(table, values) if self.options.target == "rank" else values
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -91,6 +99,8 @@ class Samples:
     @cached_property
     def fitted(self) -> FittedData:
         table, method = self.table, self.options.scaling
+        if self.options.target == "rank" and (not table.dates or (len(table.ids) < 2 and not self._fitted)):
+            raise UserError(f"{table.source}: ranks need dates, and several stocks. Set --data.target=return.")
         if method == "rank" and not table.dates:
             raise UserError(f"{table.source}: ranks within a date need a date column. Set --data.scaling=robust.")
         if self._fitted:
@@ -102,7 +112,10 @@ class Samples:
         seen_until = table.dates[max(0, self.split.test_start - 1)] if table.dates else ""
         seen_until = max(seen_until, self._fitted.seen_until if self._fitted else "")
         facts = table.classes, table.kind, str(table.label), table.horizon, table.fingerprint, len(table.ids)
-        return FittedData(scaler, *facts, self.dates, seen_until, table.own_features)
+        scale = self._fitted.target_scale if self._fitted else 1.0
+        if self.options.target == "return" and not self._fitted:
+            scale = typical_size(table, self._targets(), self.split.train_stop)
+        return FittedData(scaler, *facts, self.dates, seen_until, table.own_features, scale)
 
     @property
     def test_was_seen(self) -> bool:
@@ -156,7 +169,7 @@ def _table_for(options: DataOptions, fitted: FittedData, same_file: bool) -> Tab
     own: list[int | str] = [name for name in fitted.own_features if name in BUILT_IN and fitted.kind != FEATURE_FILE]
     by_name = replace(options, features=[*features], extra_features=own or None, exclude=None, horizon=fitted.horizon)
     if fitted.kind == FEATURE_FILE:
-        by_name = replace(by_name, label=fitted.label, classes=fitted.classes)
+        by_name = replace(by_name, label=fitted.label, classes=fitted.classes or None)
     try:
         table = load_table(by_name, fitted.kind)
     except UserError as error:

@@ -12,6 +12,7 @@ from stocklstm.data.table import Table
 from stocklstm.storage import short_hash, write_json
 
 CLIP = 3.0
+_STANDARD_CLIP = 1000.0  # only so that fp16 cannot overflow
 MAX_FIT_ROWS = 1_000_000
 _MAD_TO_SIGMA = 1.4826
 _ROUNDING_NOISE = 1e-8  # all that is left of a feature against the market when the market is one stock
@@ -34,7 +35,8 @@ class Scaler:
             with np.errstate(over="ignore"):
                 values -= np.array(self.center, np.float32)[:, None]
                 values /= np.array(self.scale, np.float32)[:, None]
-            np.clip(values, -CLIP, CLIP, out=values)
+            limit = _STANDARD_CLIP if self.method == "standard" else CLIP
+            np.clip(values, -limit, limit, out=values)
         values[np.isnan(values)] = 0
         return values
 
@@ -54,6 +56,9 @@ def fit_scaler(table: Table, method: str, features: list[str], first_day: int, s
         if method == "robust" or market_wide:
             values = zip(features, _training_values(table, features, chosen), strict=True)
             fits = [_center_and_scale(each, name not in table.own_features) for name, each in values]
+        elif method == "standard":
+            known = (each[~np.isnan(each)].astype(np.float64) for each in _training_values(table, features, chosen))
+            fits = [(float(each.mean()), float(each.std()) or 1.0) if len(each) else (0.0, 1.0) for each in known]
         scaler = Scaler(method, features, [center for center, _ in fits], [scale for _, scale in fits], market_wide)
         write_json(path, asdict(scaler))
     return scaler

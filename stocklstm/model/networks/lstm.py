@@ -13,10 +13,7 @@ class Lstm(Network):
     attribute = "lstm"
 
     def build(self, features: int) -> nn.LSTM:
-        options = self.options
-        inputs = features + -features % options["pad_features_to"]
-        dropout = options["dropout"] if options["num_layers"] > 1 else 0.0
-        return nn.LSTM(inputs, options["hidden_size"], options["num_layers"], dropout=dropout)
+        return nn.LSTM(**self.recurrent_shape(features))
 
     def run(self, module: nn.LSTM, x: torch.Tensor, scored: int, micro_batch_size: int | None) -> torch.Tensor:
         if x.is_cpu and scored > 0 and self.options["kernel"] != "torch" and _is_plain_input(x, module.input_size):

@@ -98,7 +98,7 @@ class RunRecord(Callback):
         row = {"epoch": progress.epoch, "step": trainer.global_step, **self._scores("train"), **progress.validation}
         row["wall_seconds"] = round(self._timer.summary()["wall_seconds"]["total"], 3)
         progress.rows[progress.epoch :] = [row]  # an epoch that max_steps cut short is replaced when it is continued
-        shown = ("train_loss", "val_loss", "val_accuracy", "val_mcc")
+        shown = ("train_loss", "val_loss", "val_accuracy", "val_mcc", "val_r2")
         scores = "  ".join(f"{key} {row[key]:.4f}" for key in shown if key in row)
         is_best = progress.best is not None and progress.best["step"] == trainer.global_step
         console.item(f"Epoch {progress.epoch}", f"{scores}{'  (best)' if is_best else ''}")

@@ -1,0 +1,45 @@
+"""The runs in a walk-forward's folder."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from stocklstm.errors import UserError
+from stocklstm.run_store.run import Run
+from stocklstm.storage import read_json
+
+TEST_PREDICTIONS = "test_predictions.parquet"  # in each run's folder
+
+
+@dataclass(frozen=True)
+class Fold:
+    dates: dict[str, str]  # train_start, val_start, test_start and test_end
+    runs: dict[int, Run]  # by seed
+
+
+def is_study(folder: Path) -> bool:
+    return (folder / "study.json").exists()
+
+
+def fold_name(number: int, seed: int) -> str:
+    return f"fold_{number}_seed_{seed}"
+
+
+def stored_folds(folder: Path) -> list[Fold]:
+    """With the seeds for which every fold has finished."""
+    planned = read_json(folder / "study.json", "study")["options"].get("the folds")
+    if planned is None:
+        raise UserError(f"{folder}: this is a sweep, which writes its own results. Give a run inside it.")
+    begun = sorted(
+        int(match[1]) for path in folder.iterdir() if (match := re.fullmatch(r"fold_0_seed_(\d+)", path.name))
+    )
+    runs = {seed: [Run(folder / fold_name(number, seed)) for number in range(len(planned))] for seed in begun}
+    seeds = [seed for seed in begun if all(map(_has_ended, runs[seed]))]
+    if not seeds:
+        raise UserError(f"{folder}: this walk-forward has not finished. Run its command again to continue it.")
+    return [Fold(dates, {seed: runs[seed][number] for seed in seeds}) for number, dates in enumerate(planned)]
+
+
+def _has_ended(run: Run) -> bool:
+    is_saved = run.best_checkpoint.exists() and (run.folder / "summary.json").exists()
+    return is_saved and (run.summary["status"] == "finished" or (run.folder / TEST_PREDICTIONS).exists())
