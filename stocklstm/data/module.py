@@ -43,7 +43,7 @@ class StockDataModule(LightningDataModule):
             raise UserError(f"StockDataModule has no option {name!r}.{suggestion(name, known)}")
         options = {name: plain(value) for name, value in options.items()}  # save_hyperparameters reads it
         self.options = DataOptions(**options)
-        if isinstance(path, pd.DataFrame):
+        if isinstance(path, pd.DataFrame | pd.Series):
             path = store_frame(path, self.options.cache)
         self.options = replace(self.options, path=None if path is None else os.fspath(path))
         # For load_from_checkpoint. A checkpoint must not choose where files are written.

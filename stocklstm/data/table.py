@@ -86,8 +86,8 @@ class Table:
     @property
     def has_only_survivors(self) -> bool:
         """No stock ends more than about two weeks before the file does."""
-        last = self.index[self.stock_starts[1:] - 1]
-        recent = last["day"] >= len(self.calendar) - 1 - 10 // self.period.market_days
+        last_trade = np.maximum.reduceat(self.index["day"] * self.index["traded"], self.stock_starts[:-1])
+        recent = last_trade >= len(self.calendar) - 1 - 10 // self.period.market_days
         return bool(self.dates and recent.all())
 
     @cached_property

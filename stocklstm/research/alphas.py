@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.regression.linear_model import OLS
 
 from stocklstm.errors import UserError
 from stocklstm.research.factors import MODELS, Factors
@@ -16,6 +15,8 @@ _LEAST_OBSERVATIONS = 12
 
 def alphas(tests: dict[tuple[str, str], Backtest], factors: Factors, notes: list[str]) -> pd.DataFrame:
     """A row for each forecaster, weighting and set of factors. A long-short return needs no risk-free rate."""
+    from statsmodels.regression.linear_model import OLS  # slow to import, and most reports have no factors
+
     rows, most_lost = [], 0
     for (name, weighting), test in tests.items():
         held, per_year, overlap = _holdings(test, factors)

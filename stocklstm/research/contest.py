@@ -10,16 +10,14 @@ from torch.nn import functional
 
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.windows.splits import VAL
-from stocklstm.data.windows.targets import ranked
 
-TRAINING_SAMPLES, VALIDATION_SAMPLES = 120_000, 60_000
+TRAINING_SAMPLES, VALIDATION_SAMPLES = 120_000, 40_000
 _MOST_INPUTS = 256
-_CHUNK = 30_000
+_CHUNK = 20_000
 
 
 @dataclass(frozen=True)
 class Examples:
-    end_rows: np.ndarray
     inputs: np.ndarray  # [samples, blocks, features]
     labels: np.ndarray
 
@@ -55,27 +53,19 @@ class Contest:
         sizes = ((training, TRAINING_SAMPLES), (validation, VALIDATION_SAMPLES))
         chosen = [rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)] for rows, most in sizes]
         first, second = (
-            Examples(rows, np.concatenate([*self._inputs(self.training, rows)]), samples.labels[rows])
-            for rows in chosen
+            Examples(np.concatenate([*self._inputs(self.training, rows)]), samples.labels[rows]) for rows in chosen
         )
         return first, second
 
-    @cached_property
-    def ranks(self) -> np.ndarray:
-        """By end row of the training data: the rank of the return that its class was cut from, or else the class."""
-        assert self.training
-        samples = self.training.samples
-        if "forward_return" not in samples.table.columns:
-            return samples.labels - (len(samples.table.classes) - 1) / 2
-        ranks = ranked(samples.table, samples.table.column("forward_return"))
-        return np.nan_to_num(np.roll(ranks, -samples.options.label_lag))
+    def test_inputs(self, blocks: int | None = None) -> Iterator[np.ndarray]:
+        return self._inputs(self.data, self.end_rows, blocks)
 
-    def test_inputs(self) -> Iterator[np.ndarray]:
-        return self._inputs(self.data, self.end_rows)
-
-    def _inputs(self, data: StockDataModule, end_rows: np.ndarray) -> Iterator[np.ndarray]:
-        """The mean of each scaled feature over each block."""
-        panel, edges = data.windows(torch.device("cpu"), torch.float32).panel, torch.from_numpy(self.edges)
+    def _inputs(self, data: StockDataModule, end_rows: np.ndarray, blocks: int | None = None) -> Iterator[np.ndarray]:
+        """The mean of each scaled feature over each block, or over the latest `blocks`."""
+        panel, edges = (
+            data.windows(torch.device("cpu"), torch.float32).panel,
+            torch.from_numpy(self.edges[: blocks and blocks + 1]),
+        )
         for rows in torch.from_numpy(end_rows).split(_CHUNK):
             days = rows[:, None] - torch.arange(int(edges[-1]))
             if len(edges) > edges[-1]:

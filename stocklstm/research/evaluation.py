@@ -55,14 +55,16 @@ def evaluate_predictions(
 
     scores = {each.name: score for each in forecasters if (score := each.score(frame)) is not None}
     outcome = frame.forward_return if has_returns else frame["class" if table.classes else "label"]
-    spreads = {name: stats.daily_rank_spread(frame.date, score, outcome) for name, score in scores.items()}
+    sections = stats.CrossSections(frame.date)
+    by_date = {name: sections.figures(score, outcome) for name, score in scores.items()}
     if table.classes:
         (losses, tables), chance, loss_name = class_losses(frame, [*forecasters], table.classes), PRIOR.name, "log loss"
     else:
         (losses, tables), chance, loss_name = squared_errors(frame, [*forecasters], lags), ZERO.name, "squared error"
     result.tables |= tables
     _note_collapse(tables.get("confusion"), table.classes, result)
-    rank_ics = _rankings(frame.date, scores, outcome, lags, result)
+    result.tables |= {"daily_ic": by_date[model][["ic", "rank_ic"]].reset_index(), "ic": _mean_ics(by_date, lags)}
+    rank_ics, spreads = ({name: each[key] for name, each in by_date.items()} for key in ("rank_ic", "spread"))
     evidence = Evidence(model, chance, days, loss_name, losses, rank_ics, spreads, lags)
     tests = result.tables["against_baselines"] = against_baselines(evidence)
     result.answer |= conclude(evidence, tests, frame.groupby("date").size().max())
@@ -106,19 +108,10 @@ def _note_collapse(confusion: pd.DataFrame | None, classes: list[ClassValue], re
         result.notes.append(f"The model has collapsed to one class: it predicts {share}.")
 
 
-def _rankings(
-    date: pd.Series, scores: dict[str, pd.Series], outcome: pd.Series, lags: int, result: Evaluation
-) -> dict[str, pd.Series]:
-    """Returns each score's rank IC by date."""
-    rows, rank_ics = [], {}
-    for name, score in scores.items():
-        ic, rank_ics[name] = (stats.daily_correlation(date, score, outcome, ranked) for ranked in (False, True))
-        plain, ranked = stats.newey_west(ic, lags), stats.newey_west(rank_ics[name], lags)
-        rows.append((name, plain.mean, plain.t, ranked.mean, ranked.t))
-        if name == result.method["model"]:
-            result.tables["daily_ic"] = pd.DataFrame({"ic": ic, "rank_ic": rank_ics[name]}).reset_index()
-    result.tables["ic"] = pd.DataFrame(rows, columns=["forecaster", "ic", "ic_t", "rank_ic", "rank_ic_t"])
-    return rank_ics
+def _mean_ics(by_date: dict[str, pd.DataFrame], lags: int) -> pd.DataFrame:
+    means = {name: [stats.newey_west(each[key], lags) for key in ("ic", "rank_ic")] for name, each in by_date.items()}
+    rows = [(name, plain.mean, plain.t, ranked.mean, ranked.t) for name, (plain, ranked) in means.items()]
+    return pd.DataFrame(rows, columns=["forecaster", "ic", "ic_t", "rank_ic", "rank_ic_t"])
 
 
 def _portfolios(

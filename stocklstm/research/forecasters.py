@@ -17,8 +17,9 @@ from stocklstm.research.contest import Contest
 from stocklstm.research.past_returns import past_return_signals
 from stocklstm.research.statistics import log_losses
 
-PENALTIES = (1.0, 3e-2, 1e-3, 1e-5)  # for each sample, on standardised inputs. The search stops once the loss rises.
+PENALTIES = (1.0, 1e-2, 1e-4)  # for each sample, on standardised inputs. The search stops once the loss rises.
 _LEAST_LEAF_SHARE = 0.005
+_MOST_FEATURES_WITH_HISTORY = 24  # with the 36 built-in ones, earlier days doubled the trees' time and gained nothing
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class Logistic(Forecaster):
             scaler = StandardScaler().fit(_flat(training.inputs))
             x, x_val = (scaler.transform(_flat(each.inputs)) for each in contest.examples)
             known, best, lowest = np.isin(validation.labels, present), None, np.inf
-            model = LogisticRegression(warm_start=True, max_iter=200, tol=2e-4)
+            # Inputs are close copies of each other, which suits Newton's method while its Hessian is small.
+            solver = "newton-cholesky" if x.shape[1] * len(present) <= 1000 else "newton-cg"
+            model = LogisticRegression(solver=solver, warm_start=True, tol=1e-3)
             for penalty in PENALTIES:
                 model.set_params(C=1 / (penalty * len(x))).fit(x, training.labels)
                 losses = log_losses(model.predict_proba(x_val)[known], present.searchsorted(validation.labels[known]))
@@ -87,7 +90,9 @@ class Logistic(Forecaster):
                     break
                 best, lowest = copy.deepcopy(model), losses.sum()
             assert best
-            parts = [best.predict_proba(scaler.transform(_flat(part))) for part in contest.test_inputs()]
+            best.coef_ /= scaler.scale_  # so that the test's inputs need no scaling
+            best.intercept_ -= best.coef_ @ scaler.mean_
+            parts = [best.predict_proba(_flat(part)) for part in contest.test_inputs()]
             probabilities[present] = np.concatenate(parts).T
         # A class that training lacks gets the prior's small share. At zero, its loss would be infinite.
         absent = np.where(np.isin(np.arange(len(shares)), present), 0, shares).astype(np.float32)
@@ -110,24 +115,23 @@ class RidgeRegression(Forecaster):
 
 
 class BoostedTrees(Forecaster):
-    """They learn the numeric target, or in place of classes the return's rank. Validation sets their number."""
+    """They learn the numeric target, or the class as a number. Validation sets their number."""
 
     def forecast(self, contest: Contest) -> dict[str, np.ndarray]:
         if not contest.examples:
             return {}
         # A tree cannot add up days, so it gets the mean since each block's start.
-        weights = np.tril(np.diff(contest.edges) / contest.edges[1:, None]).astype(np.float32)
-        x, x_val = (_flat(weights @ each.inputs) for each in contest.examples)
-        is_numeric = contest.data.num_classes == 1
-        y, y_val = (each.labels if is_numeric else contest.ranks[each.end_rows] for each in contest.examples)
+        blocks = 1 if contest.data.num_features > _MOST_FEATURES_WITH_HISTORY else len(contest.edges) - 1
+        weights = np.tril(np.diff(contest.edges) / contest.edges[1:, None]).astype(np.float32)[:blocks, :blocks]
+        x, x_val = (_flat(weights @ each.inputs[:, :blocks]) for each in contest.examples)
+        y, y_val = (each.labels for each in contest.examples)
         size = float(y.std()) or 1.0  # so that the tolerance of early stopping means the same for any target
-        model = HistGradientBoostingRegressor(learning_rate=0.1, max_iter=200, max_leaf_nodes=8, max_bins=32)
+        model = HistGradientBoostingRegressor(
+            learning_rate=0.1, max_iter=200, max_leaf_nodes=8, max_bins=32, n_iter_no_change=6
+        )
         model.set_params(min_samples_leaf=max(20, int(_LEAST_LEAF_SHARE * len(x))), early_stopping=True, random_state=0)
         model.fit(x, y / size, X_val=x_val, y_val=y_val / size)
-        if (best := max(1, int(model.validation_score_.argmax()))) < model.n_iter_:
-            # It has kept the trees that it grew while waiting to stop.
-            model.set_params(max_iter=best, early_stopping=False).fit(x, y / size)
-        parts = [model.predict(_flat(weights @ part)) for part in contest.test_inputs()]
+        parts = [model.predict(_flat(weights @ part)) for part in contest.test_inputs(blocks)]
         return {self.key: (size * np.concatenate(parts)).astype(np.float32)}
 
 

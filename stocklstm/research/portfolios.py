@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from stocklstm.research.holdings import Holding
-from stocklstm.research.statistics import newey_west, overlap_lags
+from stocklstm.research.statistics import CrossSections, newey_west, overlap_lags
 
 COSTS_BPS = (0, 5, 10, 20)
 _STOCKS_PER_GROUP = 5
@@ -69,24 +69,25 @@ def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | No
     """`frame` has id, date, end_row, forward_return, score and the weight. None if no date has enough stocks."""
     held = frame.dropna(subset=["forward_return", "score", *([weight] if weight else [])])
     held = held[held[weight] > 0] if weight else held
-    held = held[held.groupby("date").date.transform("size") >= sort.least_stocks]
-    if held.empty:
+    day, dates = pd.factorize(held.date, sort=True)
+    if not (enough := np.bincount(day, minlength=len(dates)) >= sort.least_stocks).any():
         return None
-    by_date = held.groupby("date").score
-    place, stocks = by_date.rank(method="first") - 1, by_date.transform("size")
-    group = (place * sort.groups // stocks).astype(int).rename("group")
-    size = held[weight].astype(np.float64) if weight else pd.Series(1.0, held.index)
+    held, day, dates = held[enough[day]], np.cumsum(enough)[day[enough[day]]] - 1, dates[enough].rename("date")
+    place, stocks = CrossSections(held.date).places(held.score), np.bincount(day)[day]
+    group = place * sort.groups // stocks
+    size = held[weight].to_numpy(np.float64) if weight else np.ones(len(held))
 
-    def mean_return(*keys: pd.Series) -> pd.Series:
-        return (size * held.forward_return).groupby([*keys]).sum() / size.groupby([*keys]).sum()
+    def mean_return(keys: np.ndarray) -> np.ndarray:
+        return np.bincount(keys, size * held.forward_return.to_numpy()) / np.bincount(keys, size)
 
-    def side(members: pd.Series) -> pd.DataFrame:
-        return held[members].assign(share=size[members] / size[members].groupby(held.date[members]).transform("sum"))
+    def side(members: np.ndarray) -> pd.DataFrame:
+        return held[members].assign(share=size[members] / np.bincount(day, size * members)[day[members]])
 
-    by_group, market = mean_return(held.date, group).unstack(), mean_return(held.date)
+    by_group = pd.DataFrame(mean_return(day * sort.groups + group).reshape(len(dates), -1), dates)
+    market = pd.Series(mean_return(day), dates)
     long = side(place >= stocks - sort.top if sort.top else group == sort.groups - 1)
     short = side(place < sort.top if sort.top else group == 0)
-    sides, dates = {"long": (long, 1), "short": (short, -1)}, by_group.index
+    sides = {"long": (long, 1), "short": (short, -1)}
     legs = pd.DataFrame(
         {name: sign * (leg.share * leg.forward_return).groupby(leg.date).sum() for name, (leg, sign) in sides.items()}
     )

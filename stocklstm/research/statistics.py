@@ -52,17 +52,47 @@ def matthews(confusion: np.ndarray) -> float:
     return matthews_corrcoef(true, predicted, sample_weight=confusion.ravel())
 
 
-def daily_correlation(date: pd.Series, score: pd.Series, outcome: pd.Series, ranked: bool) -> pd.Series:
-    """Pearson's, or with `ranked` Spearman's, on each date. NaN where it is undefined."""
-    pairs = pd.DataFrame({"score": score, "outcome": outcome}).dropna().groupby(date)
-    if not pairs.ngroups:
-        return pd.Series(np.nan, pd.Index(date.unique(), name=date.name))
-    return pairs.corr("spearman" if ranked else "pearson", MIN_STOCKS_FOR_IC).xs("score", level=1).outcome
+class CrossSections:
+    """Samples laid out as [dates, stocks], where a figure for each date is one array operation."""
+
+    def __init__(self, date: pd.Series) -> None:
+        self._row, self.dates = pd.factorize(date, sort=True)
+        self._column = date.groupby(self._row).cumcount().to_numpy()
+
+    def of(self, values: pd.Series) -> np.ndarray:
+        """NaN where a date has fewer stocks."""
+        table = np.full((len(self.dates), self._column.max() + 1), np.nan)
+        table[self._row, self._column] = values
+        return table
+
+    def places(self, values: pd.Series) -> np.ndarray:
+        """Each sample's place within its date, from 0 for the lowest value. Ties keep their order."""
+        return self.of(values).argsort(axis=1, kind="stable").argsort(axis=1)[self._row, self._column]
+
+    def figures(self, score: pd.Series, outcome: pd.Series) -> pd.DataFrame:
+        """By date: Pearson's `ic`, Spearman's `rank_ic`, and the `spread`. NaN where they are undefined.
+
+        The spread is the outcome of holding one unit long and one short, each stock by its rank less the mean rank.
+        """
+        known = score.notna() & outcome.notna()
+        scores, outcomes = (self.of(each.where(known)) for each in (score, outcome))
+        ranks, outcome_ranks = (_centred(pd.DataFrame(each).rank(axis=1).to_numpy()) for each in (scores, outcomes))
+        varies = ranks.any(axis=1) & outcome_ranks.any(axis=1) & ((~np.isnan(scores)).sum(axis=1) >= MIN_STOCKS_FOR_IC)
+
+        def correlation(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return np.where(varies, np.vecdot(a, b) / np.sqrt(np.vecdot(a, a) * np.vecdot(b, b)), np.nan)
+
+        with np.errstate(invalid="ignore", divide="ignore"):
+            figures = {
+                "ic": correlation(_centred(scores), _centred(outcomes)),
+                "rank_ic": correlation(ranks, outcome_ranks),
+            }
+            figures["spread"] = 2 * np.vecdot(ranks, np.nan_to_num(outcomes)) / np.abs(ranks).sum(axis=1)
+        return pd.DataFrame(figures, self.dates.rename("date"))
 
 
-def daily_rank_spread(date: pd.Series, score: pd.Series, outcome: pd.Series) -> pd.Series:
-    """On each date, the outcome of holding one unit long and one short, each stock by its rank less the mean rank."""
-    ranks = score.where(outcome.notna()).groupby(date).rank()
-    weights = ranks - ranks.groupby(date).transform("mean")
-    sizes = weights.abs().groupby(date).sum()
-    return 2 * (weights * outcome).groupby(date).sum() / sizes.where(sizes > 0)
+def _centred(table: np.ndarray) -> np.ndarray:
+    """Less each row's mean, with 0 for NaN."""
+    known = ~np.isnan(table)
+    filled = np.where(known, table, 0)
+    return (filled - filled.sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(1)) * known

@@ -39,7 +39,7 @@ def arguments(config: ConfigSource, overrides: Overrides) -> list[str]:
 
 def with_data(args: list[str], data: str | os.PathLike | pd.DataFrame | None) -> list[str]:
     """For data that is only scored. The cache keeps a DataFrame's copy for a while, and not for good."""
-    if isinstance(data, pd.DataFrame):
+    if isinstance(data, pd.DataFrame | pd.Series):
         data = store_frame(data, Config(args).data.cache, keep=False)
     if data is None:
         return args
@@ -48,7 +48,8 @@ def with_data(args: list[str], data: str | os.PathLike | pd.DataFrame | None) ->
 
 def _holds_frame(value: Any) -> bool:
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    return isinstance(value, pd.DataFrame) or any(map(_holds_frame, inner))
+    is_table = isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex)  # and no mere list
+    return is_table or isinstance(value, pd.DataFrame) or any(map(_holds_frame, inner))
 
 
 def _stored(value: Any, cache: Path) -> Any:
@@ -57,4 +58,4 @@ def _stored(value: Any, cache: Path) -> Any:
         return {key: _stored(item, cache) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_stored(item, cache) for item in value]
-    return store_frame(value, cache) if isinstance(value, pd.DataFrame) else value
+    return store_frame(value, cache) if isinstance(value, pd.DataFrame | pd.Series) else value

@@ -1,5 +1,7 @@
 """Features that must not change in silence, and the runs that were trained before a correction."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,6 +54,7 @@ def test_a_run_stored_with_37_features_keeps_them(command, original):
     run = stocklstm.fit(None, options | {"data.reading_version": 1})
     before = stocklstm.predict(run)
     as_stored_by_the_first_release(run)
+    shutil.rmtree("stocklstm_cache")
     assert "PRC" in run.summary["data"]["features"] and stocklstm.predict(run).equals(before)
     output = command("fit", *words(options), "--ckpt_path=last", "--trainer.max_epochs=3")
     assert "Features 37" in output and "keeps the reading" in output and run.summary["epochs"] == 3

@@ -91,3 +91,16 @@ def test_the_header_exchange_code_and_early_nasdaq_volume_are_told_of():
     assert "HEXCD" in warnings and "before 2004" in warnings
     assert "HEXCD" not in str(table_of(frame).warnings)
     assert "2004" not in str(table_of(frame.assign(date=frame.date + pd.Timedelta(weeks=60))).warnings)
+
+
+def test_ciz_is_known_by_its_return_too():
+    assert last_returns(table_of(ciz().rename(columns={"DlyCalDt": "YYYYMMDD"}))) == expected(-0.55, -0.3, np.nan)
+
+
+@pytest.mark.parametrize("frequency", ["MS", "BME"])
+def test_a_table_finds_the_month_by_whichever_day_it_is_dated(frequency):
+    prices = ciz("Mth", pd.date_range("2003-01-01", periods=8, freq=frequency)).drop(columns=TYPES)
+    prices.loc[prices.MthDelFlg == "Y", ["MthRet", "MthDelFlg"]] = [-0.4, "P"], [0.0, "M"], [0.1, "P"]
+    events = WHY[:3].assign(DelistingDt="2003-05-30", DelDlyDt="2003-06-02", DelRet=[-0.4, None, 0.05])
+    table = table_of(prices, delistings=saved(events, "events.csv"))
+    assert last_returns(table) == expected(-0.4, -0.3, 0.1) and table.stock_rows == [5, 5, 5, 8]

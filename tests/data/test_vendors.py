@@ -261,3 +261,33 @@ def test_a_row_of_units_is_not_taken_for_tickers():
         header, rows = D[:60][columns].to_csv(index=False).split("\n", 1)
         with pytest.raises(UserError, match="line 2"):
             table_of(f"{header}\n{units}\n{rows}")
+
+
+def test_statas_labelled_tickers_and_months():
+    M.assign(ticker=M.ticker.astype("category"))[["ticker", "date", "ret"]].to_stata(
+        "a.dta", convert_dates={"date": "tm"}
+    )
+    assert_returns(table := table_of(Path("a.dta")), M)
+    assert table.ids == TICKERS and table.dates[0] == "2015-01-31"
+
+
+def test_a_factor_on_closes_that_are_already_adjusted_gets_a_warning():
+    frame = named(D, ts_code="ticker", trade_date="date", close=D.close / D.factor, adj_factor=1 / D.factor)
+    assert "adjusted twice" in str(table_of(frame).warnings)
+
+
+@pytest.mark.parametrize("filler", [np.nan, True])
+def test_a_stock_without_adjusted_closes_uses_its_closes(filler):
+    frame = named(
+        D,
+        symbol="ticker",
+        date="date",
+        close="close",
+        adjusted=D.adjusted.astype(object).mask(D.ticker == "LOW", filler),
+    )
+    assert_returns(table_of(frame), D)
+
+
+def test_columns_of_two_levels_beside_an_index_of_stocks():
+    frame = SHAPES["Qlib"].set_axis(pd.MultiIndex.from_product([["feature"], ["$close", "$factor"]]), axis=1)
+    assert_returns(loaded(StockDataModule(frame)).samples.table, D)

@@ -52,7 +52,8 @@ def test_daily_ic_matches_scipy(ranked, reference):
     frame.loc[::9, "y"] = np.nan
     frame.loc[frame.date == 5, "x"] = 0.1
     expected = [reference(day.x, day.y)[0] for _, day in frame.dropna().query("date < 5").groupby("date")]
-    np.testing.assert_allclose(stats.daily_correlation(frame.date, frame.x, frame.y, ranked), [*expected, np.nan])
+    found = stats.CrossSections(frame.date).figures(frame.x, frame.y)
+    np.testing.assert_allclose(found["rank_ic" if ranked else "ic"], [*expected, np.nan])
 
 
 WORKED = pd.DataFrame(

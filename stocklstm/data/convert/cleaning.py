@@ -11,7 +11,7 @@ from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import StockChunk
 from stocklstm.data.convert.delistings import DelistingTable, final_returns
 from stocklstm.data.convert.layouts.base import Layout
-from stocklstm.data.convert.returns import Columns, change, looks_like_a_split
+from stocklstm.data.convert.returns import ADJUSTED, Columns, change, looks_like_a_split
 from stocklstm.data.convert.schema import Schema
 from stocklstm.data.convert.universe import NOT_A_MEMBER, Universe
 from stocklstm.errors import UserError
@@ -81,12 +81,21 @@ def clean(chunk: StockChunk, rules: Rules, counts: Counter[str]) -> Prices:
     elif "ret_percent" in source.roles:
         _check_per_cent(chunk.stock, columns, rules)
     ret[count("return codes below -1 read as missing", ret < -1)] = np.nan
-    split_like = count(SPLIT_JUMPS, looks_like_a_split(ret) if source.may_hold_splits else nowhere)
+    doubtful = nowhere | source.may_hold_splits
+    if "close" in source.roles and not source.may_hold_splits:  # a factor may be upside down, or already applied
+        doubtful = np.abs(ret - change(chunk.stock, columns["close"])) > 0.1
+    if source is ADJUSTED and "close" in columns:
+        lacks = _never_moves(chunk.stock, ret) & ~_never_moves(
+            chunk.stock, raw := change(chunk.stock, columns["close"])
+        )
+        if lacks.any() and rules.corrections.apply(2, "a stock without adjusted closes has no returns"):
+            ret[lacks], doubtful = raw[lacks], count("returns from closes, as the stock has no adjusted ones", lacks)
+    split_like = count(SPLIT_JUMPS, looks_like_a_split(ret) & doubtful)
     if "delisting_flag" in columns:
         count("delisting rows kept", columns["delisting_flag"] > 0)
     layout.translate_delistings(chunk.stock, columns, rules.corrections)
     if columns.keys() & {"delisting_return", "delisting_code"}:
-        final = final_returns(chunk, columns, counts)
+        final = final_returns(chunk, columns, rules.corrections, counts)
         delisted = count("delisting returns compounded in", ~np.isnan(final))
         columns["ret"] = np.where(delisted, compound(np.nan_to_num(ret), final), ret)
     keep = _fold_same_day_delistings(chunk, columns["ret"])
@@ -108,6 +117,11 @@ def clean(chunk: StockChunk, rules: Rules, counts: Counter[str]) -> Prices:
     own = {name: chunk.values[name][keep] for name in schema.own_features}
     columns = {role: values[keep] for role, values in columns.items()}
     return Prices(chunk.stock[keep], chunk.day[keep], columns, own, traded[keep], eligible[keep], split_like[keep])
+
+
+def _never_moves(stock: np.ndarray, ret: np.ndarray) -> np.ndarray:
+    """For each row, whether all of its stock's returns are blank or zero."""
+    return (np.bincount(stock - stock[0], np.nan_to_num(ret) != 0) == 0)[stock - stock[0]]
 
 
 def compound(first: np.ndarray, second: np.ndarray) -> np.ndarray:

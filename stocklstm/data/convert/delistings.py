@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stocklstm.config.options import ReadingOptions
+from stocklstm.data.convert.corrections import Corrections
 from stocklstm.data.convert.deduplicate import SortedRows, StockChunk
 from stocklstm.data.convert.layouts.base import Layout
 from stocklstm.data.convert.layouts.crsp_ciz import DELISTING_NAMES, POOR_PERFORMANCE, legacy_codes
@@ -48,7 +49,7 @@ class DelistingTable:
                 raise header.error("this is no table of delistings", fix)
             file = SideFile.read(header, list(roles.values()), options.date_format)
             pairs, dates = file.stocks([roles["id"]], rows.ids), file.dates(roles["date"], may_be_blank=True)
-            if layout.has_delisting_rows and "return_date" in roles:
+            if layout.has_delisting_rows and "return_date" in roles and rows.period.name == "day":
                 dates = np.fmax(dates, file.dates(roles["return_date"], may_be_blank=True))
             values = {
                 role: file.numbers(roles[role], LETTER_CODES)
@@ -61,6 +62,10 @@ class DelistingTable:
             }
         values.setdefault("delisting_code", legacy_codes(flags) + np.zeros(len(dates)))
         events = pd.DataFrame({"delisting_return": np.nan, **values})
+        if rows.period.name == "month":  # whichever of its days the month is dated by
+            same_month = np.searchsorted(rows.calendar, dates.astype("datetime64[M]")).clip(max=len(rows.calendar) - 1)
+            in_it = rows.calendar[same_month].astype("datetime64[M]") == dates.astype("datetime64[M]")
+            dates = np.where(in_it, rows.calendar[same_month], dates)
         events["day"] = np.searchsorted(rows.calendar, dates)
         events = events[
             (dates >= rows.calendar[0]) & (dates <= rows.calendar[-1]) & (events.delisting_code != _STILL_ACTIVE)
@@ -88,9 +93,6 @@ class DelistingTable:
         values = {name: inserted(column) for name, column in chunk.values.items()}
         longer = replace(longer, values=values, place=lambda row: chunk.place(origins[row]))
         columns = {role: inserted(column) for role, column in columns.items() if role not in POOR_PERFORMANCE}
-        if "exchange_code" in columns:  # after its last trade, a stock's code is 0 or blank
-            codes = columns["exchange_code"]
-            codes[rows] = filled(longer.stock, np.where(codes > 0, codes, np.nan))[rows]
         for role, given in (
             ("delisting_return", events.delisting_return),
             ("delisting_code", events.delisting_code),
@@ -101,15 +103,20 @@ class DelistingTable:
         return longer, columns
 
 
-def final_returns(chunk: StockChunk, columns: Columns, counts: Counter[str]) -> np.ndarray:
+def final_returns(chunk: StockChunk, columns: Columns, corrections: Corrections, counts: Counter[str]) -> np.ndarray:
     """Each row's delisting return: the known one, or the convention for poor performance. Otherwise NaN."""
     blank = np.full(len(chunk.day), np.nan)
     final, code = columns.get("delisting_return", blank), columns.get("delisting_code", blank)
     final = np.where((final >= -1) & (code != _STILL_ACTIVE), final, np.nan)
     lacking = np.isnan(final) & ((code == 500) | ((code >= 520) & (code <= 584)))
-    nasdaq = np.isin(columns.get("exchange_code", blank), (3, 33))
-    for rows, (exchange, value) in zip((~nasdaq, nasdaq), _MISSING_RETURN.items(), strict=True):
-        counts[f"missing delisting returns set to {value:.0%} ({exchange})"] += int((lacking & rows).sum())
+    exchange = columns.get("exchange_code", blank)
+    nasdaq = np.isin(exchange, (3, 33))
+    if (lacking & ~(exchange > 0)).any():  # after its last trade, a stock's code is 0 or blank
+        last_traded = np.isin(filled(chunk.stock, np.where(exchange > 0, exchange, np.nan)), (3, 33))
+        if (lacking & last_traded & ~nasdaq).any() and corrections.apply(2, "a delisting with no exchange loses 30%"):
+            nasdaq = last_traded
+    for rows, (name, value) in zip((~nasdaq, nasdaq), _MISSING_RETURN.items(), strict=True):
+        counts[f"missing delisting returns set to {value:.0%} ({name})"] += int((lacking & rows).sum())
         final[lacking & rows] = value
     counts["missing delisting returns left missing, as for a merger"] += int((np.isnan(final) & (code >= 200)).sum())
     if "delisting_unexplained" in columns:

@@ -57,7 +57,9 @@ class JoinedFile:
             values = {_feature_name(name, header, taken): file.numbers(name) for name in names}
             stock = file.rows.columns[ids[0]].to_pandas() if ids else 0
             rows = pd.DataFrame({"stock": stock, "date": dates, "covers": covers})
-            distinct = rows[~pd.DataFrame(values).join(rows, rsuffix="_").duplicated() & rows.date.notna()]
+            distinct = rows[
+                ~pd.concat([rows, pd.DataFrame(values)], axis=1, ignore_index=True).duplicated() & rows.date.notna()
+            ]
             for row in distinct.index[distinct.duplicated()]:
                 fix = "Keep one" + ("." if ids else ", or name the stock's column with id_column.")
                 raise UserError(f"{file.rows.place(row, roles['date'])}: a different row has the same date. {fix}")

@@ -87,6 +87,7 @@ def _unrecognised(header: Header, roles: dict[str, str], has_returns: bool, trai
     if has_returns:
         return header.error("no date column", fix)
     fix += " For a return in place of a price, use --data.columns.ret=NAME; for a label, --data.label=NAME."
+    fix += " If each column is a stock, add --data.wide=closes instead." * (len(header.names) > 4 and not repeating)
     if trained_on:
         return header.error("no price or return, which the checkpoint's features are built from", fix)
     return header.error("no label column (*_y), price or return", fix)

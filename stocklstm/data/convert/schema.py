@@ -32,7 +32,7 @@ ROLES = {
 }
 # Better sources of a return than a raw close, from any vendor. A layout's `names` add its own.
 RETURN_ROLES = {
-    "ret_percent": "pctchg",
+    "ret_percent": "pctchg pchange",
     "previous_close": "preclose prevclose previousclose",
     "adjustment": "adjfactor",
     "split_ratio": "splitratio splitfactor splitcoefficient",

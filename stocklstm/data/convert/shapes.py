@@ -30,7 +30,7 @@ _MOST_DATES = 50_000
 
 def as_long_table(header: Header, options: ReadingOptions, find_roles: Roles, warnings: list[str]) -> Header:
     header = _with_partition_columns(header, options, find_roles)
-    if not options.label and not any(map(is_label_name, header.names)):
+    if not options.label and not any(is_label_name(name) and not _FLATTENED.fullmatch(name) for name in header.names):
         header = _with_index_as_date(_without_empty_level(header), options, find_roles)
         header = _stack_fields(header, find_roles, warnings) or _stack_one_field(header, options, find_roles) or header
     require_few_columns(header, MAX_COLUMNS)
@@ -127,6 +127,10 @@ def _stack_fields(header: Header, find_roles: Roles, warnings: list[str]) -> Hea
     known = [sum(simple_name(pair[level]) in _FIELDS for pair in pairs.values()) for level in (0, 1)]
     if not any(known):
         return None
+    if "id" in find_roles(header):  # as in Qlib's ("feature", "$close"), whose index names the stock
+        return replace(
+            header, cells=[pairs[cell][known[0] < known[1]] if cell in pairs else cell for cell in header.cells]
+        )
     stocks: dict[str, dict[str, str]] = {}
     for name, pair in pairs.items():
         field, stock = pair if known[0] >= known[1] else pair[::-1]

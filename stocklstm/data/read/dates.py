@@ -64,20 +64,27 @@ def looks_shifted(days: np.ndarray, words: list[str], date_format: str | None) -
     """Local midnight east of Greenwich is the evening before in UTC. That gives Sundays, but no Saturdays."""
     weekday, evening = pd.Series(days).dt.day_of_week, _times_of_day(words, date_format)[0] >= 600
     sundays = int(((weekday == 6) & evening).sum())
-    return sundays > 0.02 * len(days) and sundays > 4 * (weekday == 5).sum()
+    were_month_starts = len(days) > 5 and evening.all() and pd.Series(days).dt.is_month_end.all() and sundays > 0
+    return were_month_starts or (sundays > 0.02 * len(days) and sundays > 4 * (weekday == 5).sum())
 
 
 def _times_of_day(words: list[str], date_format: str | None) -> tuple[pd.Series, pd.Series]:
     """Each word's time and its UTC offset, in minutes. NaN where it has none."""
     text = pd.Series(words, dtype=object)
     if date_format == "unix":
-        return pd.to_numeric(text) % 86400 // 60, pd.Series(0.0, text.index)
+        return _seconds(text) % 86400 // 60, pd.Series(0.0, text.index)
     parts = text.str.upper().str.extract(_CLOCK)
     hour = pd.to_numeric(parts.hour)
     hour = hour.where(parts.half.isna(), hour % 12 + 12 * (parts.half == "PM"))
     offset = pd.to_numeric(parts.hours) * 60 + pd.to_numeric(parts.minutes).fillna(0)
     offset = offset.where(parts.sign != "-", -offset).mask(parts.utc.notna() & offset.isna(), 0)
     return hour * 60 + pd.to_numeric(parts.minute), offset
+
+
+def _seconds(words: pd.Series) -> pd.Series:
+    """Many programs count milliseconds. As seconds, those would lie thousands of years ahead."""
+    counts = pd.to_numeric(words, errors="coerce")
+    return counts // 1000 if counts.abs().max() > 1e11 else counts
 
 
 def _month_ends(words: pd.Series) -> pd.Series:
@@ -107,7 +114,7 @@ def _in_each_order(words: pd.Series) -> pd.DataFrame:
 def _as_given(words: pd.Series, date_format: str) -> pd.Series:
     if date_format in _EPOCHS:
         origin, units = _EPOCHS[date_format]
-        days = pd.to_numeric(words, errors="coerce") // units
+        days = (_seconds(words) if date_format == "unix" else pd.to_numeric(words, errors="coerce")) // units
         return pd.to_datetime(days.where(days.abs() < 90_000), unit="D", origin=origin)
     try:
         if "%" not in date_format:  # pandas would guess, for "mixed" or "ISO8601"

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -17,6 +19,7 @@ from stocklstm.errors import UserError
 Pieces = Iterator[tuple[pa.Table | pa.RecordBatch, float]]  # some columns, and the share of the file read so far
 PIECE_ROWS = 1 << 16
 SAS_PIECE_CELLS = 1 << 22  # large, since each piece of a SAS file is found by skipping from the file's start
+_NAMING = re.compile(r"(?i)tic|sym|stock|name|firm|comp|asset|secur|instr|cusip|isin|gvkey|^iid|id$|^code$")
 _SAS_DATES = [f"YYMMDD{mark}{width}" for mark in ("", "N", "D", "S") for width in ("", 6, 8, 10)]
 
 
@@ -67,30 +70,38 @@ def _stata_names(path: Path) -> list[str]:
 
 
 def _stata(path: Path, names: list[str]) -> Pieces:
+    facts = _read_stat("read_dta", path, metadataonly=True)[1]
+    months = [name for name in names if re.match(r"%-?t?m", facts.original_variable_types[name] or "")]
+    # Stata's `encode` turns tickers into numbers with labels. Other labelled columns, such as classes, stay numbers.
+    labels = {
+        name: words for name, words in facts.variable_value_labels.items() if name in names and _NAMING.search(name)
+    }
     with path.open("rb") as file, pd.read_stata(file, convert_categoricals=False, iterator=True) as reader:
-        while True:
-            try:
-                frame = reader.read(PIECE_ROWS, columns=names)
-            except StopIteration:
-                return
-            if frame.empty:
-                return
+        for _ in range(0, facts.number_rows, PIECE_ROWS):
+            frame = reader.read(PIECE_ROWS, columns=names)
+            frame = frame.assign(**{name: frame[name] + pd.offsets.MonthEnd(0) for name in months})
+            frame = frame.assign(
+                **{name: frame[name].map(words).fillna(frame[name].astype(str)) for name, words in labels.items()}
+            )
             yield pa.Table.from_pandas(frame, preserve_index=False), file.tell() / path.stat().st_size
 
 
-def _read_sas(path: Path, **options: object) -> tuple[pd.DataFrame, list[str], int]:
-    import pyreadstat  # pandas' own reader misreads the files that R and Python write
+def _read_stat(function: str, path: Path, **options: object) -> tuple[pd.DataFrame, Any]:
+    """Some rows, and the file's metadata."""
+    import pyreadstat  # pandas' own reader misreads the SAS files that R and Python write
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            frame, facts = pyreadstat.read_sas7bdat(path, extra_date_formats=_SAS_DATES, **options)  # type: ignore
+            return getattr(pyreadstat, function)(path, extra_date_formats=_SAS_DATES, **options)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(error) from error
-    return frame, facts.column_names, facts.number_rows or 0
+
+
+_read_sas = partial(_read_stat, "read_sas7bdat")
 
 
 def _sas(path: Path, names: list[str]) -> Pieces:
-    rows, size = _read_sas(path, metadataonly=True)[2], max(1, SAS_PIECE_CELLS // len(names))
+    rows, size = _read_sas(path, metadataonly=True)[1].number_rows or 0, max(1, SAS_PIECE_CELLS // len(names))
     for start in range(0, rows, size):
         frame = _read_sas(path, usecols=names, row_offset=start, row_limit=size, dates_as_pandas_datetime=True)[0]
         yield pa.Table.from_pandas(frame, preserve_index=False), (start + len(frame)) / rows
@@ -100,5 +111,5 @@ _FORMATS = (
     Format("Parquet", b"PAR1", lambda path: pq.read_schema(path).names, _parquet),
     Format("Feather", b"ARROW1", _feather_names, _feather),
     Format("Stata", rb"<stata_dta>|[n-s][\x01\x02]\x01", _stata_names, _stata),
-    Format("SAS", rb"\x00{12}\xc2\xea\x81\x60", lambda path: _read_sas(path, metadataonly=True)[1], _sas),
+    Format("SAS", rb"\x00{12}\xc2\xea\x81\x60", lambda path: _read_sas(path, metadataonly=True)[1].column_names, _sas),
 )

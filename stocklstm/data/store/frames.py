@@ -23,7 +23,7 @@ def store_frame(frame: pd.DataFrame, cache: Path, keep: bool = True) -> str:
 
     A run needs its copy for good. Without `keep`, as for a prediction, only the latest few stay.
     """
-    frame = _with_index_as_columns(frame)
+    frame = _with_index_as_columns(pd.DataFrame(frame))
     columns = {}
     for position, name in enumerate(map(str, frame.columns)):
         if name in columns:

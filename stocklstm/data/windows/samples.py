@@ -1,5 +1,6 @@
 """A table seen through one set of options: its periods, its windows and its scaler."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -165,6 +166,10 @@ def _table_for(options: DataOptions, fitted: FittedData, same_file: bool) -> Tab
     """The table that was trained on, if the cache has it. Else the file is read for the checkpoint's features."""
     if same_file and (table := cached_table(options)) and table.fingerprint == fitted.fingerprint:
         return table
+    if same_file and fitted.kind == FEATURE_FILE and options.reading_version < DataOptions.reading_version:
+        with suppress(UserError):  # read as it was then, so that the table says where a new run would differ
+            if (table := load_table(options)).fingerprint == fitted.fingerprint:
+                return table
     features = fitted.scaler.features
     own: list[int | str] = [name for name in fitted.own_features if name in BUILT_IN and fitted.kind != FEATURE_FILE]
     by_name = replace(options, features=[*features], extra_features=own or None, exclude=None, horizon=fitted.horizon)

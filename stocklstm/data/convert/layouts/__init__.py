@@ -45,4 +45,6 @@ def find_layout(header: Header, options: ReadingOptions, strict: bool = True) ->
 def find_first_layout(header: Header, options: ReadingOptions) -> tuple[Layout, dict[str, str]]:
     """As `data.reading_version` 1 finds them: by the usual names alone."""
     roles = find_roles(header, options, ROLES)
-    return next(layout for layout in (CrspCiz(), CrspLegacy(), Layout()) if layout.matches(roles)), roles
+    if simple_name(roles.get("date", "")) == "dlycaldt":
+        return CrspCiz(), roles
+    return CrspLegacy() if CrspLegacy().matches(roles) else Layout(), roles

@@ -10,7 +10,12 @@ from stocklstm.data.convert.returns import Columns, ReturnSource
 from stocklstm.data.convert.schema import RETURN_ROLES, ROLES, simple_name
 from stocklstm.data.read.header import Header
 
-_MONTH_NAMES = "yyyymm yearmonth ym month mdate eom"
+# They come after those of `ROLES`, which must not grow: stored runs of the first reading version go by those alone.
+_MORE_NAMES = {
+    "date": "yyyymmdd yyyymm yearmonth ym month mdate eom",
+    "ret": "retadj",
+    "adj_close": "adjusted closeadjusted adjustmentclose adjprcwd adjustedprice adjprc",
+}
 
 
 class Layout:
@@ -25,7 +30,7 @@ class Layout:
 
     @property
     def all_names(self) -> dict[str, str]:
-        usual = ROLES | RETURN_ROLES | {"date": f"{ROLES['date']} {_MONTH_NAMES}"}
+        usual = ROLES | RETURN_ROLES | {role: f"{ROLES[role]} {names}" for role, names in _MORE_NAMES.items()}
         return {role: f"{self.names.get(role, '')} {usual.get(role, '')}" for role in usual | self.names}
 
     def matches(self, roles: dict[str, str]) -> bool:

@@ -58,7 +58,7 @@ def _names(prefix: str) -> dict[str, str]:
 
 class CrspCiz(CrspLegacy):
     kind = "CRSP 2.0 (CIZ) export"
-    known_by: ClassVar = {"date": "dlycaldt"}
+    known_by: ClassVar = {"date": "dlycaldt", "ret": "dlyret", "retx": "dlyretx", "delisting_flag": "dlydelflg"}
     names: ClassVar = _names("dly") | {"date": "date dlycaldt", "ret": "ret dlyret", "volume": "vol dlyvol"}
     flags: ClassVar = POOR_PERFORMANCE | {"delisting_flag": _INCLUDED + _NOT_INCLUDED, "delisting_exchange": _EXCHANGES}
     has_delisting_rows = True

@@ -3,19 +3,21 @@
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 
 from stocklstm.data.convert import returns
 from stocklstm.data.convert.layouts.base import Layout
 from stocklstm.data.convert.returns import Columns, ReturnSource
-from stocklstm.data.convert.schema import simple_name
 
-_ROUNDING = 0.01
+_ROUNDING = 1e-4
 
 
 def _finer_change(stock: np.ndarray, columns: Columns) -> np.ndarray:
     """The prices' own change has more digits. The vendor's wins where the two differ, as across a split."""
     own, given = returns.change(stock, columns["close"]), columns["ret_percent"] / 100
-    return np.where(np.abs(own - given) > _ROUNDING, given, own)
+    gaps = pd.Series(own - given).abs()
+    is_the_same_change = gaps.median() < pd.Series(own).abs().median() / 2  # and not the one from the open
+    return np.where(is_the_same_change & (gaps > _ROUNDING), given, own)
 
 
 class Investing(Layout):
@@ -28,4 +30,4 @@ class Investing(Layout):
     )
 
     def matches(self, roles: dict[str, str]) -> bool:
-        return "%" in roles.get("ret_percent", "") and simple_name(roles.get("close", "")) == "price"
+        return "%" in roles.get("ret_percent", "") and "close" in roles
