@@ -14,6 +14,7 @@ from benchmarks.runs import conversion, default_run
 from benchmarks.scale import all_crsp, scale
 from benchmarks.speed import overhead, speed
 from benchmarks.tables import markdown, save_chart
+from benchmarks.watching import watching
 from stocklstm.data.synthetic.market import Market
 from stocklstm.hardware.devices import choose_accelerator
 from stocklstm.hardware.machine import this_machine
@@ -34,6 +35,7 @@ SECTIONS = {
         scale,
         all_crsp,
         calibration,
+        watching,
     )
 }
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from stocklstm.research.walk_forward import walk_forward
     from stocklstm.run_store.run import Run
     from stocklstm.timing.step_timer import StepTimer
+    from stocklstm.timing.watching.watcher import watch
     from stocklstm.training.fit import fit
     from stocklstm.training.predict import predict
 
@@ -30,12 +31,15 @@ __all__ = [
     "report",
     "sweep",
     "walk_forward",
+    "watch",
 ]
 
 # Importing torch takes seconds, and `stocklstm --help` must not wait for it.
 _MODULE_OF = {"fit": "training.fit", "predict": "training.predict", "Run": "run_store.run", "UserError": "errors"}
 _MODULE_OF |= {"StepTimer": "timing.step_timer", "StockDataModule": "data.module", "StockLSTM": "model.module"}
-_MODULE_OF |= {name: f"research.{name}" for name in ("report", "sweep", "walk_forward")}
+_MODULE_OF |= {name: f"research.{name}" for name in ("report", "sweep", "walk_forward")} | {
+    "watch": "timing.watching.watcher"
+}
 
 
 def __getattr__(name: str) -> Any:

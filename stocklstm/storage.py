@@ -14,7 +14,7 @@ from stocklstm import console
 from stocklstm.errors import UserError
 
 # A file of a later version is refused. Raising one needs a migration, and a new folder under tests/stored.
-_FORMATS = ("config", "table", "checkpoint", "run", "doctor", "evaluation", "study", "trials", "trial")
+_FORMATS = ("config", "table", "checkpoint", "run", "doctor", "evaluation", "study", "trials", "trial", "timing")
 FORMAT_VERSIONS = dict.fromkeys(_FORMATS, 1)
 _PAUSES_SECONDS = (0, 0.05, 0.25, 1)
 _stood_in: set[Path] = set()

@@ -18,16 +18,19 @@ COMMANDS = {
     "fit": ("fit", "train, or resume with --ckpt_path=last"),
     "validate": ("evaluate", "score a checkpoint on the validation period"),
     "test": ("evaluate", "score a checkpoint on the test period"),
-    "predict": ("predict", "write class probabilities for every window of a file"),
+    "predict": ("predict", "write predictions for every window of a file"),
     "prepare": ("prepare", "convert a file to Parquet, and tell what was read, repaired and left out"),
     "sample": ("sample", "write synthetic data"),
     "doctor": ("doctor", "find out by experiment why training is slow here"),
-    "compare": ("compare", "explain the gap between runs or doctor results"),
+    "watch": ("watch", "run your own PyTorch script, and name the lines that make it slow"),
+    "compare": ("compare", "explain the gap between runs, watched scripts or doctor results"),
     "report": ("report", "evaluate a run against baselines, in one HTML page"),
     "walk-forward": ("study", "refit period by period, and report the joined predictions"),
     "sweep": ("study", "search config keys by grid or with Optuna"),
+    "import": ("import_weights", "turn the state_dict of your own LSTM into a run"),
+    "export": ("export", "write a run's model for ONNX or plain PyTorch"),
 }
-_TAKE_NO_CONFIG = ("sample", "compare", "report")
+_TAKE_NO_CONFIG = ("sample", "compare", "report", "watch", "export")
 _HELP_FLAGS = {"-h", "--help"}
 _LISTED = "\n".join(f"  {name:<14}{line}" for name, (_, line) in COMMANDS.items())
 HELP = f"""usage: stocklstm COMMAND [options]
@@ -46,7 +49,8 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # Until training installs its own handler, unwind on SIGTERM so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    slurm.listen()
+    if sys.argv[1:2] != ["watch"]:
+        slurm.listen()
     if sys.argv[1:2] and sys.argv[1] in COMMANDS and not _HELP_FLAGS & set(sys.argv):
         _import_without_gc(sys.argv[1])
     sys.exit(run(sys.argv[1:], started))

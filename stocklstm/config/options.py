@@ -25,11 +25,11 @@ TRAINING = ("fit", "walk-forward", "sweep")
 MEASURING = (*TRAINING, "doctor")
 EVALUATING = ("validate", "test")
 SCORING = (*EVALUATING, "predict")
-EVERY_COMMAND = (*MEASURING, *SCORING, "prepare")
+EVERY_COMMAND = (*MEASURING, *SCORING, "prepare", "import")
 
 FIXED, INHERITED, SAME_DATA, IGNORED = Rule
 ARCHITECTURE = Policy(FIXED, FIXED, FIXED, MEASURING)
-INPUTS = Policy(FIXED, FIXED, FIXED, (*MEASURING, "prepare"))
+INPUTS = Policy(FIXED, FIXED, FIXED, (*MEASURING, "prepare", "import"))
 TARGET = replace(INPUTS, searchable=False)
 PARSING = Policy(SAME_DATA, INHERITED, INHERITED, EVERY_COMMAND)
 FILTER = replace(PARSING, searchable=False)
@@ -192,7 +192,7 @@ class DataOptions(ReadingOptions):
         FILTER, resume=FIXED, commands=(*TRAINING, "validate"), least=1, most=_MOST_PERIODS, cause_of={"validation": 2})
     scaling: Literal["robust", "standard", "rank", "none"] = option(
         "robust", "`robust` (the training rows' median and MAD), `standard` (their mean and deviation), `rank` "
-        "(within each date), or `none`.", ARCHITECTURE)
+        "(within each date), or `none`.", ARCHITECTURE, commands=(*MEASURING, "import"))
     shuffle: bool = option(True, "Draw a new order and new cut points each epoch.", BATCHING)
     batch_size: int = option(
         4096, "Labels in an optimizer step, over all devices.",
@@ -244,7 +244,7 @@ class ModelOptions(Options):
     prefix = "model."
     network: str = option(
         "lstm", "`lstm`, `gru`, `mlp`, `linear`, or the class path of your own module, such as nets.MyNet.",
-        ARCHITECTURE, commands=PER_MACHINE.commands, formerly="lstm")
+        ARCHITECTURE, commands=PER_MACHINE.commands, formerly="lstm", cause_of={"arithmetic": 6})
     loss: Literal["squared", "huber"] = option(
         "squared", "For a rank or a return. `huber` is linear beyond one standard deviation of the target.",
         ARCHITECTURE, searchable=False, formerly="squared")
@@ -256,6 +256,8 @@ class ModelOptions(Options):
     dropout: float = option(0.0, "Dropout between the layers and before the head.", TUNING)
     head_sizes: Sequence[int] = option(
         (), "Hidden layers between the network and the output, such as [24,12,6].", ARCHITECTURE, least=1)
+    head_activation: Literal["relu", "leaky_relu", "gelu", "elu", "tanh", "sigmoid", "none"] = option(
+        "relu", "What follows each of those hidden layers.", ARCHITECTURE, commands=(*MEASURING, "import"), formerly="relu")
     layout: Literal["dense", "packed"] = option(
         "dense", "Feed the LSTM a `dense` tensor or a `packed` sequence. They choose different cuDNN kernels.",
         TUNING, commands=PER_MACHINE.commands, cause_of={"arithmetic": 11})

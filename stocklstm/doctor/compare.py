@@ -15,6 +15,9 @@ TIE = 0.1  # single runs, perhaps on a shared machine, vary at least this much
 _CAUSE_OF: dict[str, Mapping[str, int]] = {
     "device": {"arithmetic": 2, "transfer": 1, "optimizer": 2, "validation": 4},
     "data": {"input": 1, "transfer": 2, "validation": 7, "setup": 1},
+    "num_workers": {"input": 1},
+    "persistent_workers": {"input": 3},
+    "pin_memory": {"transfer": 2},
     "memory_gb": {"input": 2},
     "native_bf16": {"arithmetic": 13},
     "cpu": {"input": 5, "other": 3, "logging": 3, "setup": 2},
@@ -24,8 +27,8 @@ _CAUSE_OF: dict[str, Mapping[str, int]] = {
 _CAUSE_OF |= {key.rpartition(".")[2]: declared.cause_of for key, declared in OPTIONS.items()}
 _OTHERWISE = {
     "checkpoint": "a slower disk under the run folder, or more frequent saves",
-    "setup": "a conversion in one and a cached table in the other, or a slower disk",
-    "input": "a slower disk, or too little free memory to hold the panel",
+    "setup": "data that is prepared in one and cached in the other, or a slower disk",
+    "input": "a slower disk, or too little free memory to hold the data",
     "logging": "a slower logger or disk",
 }
 
@@ -62,6 +65,7 @@ def explain(slow: Entry, fast: Entry, slow_name: str, fast_name: str) -> str:
         share = min(1.0, gaps[phase] / (1 / slow.rate - 1 / fast.rate))
         text = f"{slow_name} trains {ratio:.1f}x slower, and {share:.0%} of the gap is in {phase}. "
         text += _cause(phase, slow, fast)
+        text += f" {slow_name}'s costliest line in {phase} is {slow.lines[phase]}." if phase in slow.lines else ""
     if slow.matmul and fast.matmul and max(slow.matmul / fast.matmul, fast.matmul / slow.matmul) > 1 + TIE:
         speed = slow.matmul / fast.matmul
         text += f" {slow_name}'s device multiplies matrices at {speed:.2f}x the speed of {fast_name}'s."

@@ -1,12 +1,13 @@
 """Read a run or a doctor's result into the one form that `compare` works on."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import json
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import pandas as pd
 
-from stocklstm.config.options import FORMER_VALUES
+from stocklstm.config.options import FORMER_VALUES, OPTIONS
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import find_run
 from stocklstm.storage import read_bytes, read_json
@@ -23,10 +24,11 @@ class Entry:
     facts: dict[str, Any]  # hardware and settings
     bound_by: str
     matmul: float | None = None  # doctor results only
-    wall: dict[str, float] | None = None  # this field and those below are for runs only
+    wall: dict[str, float] | None = None  # this field and those below are not for doctor results
     samples: int = 0
     best_loss: float | None = None
     curve: pd.DataFrame | None = None
+    lines: dict[str, str] = field(default_factory=dict)  # from `watch`: each phase's costliest line
 
 
 def read_entry(name: str) -> Entry:
@@ -39,33 +41,52 @@ def read_entry(name: str) -> Entry:
             fix = "Give a run folder, or one that `doctor` wrote."
             raise UserError(f"{name}: it holds no summary.json or doctor.json. {fix}")
         path = files[0]
-    is_doctor = b'"stocklstm.doctor"' in read_bytes(path, 1 << 20)
-    content = read_json(path, "doctor" if is_doctor else "run")
+    start = read_bytes(path, 1 << 20)
+    kind = next((kind for kind in ("doctor", "run", "timing") if f'"stocklstm.{kind}"'.encode() in start), None)
     try:
-        return _entry(name, content, None if is_doctor else path.with_name("metrics.csv"))
+        if kind is None and b'"step_share"' in start:  # `StepTimer.summary()` itself has no stamp
+            return _entry(name, json.loads(start), "timing", path)
+        return _entry(name, read_json(path, kind or "run"), kind or "run", path)
+    except UserError:
+        raise
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         fix = "Copy it again, or make it anew."
         raise UserError(f"{path}: damaged or incomplete ({type(error).__name__}: {error}). {fix}") from error
 
 
-def _entry(name: str, content: dict[str, Any], metrics: Path | None) -> Entry:
-    rate, machine = float(content["samples_per_second"]), content["machine"]
+def _entry(name: str, content: dict[str, Any], kind: str, path: Path) -> Entry:
+    rate = float(content["samples_per_second"])
     if not 0 < rate < float("inf"):
-        raise ValueError("no step was timed")
-    facts = {"device": f"{content['device']} ({content['device_name']})", "precision": content["precision"]}
-    former = {key.rpartition(".")[2]: value for key, value in FORMER_VALUES.items()}
-    facts["kernel"] = content.get("kernel", former.pop("kernel"))
-    facts |= {key: machine[key] for key in ("cpu", "cores", "native_bf16", "torch")}
-    facts |= {"memory_gb": round(machine["memory_bytes"] / 1e9), "data": content["data"]["fingerprint"]}
-    facts |= (former if metrics else {}) | content["settings"]
+        raise UserError(f"{path}: no training step was timed in it. Give one that trained.")
     phases = {phase: float(content["step_share"][phase]) / rate for phase in STEP_PHASES}
-    common = name, rate, phases, facts, str(content["verdict"]["bound_by"])
-    if metrics is None:
-        return Entry(*common, matmul=float(content["matmul_flops_per_second"]))
-    best = content["best"]["val_loss"]
+    entry = Entry(name, rate, phases, _facts(content, kind), str(content["verdict"]["bound_by"]))
+    if kind == "doctor":
+        return replace(entry, matmul=float(content["matmul_flops_per_second"]))
     wall = {phase: float(content["wall_seconds"][phase]) for phase in RUN_PHASES}
-    samples = int(content["samples"])
-    return Entry(*common, wall=wall, samples=samples, best_loss=best and float(best), curve=_curve(metrics))
+    entry = replace(entry, wall=wall, samples=int(content["samples"]))
+    if kind == "timing":
+        lines = reversed(content.get("hot_lines", []))  # so that the hottest of each phase stays
+        return replace(
+            entry, lines={each["phase"]: f"{PureWindowsPath(each['file']).name}:{each['line']}" for each in lines}
+        )
+    best = content["best"]["val_loss"]
+    return replace(entry, best_loss=best and float(best), curve=_curve(path.with_name("metrics.csv")))
+
+
+def _facts(content: dict[str, Any], kind: str) -> dict[str, Any]:
+    if kind == "timing" and "machine" not in content:
+        return {}
+    machine = content["machine"]
+    facts = {"device": f"{content['device']} ({content['device_name']})", "precision": content["precision"]}
+    facts |= {key: machine[key] for key in ("cpu", "cores", "native_bf16", "torch")}
+    facts["memory_gb"] = round(machine["memory_bytes"] / 1e9)
+    if kind != "timing":
+        facts |= {
+            "kernel": content.get("kernel", FORMER_VALUES["model.kernel"]),
+            "data": content["data"]["fingerprint"],
+        }
+    former = {key.rpartition(".")[2]: value for key, value in FORMER_VALUES.items() if OPTIONS[key].cause_of}
+    return (former if kind == "run" else {}) | facts | content["settings"]
 
 
 def _curve(metrics: Path) -> pd.DataFrame | None:

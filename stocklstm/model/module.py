@@ -30,6 +30,8 @@ from stocklstm.storage import plain, stamp
 
 WARM_UP_SHARE = 0.05
 _NETWORKS: dict[str, type[Network]] = {"lstm": Lstm, "gru": Gru, "mlp": Mlp, "linear": Linear}
+ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "gelu": nn.GELU, "elu": nn.ELU}
+ACTIVATIONS |= {"tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "none": nn.Identity}
 SCHEDULES = {
     "constant": lambda done: 1.0,
     "linear": lambda done: 1 - done,
@@ -70,6 +72,7 @@ class StockLSTM(LightningModule):
         kernel: Literal["auto", "fused", "torch"] = "auto",
         network: str = "lstm",
         loss: Literal["squared", "huber"] = "squared",
+        head_activation: str = "relu",
         look_back: int | None = None,
         target_scale: float | None = None,
     ) -> None:
@@ -123,7 +126,9 @@ class StockLSTM(LightningModule):
         require_room_for_weights(self.network.count_weights(features) + sum(map(math.prod, pairwise(sizes))))
         self.add_module(self.network.attribute, self.network.build(features))
         sizes[0] = self.network.width  # a user's module shows its width only once it is built
-        layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())]
+        layers = [
+            layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), ACTIVATIONS[options["head_activation"]]())
+        ]
         self.head = nn.Sequential(*layers[:-1])
         self.train_scores, self.val_scores, self.test_scores = (self.task.new_metrics() for _ in range(3))
 

@@ -63,6 +63,7 @@ def write_report(folder: Path, title: str, evaluation: Evaluation, found: Predic
     data, period, model = found.facts, found.samples.table.period, found.model.name
     net = {f"return_net_{cost:g}bps": (f"net of {cost:g} bp", ".1%") for cost in evaluation.method.get("costs_bps", [])}
     headings = {f"predicted_as_{i}": (f"predicted {value}", ",") for i, value in enumerate(data["classes"])}
+    headings |= {name.replace("return", "sharpe"): (f"Sharpe, {heading}", ".2f") for name, (heading, _) in net.items()}
     headings |= {"advantage": (f"{model}'s advantage", "+.4g"), "model_is": (f"{model} is", "")}
     cells = partial(_cells, _COLUMNS | net | headings)
     for name in _OPTIONAL - evaluation.tables.keys():  # an earlier report's, with other options
@@ -71,11 +72,7 @@ def write_report(folder: Path, title: str, evaluation: Evaluation, found: Predic
     for name, table in evaluation.tables.items():
         dates = {key: column.dt.strftime("%Y-%m-%d") for key, column in table.select_dtypes("datetime").items()}
         write_csv(table := table.assign(**dates), folder / "tables" / f"{name}.csv")
-        wanted = [
-            column
-            for column in table
-            if "_net_" not in column or column in net or column.replace("sharpe", "return") in net
-        ]
+        wanted = [column for column in table if "_net_" not in column or column in net | headings]
         write_text(folder / "tables" / f"{name}.tex", latex_table(**cells(table, wanted)))
     shown = {name: table for name, table in evaluation.tables.items() if name not in _SERIES}
     content = stamp("evaluation") | {"answer": evaluation.answer, "notes": evaluation.notes}

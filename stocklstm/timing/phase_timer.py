@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -20,9 +20,9 @@ from stocklstm.timing.verdict import verdict
 
 
 class PhaseTimer:
-    def __init__(self, since: float | None = None) -> None:
+    def __init__(self, since: float | None = None, ledger: Ledger | None = None) -> None:
         """`since` is a `time.perf_counter()` at which the set-up began, if that was before now."""
-        self.ledger, self.steps = Ledger(), 0  # steps in this process
+        self.ledger, self.steps = ledger or Ledger(), 0  # steps in this process
         self.ledger.add("setup", time.perf_counter() - since if since else 0.0)
         self._timeline: HostTimeline | DeviceTimeline | None = HostTimeline(self.ledger.add)
         self._stack = ["setup"]  # the phases that are open; the last is the one being charged
@@ -35,6 +35,17 @@ class PhaseTimer:
     @property
     def is_running(self) -> bool:
         return self._timeline is not None
+
+    @property
+    def current(self) -> str:
+        return self._stack[-1]
+
+    def then(self, action: Callable[[], None]) -> None:
+        """Run `action` once the ledger has all the time up to now, which on a GPU is later."""
+        if self._timeline:
+            self._timeline.mark(self._stack[-1])
+            self._timeline.then(action)
+            self._timeline.drain(wait=False)
 
     def summary(self, advice: Mapping[str, str] | None = None) -> dict[str, Any]:
         if self._timeline:
@@ -55,16 +66,18 @@ class PhaseTimer:
 
     def begin_training(self, device: torch.device) -> None:
         self.switch("other")
+        self.use_device(device)
+
+    def use_device(self, device: torch.device) -> None:
         self._device = device
         if device.type == "cuda":
+            self.then(lambda: None)  # charge the host's time so far
             self._timeline = DeviceTimeline(self.ledger.add)
             self._busy = GpuBusy(device, lambda: self._training_since)
 
     def end_step(self, samples: int, flops: float) -> None:
         if self._timeline:
-            self._timeline.mark(self._stack[-1])
-            self._timeline.then(partial(self.ledger.end_step, samples, flops))
-            self._timeline.drain(wait=False)
+            self.then(partial(self.ledger.end_step, samples, flops))
             self.steps += 1
             if self.steps >= WARM_UP_STEPS:
                 self._training_since = min(self._training_since, time.perf_counter())

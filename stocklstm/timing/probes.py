@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from stocklstm.lightning_internals import loop_methods
+from stocklstm.timing.patching import patch
 
 # Lightning announces these to its profiler, whichever one is in use. A test pins the names.
 _ACTION_ENDINGS = {
@@ -31,11 +32,6 @@ def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[s
     """Call `enter` and `leave` around each phase. Closing the result takes the probes off again."""
     undo = ExitStack()
 
-    def patch(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-        own = vars(owner).get(name)
-        setattr(owner, name, replacement)
-        undo.callback(lambda: setattr(owner, name, own) if own else delattr(owner, name))
-
     def listening(method: Callable[[str], None], tell: Callable[[str], None]) -> Callable[[str], None]:
         def listen(action_name: str) -> None:
             if phase := phase_of(action_name):
@@ -54,13 +50,13 @@ def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[s
 
         return call
 
-    patch(trainer.profiler, "start", listening(trainer.profiler.start, enter))
-    patch(trainer.profiler, "stop", listening(trainer.profiler.stop, leave))
+    patch(undo, trainer.profiler, "start", listening(trainer.profiler.start, enter))
+    patch(undo, trainer.profiler, "stop", listening(trainer.profiler.stop, leave))
     for phase, (loop, name) in loop_methods(trainer).items():
-        patch(loop, name, timed(getattr(loop, name), phase))
+        patch(undo, loop, name, timed(getattr(loop, name), phase))
     for logger in trainer.loggers:
         for name in ("log_metrics", "save"):
-            patch(logger, name, timed(getattr(logger, name), "logging"))
+            patch(undo, logger, name, timed(getattr(logger, name), "logging"))
     if not trainer.lightning_module.automatic_optimization:
         for optimizer in trainer.optimizers:
             undo.callback(optimizer.register_step_pre_hook(lambda *_: enter("optimizer")).remove)

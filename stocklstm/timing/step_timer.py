@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from stocklstm import console
 from stocklstm.storage import write_json
 from stocklstm.timing.display import timing_scalars, timing_text
+from stocklstm.timing.facts import loader_settings, timing_facts
 from stocklstm.timing.ledger import WARM_UP_STEPS
 from stocklstm.timing.phase_timer import PhaseTimer, count_samples
 from stocklstm.timing.probes import attach_probes
@@ -121,7 +122,9 @@ class StepTimer(Callback):
         if self._report and trainer.is_global_zero:
             console.say(timing_text(summary))
             if trainer.loggers:
-                _merge_into(_log_folder(trainer) / "summary.json", summary)
+                settings = loader_settings(trainer.train_dataloader) | {"threads": torch.get_num_threads()}
+                facts = timing_facts(trainer.strategy.root_device, str(trainer.precision), settings)
+                _merge_into(_log_folder(trainer) / "summary.json", summary, facts)
 
     def _enter(self, phase: str) -> None:
         self._optimized |= phase == "optimizer"
@@ -134,10 +137,11 @@ def _log_folder(trainer: Trainer) -> Path:
     return Path((logger and (logger.log_dir or logger.save_dir)) or trainer.default_root_dir)
 
 
-def _merge_into(path: Path, summary: dict[str, Any]) -> None:
+def _merge_into(path: Path, summary: dict[str, Any], facts: dict[str, Any]) -> None:
     """The folder is not ours alone, so keys that another tool wrote are kept."""
     try:
         earlier = dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         earlier = {}
-    write_json(path, earlier | summary)
+    is_ours = earlier.get("format") == facts["format"]
+    write_json(path, (earlier | facts if is_ours else facts | earlier) | summary)

@@ -87,12 +87,15 @@ def load_data(config: Config, saved: StoredCheckpoint | None = None) -> StockDat
 def make_model(config: Config, data: StockDataModule, weights: StoredCheckpoint | None = None) -> StockLSTM:
     model = StockLSTM(**config["model"].as_dict(), **data.model_arguments())
     if weights:
-        try:
-            model.load_state_dict(weights.content["state_dict"])
-        except (RuntimeError, TypeError) as error:
-            fix = "Use another checkpoint."
-            raise UserError(f"{weights.path}: its weights do not fit its own options. {fix}") from error
+        load_weights(model, weights)
     return model
+
+
+def load_weights(model: StockLSTM, saved: StoredCheckpoint) -> None:
+    try:
+        model.load_state_dict(saved.content["state_dict"])
+    except (RuntimeError, TypeError) as error:
+        raise UserError(f"{saved.path}: its weights do not fit its own options. Use another checkpoint.") from error
 
 
 def prepare_kernel(model: StockLSTM, placement: Placement, sequences: int) -> Kernel:

@@ -95,6 +95,11 @@ def _end_rows(trained: Trained, period: str) -> np.ndarray:
     if samples.is_new_data:
         console.say("This is not the data that the checkpoint was trained on, so all of it is scored.")
         return samples.all_end_rows(options.train_start, options.test_end, labelled=True)
+    if trained.saved.fitted.dates["val_start"] is None and "imported_from" in trained.saved.content:
+        console.warn(
+            "this is the data that the weights were trained on. Scoring it checks the import, not their skill."
+        )
+        return samples.all_end_rows(labelled=True)
     if trained.saved.fitted.dates["val_start"] is None:
         fix = "Give another --data.path."
         raise UserError(f"{trained.saved.path}: it was trained on all of this data, with no split. {fix}")

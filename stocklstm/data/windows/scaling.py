@@ -29,14 +29,17 @@ class Scaler:
     # Under `rank`: the features that are the same for all stocks on a date, such as VIX. They get `robust`.
     market_wide: list[str] = field(default_factory=list)
 
+    @property
+    def limit(self) -> float:
+        return _STANDARD_CLIP if self.method == "standard" else CLIP
+
     def apply(self, values: np.ndarray) -> np.ndarray:
         """Scale float32 [features, rows] in place. Blanks become 0."""
         if self.center:
             with np.errstate(over="ignore"):
                 values -= np.array(self.center, np.float32)[:, None]
                 values /= np.array(self.scale, np.float32)[:, None]
-            limit = _STANDARD_CLIP if self.method == "standard" else CLIP
-            np.clip(values, -limit, limit, out=values)
+            np.clip(values, -self.limit, self.limit, out=values)
         values[np.isnan(values)] = 0
         return values
 

@@ -1,0 +1,16 @@
+from pathlib import Path
+
+from stocklstm.cli import Call
+from stocklstm.cli.plain_parser import PlainParser
+from stocklstm.exchange.exporting import export
+
+
+def run(call: Call) -> None:
+    parser = PlainParser(call)
+    parser.add_argument("run", help="a run folder, runs/NAME for its newest version, or a .ckpt file")
+    parser.add_argument(
+        "--output", type=Path, default=Path("model.onnx"), help="a .onnx or .pth file; default: %(default)s"
+    )
+    parser.add_argument("--model.network", dest="network", metavar="CLASS", help="your own class, if the run has one")
+    args = parser.parse_args(call.args)
+    export(args.run, args.output.expanduser(), [f"--model.network={args.network}"] if args.network else [])

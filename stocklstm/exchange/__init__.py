@@ -1,0 +1,1 @@
+"""Bring weights in from a plain PyTorch model, and send a run's model out."""

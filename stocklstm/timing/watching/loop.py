@@ -1,0 +1,165 @@
+"""Follow a training loop from what it asks of torch. Only later events show what a stretch of time was for."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from stocklstm.timing.ledger import STEP_PHASES, Ledger
+from stocklstm.timing.phase_timer import PhaseTimer, count_samples
+
+
+class HeldLedger(Ledger):
+    """Holds time back until it is known to be training. A batch that gets no backward pass was validation."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: Counter[str] = Counter()  # of the batch in hand
+        self._unfinished: Counter[str] = Counter()  # since the last step's end
+        self._gpu_waiting: Counter[str] = Counter()
+
+    def add(self, phase: str, seconds: float, gpu_waiting: float | None = None) -> None:
+        if phase not in STEP_PHASES:
+            super().add(phase, seconds)
+            return
+        self._held[phase] += seconds  # type: ignore[assignment]
+        if gpu_waiting is not None:
+            self._gpu_waiting["held"] += gpu_waiting  # type: ignore[assignment]
+
+    def release(self, purpose: str) -> None:
+        """`purpose` is "train", or another part of the whole run."""
+        if purpose == "train":
+            self._unfinished.update(self._held)
+            self._gpu_waiting.update({"unfinished": self._gpu_waiting["held"]} if "held" in self._gpu_waiting else {})
+        else:
+            super().add(purpose, self._held.total())
+        self._held.clear()
+        self._gpu_waiting.pop("held", None)
+
+    def end_step(self, samples: int, flops: float) -> None:
+        self.release("train")
+        waiting, total = self._gpu_waiting.pop("unfinished", None), self._unfinished.total() or 1
+        for phase, seconds in self._unfinished.items():
+            super().add(phase, seconds, None if waiting is None else waiting * seconds / total)
+        self._unfinished.clear()
+        super().end_step(samples, flops)
+
+    def figures(self) -> dict[str, Any]:
+        """What came after the last step counts as the teardown."""
+        figures = super().figures()
+        for part in ("total", "teardown" if figures["steps"] else "setup"):
+            figures["wall_seconds"][part] += self._held.total() + self._unfinished.total()
+        return figures
+
+
+@dataclass
+class _Batch:
+    """What has happened since the last backward pass, or the last batch from a loader."""
+
+    is_from_loader: bool = False
+    samples: int = 0
+    has_forward: bool = False
+    scored_by: nn.Module | None = None  # a model that ran without gradients, or in eval mode
+
+
+class Loop:
+    def __init__(self, since: float | None, after_step: Callable[[int], None]) -> None:
+        self._ledger, self._after_step = HeldLedger(), after_step
+        self.timer = PhaseTimer(since, self._ledger)
+        self.timer.switch("other")
+        self.backward_passes, self.has_begun, self.is_validating = 0, False, False
+        self.facts: dict[str, Any] = {"device": torch.device("cpu"), "precision": "32-true", "settings": {}}
+        self.uses_loader = False
+        self._batch, self._loader, self._samples = _Batch(), None, 0
+        self._first_model: nn.Module | None = None  # of this step
+        self._leader: Callable[[], object] = lambda: None  # the optimizer whose step ends a step
+        self._followers: weakref.WeakSet[Any] = weakref.WeakSet()  # the others that have stepped since
+        self._is_model: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
+
+    def before_fetch(self) -> None:
+        if self._batch.has_forward or not self._batch.is_from_loader:
+            self.is_validating |= self._batch.has_forward  # the next batch is probably for the same
+            self._release(validation=self._batch.has_forward)
+        self._batch.is_from_loader = True
+
+    def after_fetch(self, batch: object, loader: Any) -> None:
+        self._batch.samples += count_samples(batch)
+        self._loader = loader
+
+    def after_last_fetch(self) -> None:
+        if not self._batch.samples or not self.has_begun:  # else the script drew batches ahead of their use
+            self._release(validation=self.is_validating)
+        self.is_validating = False
+
+    def before_forward(self, module: nn.Module, inputs: Any) -> bool:
+        """True if this call may begin the training on a batch."""
+        if (is_model := self._is_model.get(module)) is None:  # and not a loss, a metric or a frozen teacher
+            is_model = self._is_model[module] = any(each.requires_grad for each in module.parameters())
+        batch, trains = self._batch, torch.is_grad_enabled() and module.training
+        if not is_model:
+            return False
+        follows_scoring = batch.scored_by is not None and (batch.scored_by is module or not batch.scored_by.training)
+        if not batch.is_from_loader and (not batch.has_forward or (trains and follows_scoring)):
+            self._release(validation=batch.has_forward)
+        batch, is_first = self._batch, not self._batch.has_forward
+        batch.has_forward, batch.scored_by = True, None if trains else module
+        self.is_validating = not trains and (not torch.is_grad_enabled() or self.is_validating)
+        if not torch.is_grad_enabled():
+            return False
+        if not self.timer.steps:
+            self._note_hardware(module)
+        self._first_model = self._first_model or module
+        if is_first and not self.uses_loader and not batch.samples and module is self._first_model:
+            is_time_major = isinstance(module, nn.RNNBase) and not module.batch_first and inputs[0]
+            batch.samples = count_samples(
+                inputs[0][0][0] if is_time_major and torch.is_tensor(inputs[0][0]) else inputs
+            )
+        return is_first
+
+    def before_backward(self) -> None:
+        self.backward_passes, self.has_begun, self.is_validating = self.backward_passes + 1, True, False
+        self._samples += self._batch.samples
+        if self._batch.is_from_loader and not self.uses_loader:
+            self.uses_loader = True
+            self.facts["settings"] |= self._loader or {}
+        self._release(validation=False)
+
+    def after_optimizer(self, optimizer: object) -> None:
+        """With several optimizers, a step ends at the last. One that steps twice in a row has taken over."""
+        leader = self._leader()
+        if leader is not None and optimizer is not leader and optimizer not in self._followers:
+            if self.timer.steps == 1:
+                self._leader = weakref.ref(optimizer)
+            self._followers.add(optimizer)
+            return
+        self._leader, self._first_model, self.has_begun = weakref.ref(optimizer), None, True
+        self._followers.clear()
+        self.timer.end_step(self._samples, 0)
+        self._batch, self._samples = _Batch(), 0
+        self._after_step(self.timer.steps)
+
+    def before_save(self) -> None:
+        if self._batch.scored_by is not None:
+            self._release(validation=True)
+        self.is_validating = False
+
+    def _release(self, validation: bool) -> None:
+        purpose = "validation" if validation else "train" if self.has_begun else "setup"
+        self.timer.then(partial(self._ledger.release, purpose))
+        self._batch = _Batch()
+
+    def _note_hardware(self, module: nn.Module) -> None:
+        weights = next(module.parameters())
+        kind, self.facts["device"], before = weights.device.type, weights.device, self.facts["device"]
+        is_mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        dtype = torch.get_autocast_dtype(kind) if is_mixed else weights.dtype
+        bits = "bf16" if dtype == torch.bfloat16 else 8 * dtype.itemsize
+        self.facts["precision"] = f"{bits}-{'mixed' if is_mixed else 'true'}"
+        self.facts["settings"]["threads"] = torch.get_num_threads()
+        if kind == "cuda" and before.type != "cuda":
+            self.timer.use_device(weights.device)
