@@ -44,6 +44,9 @@ def markdown(results: dict[str, Any]) -> str:
     if calibration := results.get("calibration"):
         rows = [(name, *map(str, counts.values())) for name, counts in calibration.items()]
         parts.append(_table(("market", "markets", "log loss beats the prior", "rank IC beats zero", "skill"), rows))
+    if watching := results.get("watching"):
+        rows = [(name, *(f"{value:.3f}" for value in each.values())) for name, each in watching.items()]
+        parts.append(_table(("watched loop", "step, ms", "added, ms", "times unwatched"), rows))
     if measures := list(_measures(results)):
         parts.append(_table(("measure", "result"), measures))
     sizes = {

@@ -12,5 +12,8 @@ def run(call: Call) -> None:
         "--output", type=Path, default=Path("model.onnx"), help="a .onnx or .pth file; default: %(default)s"
     )
     parser.add_argument("--model.network", dest="network", metavar="CLASS", help="your own class, if the run has one")
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that is no earlier export")
     args = parser.parse_args(call.args)
-    export(args.run, args.output.expanduser(), [f"--model.network={args.network}"] if args.network else [])
+    export(
+        args.run, args.output.expanduser(), [f"--model.network={args.network}"] if args.network else [], args.overwrite
+    )

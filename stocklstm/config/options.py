@@ -201,7 +201,8 @@ class DataOptions(ReadingOptions):
         1, "Lower batch_size on small data until an epoch has this many steps.", BATCHING, least=1)
     micro_batch_size: int | None = option(
         None, "Sequences computed at once. It changes only speed and memory. Default: from the hardware.",
-        PER_MACHINE, resume=INHERITED, searchable=True, least=1, cause_of={"arithmetic": 12, "other": 2})
+        PER_MACHINE, resume=INHERITED, searchable=True, least=1, most=2**31,
+        cause_of={"arithmetic": 12, "other": 2})
     labels_per_sequence: int = option(
         42, "Neighbouring labels that share one sequence. 1 gives exact windows.",
         BATCHING, commands=PER_MACHINE.commands, least=1, cause_of={"arithmetic": 1, "input": 3})
@@ -227,6 +228,11 @@ class DataOptions(ReadingOptions):
     @property
     def cache(self) -> Path:
         return Path(self.cache_dir or os.environ.get("STOCKLSTM_CACHE") or "stocklstm_cache").expanduser().absolute()
+
+    @property
+    def file_names(self) -> str:
+        """For a message that one of them has changed."""
+        return " or ".join([self.path or "the synthetic sample", *(path for _, path in self.side_files)])
 
     def with_absolute_paths(self) -> "DataOptions":
         """So that a checkpoint finds its files from any folder."""

@@ -104,14 +104,22 @@ class Config:
     def is_given(self, key: str) -> bool:
         return any(each.key.removesuffix("+") == key or each.key.startswith(f"{key}.") for each in self._given)
 
+    def is_users(self, key: str) -> bool:
+        """Given by the user, and not merely by a shipped config."""
+        setters = [each for each in self._given if each.key in (key, key.partition(".")[0])]
+        return not all(each.file and (SHIPPED / each.file.path.name).exists() for each in setters)
+
     def keep_former_values(self, stored_keys: Collection[str]) -> None:
         """A run or study older than an option keeps its `formerly` value, even if a shipped config now sets another."""
         for key, former in FORMER_VALUES.items():
-            setters = [each for each in self._given if each.key in (key, key.partition(".")[0])]
-            is_shipped = all(each.file and (SHIPPED / each.file.path.name).exists() for each in setters)
-            if key not in stored_keys and is_shipped and not policy_of(key).per_machine and self[key] != former:
+            if (
+                key not in stored_keys
+                and not self.is_users(key)
+                and not policy_of(key).per_machine
+                and self[key] != former
+            ):
                 self[key] = former
-                if setters:
+                if self.is_given(key):
                     console.say(f"This was begun with {key} {former}, and keeps it whatever the config now says.")
 
     def as_yaml(self) -> str:

@@ -86,6 +86,7 @@ class StockDataModule(LightningDataModule):
             "num_classes": self.num_classes,
             "look_back": self.options.look_back,
         }
+        sizes["longest_sequence"] = self.options.look_back - 1 + self.labels_per_sequence
         return sizes | {"target_scale": self.samples.fitted.target_scale if self.num_classes == 1 else None}
 
     @property

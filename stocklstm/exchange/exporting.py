@@ -18,7 +18,7 @@ from stocklstm.errors import UserError
 from stocklstm.model.module import StockLSTM
 from stocklstm.run_store.checkpoints import StoredCheckpoint, find_checkpoint
 from stocklstm.run_store.folds import is_study
-from stocklstm.storage import write_bytes, write_json
+from stocklstm.storage import read_bytes, write_bytes, write_json
 from stocklstm.training.assembly import load_weights
 from stocklstm.training.inheritance import inherit_for_scoring
 
@@ -38,16 +38,22 @@ class ScaledModel(nn.Module):
         return self.model.task.predictions(self.model(x.transpose(0, 1))[0])
 
 
-def export(run: str, output: Path, args: list[str]) -> None:
+def export(run: str, output: Path, args: list[str], overwrite: bool) -> None:
     writers = {".onnx": _write_onnx, ".pth": _write_plain, ".pt": _write_plain}
     if output.suffix.lower() not in writers:
         raise UserError(f"--output is {str(output)!r}. Give a name that ends in .onnx or .pth.")
+    is_ours = output.with_name(f"{output.name}.json").exists() or (
+        output.is_file() and b"look_back" in read_bytes(output)
+    )
+    if output.exists() and not is_ours and not overwrite:
+        raise UserError(f"{output}: it exists, and is no earlier export. Choose another --output, or pass --overwrite.")
     if is_study(Path(run).expanduser()):
         raise UserError(f"{run}: it holds several models. Give one of the runs inside it.")
     saved, config = find_checkpoint(run, Path(run), lambda: None), Config(args, "predict")
     inherit_for_scoring(config, saved)
     fitted, options = saved.fitted, config["model"].as_dict() | {"kernel": "torch", "layout": "dense"}
     sizes: dict[str, Any] = {"num_features": len(fitted.scaler.features), "num_classes": len(fitted.classes) or 1}
+    sizes["longest_sequence"] = config["data.look_back"]
     model = StockLSTM(**options, **sizes, look_back=config["data.look_back"], target_scale=fitted.target_scale)
     load_weights(model, saved)
     facts = _facts(saved, config)

@@ -106,7 +106,10 @@ def _assumed(weights: PlainWeights, config: Config, data: StockDataModule) -> li
         if options.split == "date"
         else "all of this file, and nothing later"
     )
-    activation = f"{config['model.head_activation']} follows each hidden layer of the head (--model.head_activation)."
+    activation = (
+        f"The head runs {', '.join(weights.head)} in that order (else reorder the state_dict), and "
+        f"{config['model.head_activation']} follows each but the last (--model.head_activation)."
+    )
     return [
         f"The features came in the order above, {scaling} (--data.scaling), and blanks as 0.",
         f"A window is {table.period.count(options.look_back)} (--data.look_back), read from a zero state. The head "

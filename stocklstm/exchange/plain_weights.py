@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from stocklstm.errors import UserError
@@ -13,6 +14,10 @@ from stocklstm.storage import read_bytes
 
 Weights = dict[str, torch.Tensor]
 _RECURRENT = re.compile(r"(.*?)(weight|bias)_(ih|hh|hr)(?:_l(\d+))?(_reverse)?")
+# A loss that was saved beside the weights is often one of NumPy's numbers.
+_SCALAR = np.float64(0).__reduce__()[0]
+_NUMPY_NUMBERS: list[Any] = [_SCALAR, (_SCALAR, "numpy.core.multiarray.scalar"), np.dtype]
+_NUMPY_NUMBERS += [type(np.dtype(kind)) for kind in ("f4", "f8", "i8")]
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net")
 
 
@@ -51,7 +56,8 @@ def _state_dict(path: Path) -> Weights:
     read_bytes(path, 0)  # so that a missing file is called that
     fix = "Save it with torch.save(model.state_dict(), path)."
     try:
-        content: Any = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_NUMPY_NUMBERS):
+            content: Any = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise UserError(
             f"{path}: refused: it holds more than tensors, such as a whole model, or is no PyTorch file. {fix}"
@@ -110,6 +116,9 @@ def _head(weights: Weights, width: int) -> dict[str, tuple[torch.Tensor, torch.T
     for name in (name for name in weights if re.sub("(weight|bias)$", "", name) not in linear):
         cause = f"{name!r}, of shape {list(weights[name].shape)}, belongs to neither the LSTM nor a linear layer"
         raise UserError(f"{cause}. Norm layers, convolutions and attention cannot be imported.")
+    if len({re.sub(r"\d+", "", name) for name in linear}) == 1:  # as fc1 and fc2, which may be declared in any order
+        numbered = dict(sorted(linear.items(), key=lambda item: [*map(int, re.findall(r"\d+", item[0]))]))
+        linear = numbered if _is_chain([*numbered.values()], width) else linear
     head = {}
     while fitting := [name for name, values in linear.items() if values.shape[1] == width]:
         name = (

@@ -52,8 +52,8 @@ class StockLSTM(LightningModule):
     """An LSTM, or another network, that predicts a stock's forward return from its recent days.
 
     It takes the `model.` keys of a config, which docs/options.md explains. `num_features`, `num_classes` (1 for a rank
-    or a return), `look_back` and `target_scale` come from the data module, unless the first two are given. Inputs are
-    time-major: [days, batch, features].
+    or a return), `look_back`, `longest_sequence` and `target_scale` come from the data module, unless the first two are
+    given. Inputs are time-major: [days, batch, features].
     """
 
     def __init__(
@@ -74,6 +74,7 @@ class StockLSTM(LightningModule):
         loss: Literal["squared", "huber"] = "squared",
         head_activation: str = "relu",
         look_back: int | None = None,
+        longest_sequence: int | None = None,
         target_scale: float | None = None,
     ) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ import pandas as pd
 
 from stocklstm.errors import UserError
 from stocklstm.research.factors import MODELS, Factors
+from stocklstm.research.holdings import Holding
 from stocklstm.research.portfolios import Backtest
 from stocklstm.research.statistics import overlap_lags
 
@@ -44,6 +45,8 @@ def alphas(tests: dict[tuple[str, str], Backtest], factors: Factors, notes: list
             f"--factors: they run from {theirs[0]:%F} to {theirs[-1]:%F}, and the portfolios from {ours[0]:%F} to "
             f"{ours[-1]:%F}: too few {factors.period.name}s in common. Give newer or daily factors, or a longer test."
         )
+    if _is_dated_on_mondays(test.holding):
+        notes.append("The weeks are dated on Mondays. The alphas take each row for that week's close, on Friday.")
     if most_lost:
         notes.append(f"Up to {most_lost:,} holdings are left out of the alphas, since the factors do not cover them.")
     return pd.DataFrame(rows)
@@ -61,7 +64,15 @@ def _holdings(test: Backtest, factors: Factors) -> tuple[pd.DataFrame, float, in
     held = holding.dates(test.long_short.index)
     if period.calendar_days > 27 and holding.table.span.is_integer():  # a month's row is its close, whatever its date
         held = held.apply(lambda dates: dates + pd.offsets.MonthEnd(0))
+    elif _is_dated_on_mondays(holding):
+        held = held + pd.Timedelta(days=4)
     return held.assign(earned=test.long_short), holding.per_year, holding.periods
+
+
+def _is_dated_on_mondays(holding: Holding) -> bool:
+    """As Yahoo dates a week, whose close is Friday's."""
+    table = holding.table
+    return table.period.name == "week" and (pd.DatetimeIndex(table.calendar).day_of_week == 0).mean() > 0.8
 
 
 def _compounded(factors: Factors, held: pd.DataFrame) -> pd.DataFrame:

@@ -1,17 +1,12 @@
 """Read Kenneth French's factor files as they are downloaded, or WRDS's table of the same factors."""
 
-import re
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from stocklstm.data.convert.schema import simple_name
 from stocklstm.data.periods import Period
-from stocklstm.data.read.chunks import RawChunk
-from stocklstm.data.read.header import Header, split_line
 from stocklstm.data.read.side_files import SideFile, side_header
 from stocklstm.errors import UserError
 
@@ -69,7 +64,11 @@ def _read(path: str) -> pd.DataFrame:
         if not columns:
             raise header.error("no factor, such as Mkt-RF or Mom", "Give a file from Kenneth French's data library.")
         date = header.lookup("date") or header.cells[0] or "date"
-        file = SideFile.read(header, [date, *columns.values()], None) if header.format else _first_table(header, date)
+        file = (
+            SideFile.read(header, [date, *columns.values()], None)
+            if header.format
+            else SideFile.first_table(header, date)
+        )
         values = pd.DataFrame(
             {key: file.numbers(name) for key, name in columns.items()}, pd.DatetimeIndex(file.dates(date))
         )
@@ -79,18 +78,3 @@ def _read(path: str) -> pd.DataFrame:
     values = values.mask(values.isin(_MISSING)).sort_index()
     values = values / 100 if values.std().max() > _LEAST_SPREAD_IN_PER_CENT and not has_signs else values
     return values.rename(columns={"smb": "smb5"}) if "rmw" in values else values
-
-
-def _first_table(header: Header, date: str) -> SideFile:
-    """After it come an annual table and a copyright line, which are no rows of it."""
-    cells = [header.cells[0] or date, *header.cells[1:]]
-    with header.open_rows() as (text, _):
-        lines = ((number, split_line(line, str(header.separator))) for number, line in enumerate(text))
-        filled = ((number, row) for number, row in lines if "".join(row).strip())
-        rows = dict(
-            takewhile(lambda each: re.match(r".*\d", each[1][cells.index(date)][:11]) and any(each[1][1:]), filled)
-        )
-    if not rows:
-        raise UserError(f"{header.source}: no row of factors follows its header. Download it again.")
-    columns = {name: pa.array([[*row, *[""] * len(cells)][i] for row in rows.values()]) for i, name in enumerate(cells)}
-    return SideFile(header, RawChunk(header, columns, np.array([*rows]), 0), None)

@@ -84,7 +84,9 @@ def tested(run: Run, args: list[str], start: str | None = None) -> Iterator[Test
             raise UserError(
                 f"{run.folder}: its split dates cannot change. To judge fewer dates, use --start and --end."
             )
-        yield Tested(trained, samples.all_end_rows(test_start, fitted.dates["test_end"], labelled=True), True)
+        changed = f"The data has the run's rows, but not quite its content: {samples.options.file_names} has changed since training."
+        end_rows = samples.all_end_rows(test_start, fitted.dates["test_end"], labelled=True)
+        yield Tested(trained, end_rows, True, [changed] * samples.is_new_data)
 
 
 def _other_file(trained: Trained, start: str | None) -> Tested:

@@ -39,6 +39,7 @@ _COLUMNS = {
     "ic": ("IC", ".4f"),
     "rank_ic": ("rank IC", ".4f"),
     **dict.fromkeys(("t", "ic_t", "rank_ic_t", "equal_t", "value_t"), ("t", ".2f")),
+    "advantage": ("advantage", "+.4f"),
     "rmse": ("root mean squared error", ".4g"),
     "r2": ("R²", ".3%"),
     "error_saved": ("squared error saved", "+.3g"),
@@ -64,7 +65,10 @@ def write_report(folder: Path, title: str, evaluation: Evaluation, found: Predic
     net = {f"return_net_{cost:g}bps": (f"net of {cost:g} bp", ".1%") for cost in evaluation.method.get("costs_bps", [])}
     headings = {f"predicted_as_{i}": (f"predicted {value}", ",") for i, value in enumerate(data["classes"])}
     headings |= {name.replace("return", "sharpe"): (f"Sharpe, {heading}", ".2f") for name, (heading, _) in net.items()}
-    headings |= {"advantage": (f"{model}'s advantage", "+.4g"), "model_is": (f"{model} is", "")}
+    headings |= {
+        "advantage": (f"{model}'s advantage", "+.4f" if data["classes"] else "+.3g"),
+        "model_is": (f"{model} is", ""),
+    }
     cells = partial(_cells, _COLUMNS | net | headings)
     for name in _OPTIONAL - evaluation.tables.keys():  # an earlier report's, with other options
         for suffix in ("csv", "tex"):

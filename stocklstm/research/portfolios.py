@@ -6,6 +6,7 @@ place of the one formed h periods before. So the strategy has 1/h of its money i
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -73,20 +74,21 @@ def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | No
     if not (enough := np.bincount(day, minlength=len(dates)) >= sort.least_stocks).any():
         return None
     held, day, dates = held[enough[day]], np.cumsum(enough)[day[enough[day]]] - 1, dates[enough].rename("date")
-    place, stocks = CrossSections(held.date).places(held.score), np.bincount(day)[day]
-    group = place * sort.groups // stocks
-    size = held[weight].to_numpy(np.float64) if weight else np.ones(len(held))
+    (lower, no_higher), stocks = CrossSections(held.date).places(held.score), np.bincount(day)[day]
+    size, outcome = held[weight].to_numpy(np.float64) if weight else np.ones(len(held)), held.forward_return.to_numpy()
 
-    def mean_return(keys: np.ndarray) -> np.ndarray:
-        return np.bincount(keys, size * held.forward_return.to_numpy()) / np.bincount(keys, size)
+    def shares(first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:
+        """Of a portfolio of these places in the order. Tied stocks share their places, or ids would pick among them."""
+        amounts = size * (np.minimum(no_higher, stop) - np.maximum(lower, first)).clip(0) / (no_higher - lower)
+        return amounts / np.bincount(day, amounts)[day]
 
-    def side(members: np.ndarray) -> pd.DataFrame:
-        return held[members].assign(share=size[members] / np.bincount(day, size * members)[day[members]])
-
-    by_group = pd.DataFrame(mean_return(day * sort.groups + group).reshape(len(dates), -1), dates)
-    market = pd.Series(mean_return(day), dates)
-    long = side(place >= stocks - sort.top if sort.top else group == sort.groups - 1)
-    short = side(place < sort.top if sort.top else group == 0)
+    edges = [-(-group * stocks // sort.groups) for group in range(sort.groups + 1)]
+    by_group = pd.DataFrame(
+        np.transpose([np.bincount(day, shares(*pair) * outcome) for pair in pairwise(edges)]), dates
+    )
+    market = pd.Series(np.bincount(day, shares(0, stocks) * outcome), dates)
+    outer = shares(stocks - sort.top if sort.top else edges[-2], stocks), shares(0, sort.top or edges[1])
+    long, short = (held[share > 0].assign(share=share[share > 0]) for share in outer)
     sides = {"long": (long, 1), "short": (short, -1)}
     legs = pd.DataFrame(
         {name: sign * (leg.share * leg.forward_return).groupby(leg.date).sum() for name, (leg, sign) in sides.items()}

@@ -47,6 +47,9 @@ def of_run(run: Run, args: list[str], start: str | None, baselines: bool = True)
     with tested(run, args_for(run, args), start) as test:
         data = test.trained.data
         facts = run.summary["data"]
+        test.notes.extend(
+            f"The import of these weights assumed this. {text}" for text in run.summary.get("assumed", [])[-1:]
+        )
         if data.samples.is_new_data:
             facts = data_facts(data.samples) | {key: facts[key] for key in ("split", "labels", "class_shares")}
         return Predictions(test.frame(baselines), data.samples, _model(run), facts, data.scoring, test.notes, [run])
@@ -59,7 +62,9 @@ def of_walk_forward(folds: list[Fold], args: list[str]) -> Predictions:
     samples = load_trained_data(config, _checkpoint(runs[0])).samples
     if samples.is_new_data:
         cause = "not the data that the walk-forward was trained on"
-        raise UserError(f"{samples.table.source}: {cause}. Give that with --data.path; `stocklstm predict` takes any.")
+        raise UserError(
+            f"{samples.options.file_names}: {cause}. Give that with --data.path; `stocklstm predict` takes any."
+        )
     frames = {
         seed: pd.concat([fold_predictions(fold.runs[seed], args) for fold in folds], ignore_index=True)
         for seed in folds[0].runs

@@ -2,6 +2,7 @@
 
 import html
 import os
+import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 
 from stocklstm.config.commands import ReportOptions
 from stocklstm.config.options import iso_date
+from stocklstm.data.store.frames import store_frame
 from stocklstm.errors import UserError
 from stocklstm.research import predictions
 from stocklstm.research.evaluation import Evaluation, evaluate_predictions
@@ -51,12 +53,16 @@ class Report:
 
 
 def report(
-    run: PathLike, data: PathLike | pd.DataFrame | None = None, *, overrides: Overrides = None, **options: Any
+    run: PathLike | pd.DataFrame,
+    data: PathLike | pd.DataFrame | None = None,
+    *,
+    overrides: Overrides = None,
+    **options: Any,
 ) -> Report:
     """Do all that `stocklstm report` does, and return the report.
 
     Args:
-        run: A run, a walk-forward, their folder, or a file of predictions.
+        run: A run, a walk-forward, their folder, or a file or DataFrame of predictions.
         data: As --data.path: a file, folder, glob or DataFrame. Default: the data that it was trained on.
         overrides: Other options, as for `fit`.
         options: start, end, groups, top, costs, factors, against, importance and output, as on the command line.
@@ -64,10 +70,17 @@ def report(
     for name in options.keys() - ReportOptions.declared().keys():
         raise UserError(f"report has no option {name!r}. It takes: {', '.join(ReportOptions.declared())}.")
     options = {name: plain(value) for name, value in options.items() if value is not None}
-    for name in options.keys() & {"costs", "factors", "against"}:
-        items = options[name] if isinstance(options[name], list) else [options[name]]
-        options[name] = items if name == "costs" else [*map(os.fspath, items)]
-    return make_report(Path(run), with_data(arguments(None, overrides), data), ReportOptions(**options))
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def as_path(item: Any) -> str:
+            return store_frame(item, Path(scratch)) if isinstance(item, pd.DataFrame) else os.fspath(item)
+
+        for name in options.keys() & {"costs", "factors", "against"}:
+            items = options[name] if isinstance(options[name], list) else [options[name]]
+            options[name] = items if name == "costs" else [*map(as_path, items)]
+        if isinstance(run, pd.DataFrame):
+            options.setdefault("output", "dataframe-report")
+        return make_report(Path(as_path(run)), with_data(arguments(None, overrides), data), ReportOptions(**options))
 
 
 def make_report(path: Path, args: list[str], options: ReportOptions) -> Report:
@@ -116,6 +129,10 @@ def judge(found: Predictions, folder: Path, title: str, config: str, args: list[
         evaluation.tables |= {"folds": _folds(found), "seeds": _spread(by_seed)}
     if options.importance:
         evaluation.tables["importance"], evaluation.method["importance_samples"] = _importance(found, frame, args)
+        if fixed := evaluation.tables["importance"].query("loss_increase == 0").feature.tolist():
+            evaluation.notes.append(
+                f"Importance cannot be measured for what is the same for all stocks: {', '.join(fixed)}."
+            )
     folder = Path(options.output).expanduser() if options.output else folder
     page = write_report(folder, title, evaluation, found, config)
     judged = frame.drop(columns="end_row").reset_index(drop=True)

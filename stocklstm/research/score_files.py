@@ -12,7 +12,6 @@ from stocklstm.data.table import Table
 from stocklstm.errors import UserError
 
 _NAMES = {"date": f"{ROLES['date']} yyyymm month", "score": "score prediction pred signal forecast yhat"}
-_MONTH_END_SLACK = 4  # days between a month's last trade and its last day
 
 
 def read_scores(path: Path, table: Table, end_rows: np.ndarray) -> tuple[pd.Series, int]:
@@ -40,10 +39,7 @@ def read_scores(path: Path, table: Table, end_rows: np.ndarray) -> tuple[pd.Seri
 
 def find_rows(table: Table, end_rows: np.ndarray, stock: np.ndarray, dates: np.ndarray) -> np.ndarray:
     """For each stock and date, the one of `end_rows` that it means, or -1."""
-    day = np.searchsorted(table.calendar, dates, side="right") - 1
-    slack = _MONTH_END_SLACK if table.period.calendar_days > 27 else 0
-    keys = pd.Index((table.stock_of(end_rows) << 32) + table.index["day"][end_rows])
-    found = keys.get_indexer((stock.astype(np.int64) << 32) + day)
-    return np.where(
-        (found >= 0) & (day >= 0) & ((dates - table.calendar[day]).astype(int) <= slack), end_rows[found], -1
-    )
+    unit = "datetime64[M]" if table.period.calendar_days > 27 else "datetime64[D]"  # any day stands for its month
+    ours = table.calendar.astype(unit).astype(np.int64)[table.index["day"][end_rows]]
+    rows = pd.Series(end_rows, (table.stock_of(end_rows) << 32) + ours).groupby(level=0).last()
+    return rows.reindex((stock.astype(np.int64) << 32) + dates.astype(unit).astype(np.int64), fill_value=-1).to_numpy()

@@ -65,9 +65,11 @@ class CrossSections:
         table[self._row, self._column] = values
         return table
 
-    def places(self, values: pd.Series) -> np.ndarray:
-        """Each sample's place within its date, from 0 for the lowest value. Ties keep their order."""
-        return self.of(values).argsort(axis=1, kind="stable").argsort(axis=1)[self._row, self._column]
+    def places(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        """For each sample, how many of its date's are lower, and how many are no higher."""
+        table = pd.DataFrame(self.of(values))
+        first, last = (table.rank(axis=1, method=end).to_numpy()[self._row, self._column] for end in ("min", "max"))
+        return first - 1, last
 
     def figures(self, score: pd.Series, outcome: pd.Series) -> pd.DataFrame:
         """By date: Pearson's `ic`, Spearman's `rank_ic`, and the `spread`. NaN where they are undefined.

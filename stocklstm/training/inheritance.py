@@ -88,6 +88,11 @@ def _inherit(config: Config, saved: StoredCheckpoint, rules: dict[str, Rule]) ->
         config.inherit({key: options[key] for key in keys if key in options})
     except (UserError, TypeError) as error:
         raise UserError(f"{saved.path}: its options cannot be used: {error}") from error
+    if "imported_from" in saved.content:  # its shape came from its weights, whatever the config of the import said
+        for key in (
+            key for key in keys if key in options and rules.get(key) is Rule.FIXED and not config.is_users(key)
+        ):
+            config[key] = options[key]
 
 
 def _keep_scoring(config: Config, saved: StoredCheckpoint) -> None:

@@ -56,7 +56,7 @@ def require_same_data(data: StockDataModule, saved: StoredCheckpoint) -> None:
     if data.samples.is_new_data:
         raise UserError(
             f"{saved.path}: it was trained on other data: {before} with fingerprint {saved.fitted.fingerprint}, "
-            f"not {table.source} with {table.fingerprint} ({table.rows:,} rows). "
+            f"not {data.options.file_names} with {table.fingerprint} ({table.rows:,} rows). "
             "Give the same data and filters to resume, or fine-tune on this with --init_from."
         )
 

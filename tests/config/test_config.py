@@ -62,7 +62,8 @@ def test_every_option_is_declared_with_a_policy():
     for section in (*SECTIONS, *COMMAND_OPTIONS.values()):
         assert [each.name for each in fields(section) if "option" not in each.metadata] == []
     arguments = {name: each.default for name, each in inspect.signature(StockLSTM).parameters.items()}
-    assert arguments == asdict(ModelOptions()) | {"num_features": None, "num_classes": None}
+    from_data = "num_features", "num_classes", "look_back", "longest_sequence", "target_scale"
+    assert arguments == asdict(ModelOptions()) | dict.fromkeys(from_data)
 
 
 def test_the_options_page_is_what_the_declarations_give():

@@ -100,7 +100,7 @@ def test_ciz_is_known_by_its_return_too():
 @pytest.mark.parametrize("frequency", ["MS", "BME"])
 def test_a_table_finds_the_month_by_whichever_day_it_is_dated(frequency):
     prices = ciz("Mth", pd.date_range("2003-01-01", periods=8, freq=frequency)).drop(columns=TYPES)
-    prices.loc[prices.MthDelFlg == "Y", ["MthRet", "MthDelFlg"]] = [-0.4, "P"], [0.0, "M"], [0.1, "P"]
+    prices.loc[prices.MthDelFlg == "Y", ["MthRet", "MthDelFlg"]] = [[-0.4, "P"], [0.0, "M"], [0.1, "P"]]
     events = WHY[:3].assign(DelistingDt="2003-05-30", DelDlyDt="2003-06-02", DelRet=[-0.4, None, 0.05])
     table = table_of(prices, delistings=saved(events, "events.csv"))
     assert last_returns(table) == expected(-0.4, -0.3, 0.1) and table.stock_rows == [5, 5, 5, 8]

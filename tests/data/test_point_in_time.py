@@ -73,6 +73,7 @@ def test_a_join_matches_a_slow_search(seed, lag, max_age, by_stock):
         ("DATE,CLOSE\n01/04/2001,20\n01/05/2001,.\n01/16/2001,22\n", "side_CLOSE", "2001-01-04"),
         ("observation_date,CPI\n2000-11-01,1\n2000-12-01,2\n2001-01-01,3\n", "CPI", "2001-01-16"),
         ("id,datadate,conm,at\n0,2000-09-30,Firm,1\n0,2000-12-31,Firm,2\n", "at", "2001-01-31"),
+        ("id,date,at\n0,2000-09-30,1\n0,2000-12-31,2\n", "at", "2001-01-31"),
         ("id,datadate,rdq,at\n0,2000-09-30,,1\n0,2000-12-31,2001-02-06,2\n", "at", "2001-02-07"),
     ],
 )
@@ -80,6 +81,11 @@ def test_the_default_lag_is_stated_and_waits_for_publication(text, feature, firs
     table = table_of(PRICES, features=["ret_1"], join=[saved(text, "side.csv")])
     assert table.features == ["ret_1", feature] and "days after that date" in table.joins[0]
     assert PRICES.date[~np.isnan(table.column(feature))].min() == pd.Timestamp(first_known)
+
+
+def test_a_late_filing_for_an_older_quarter_replaces_nothing():
+    path = saved("id,datadate,rdq,at\n0,2000-06-30,2001-02-01,1\n0,2000-09-30,2001-01-10,2\n", "side.csv")
+    assert set(rows_of(PRICES, join=[{"path": path, "max_age": 99}])["at"].dropna()) == {2}
 
 
 def test_join_errors():

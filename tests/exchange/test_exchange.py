@@ -44,18 +44,17 @@ def imported(command, content, *options, status=0):
 @pytest.mark.parametrize(("sizes", "bias", "padding"), [([], True, 1), ([6, 4, 4], False, 8)])
 def test_an_import_gives_their_probabilities_and_is_a_run_like_any(command, sizes, bias, padding):
     model = Theirs(sizes, bias=bias)
-    content = {"epoch": 3, "model_state_dict": nn.DataParallel(model).state_dict()}
+    content = {"loss": np.float64(3), "model_state_dict": nn.DataParallel(model).state_dict()}
     output = imported(command, content, "--model.head_activation=tanh", f"--model.pad_features_to={padding}")
     assert "unscaled" in output and ("tanh follows" in output) == bool(sizes)
     found = stocklstm.predict(run := Run("runs/theirs"), TEST)
     np.testing.assert_allclose(found[["p_0", "p_1", "p_2"]], model(windows(TEST)).softmax(1).detach(), atol=1e-5)
+    assert "no earlier export" in command("export", run.folder, "--output=weights.pth", status=2)
     assert "val_loss" in command("validate", "--ckpt_path", run.folder)
     assert "logistic regression" in stocklstm.report(run, TEST).tables["forecasts"].forecaster.tolist()
     tuned = stocklstm.fit(
         "original",
-        {"init_from": run, "data.path": "train.csv", "trainer.max_epochs": 1}
-        | {"model.pad_features_to": padding}
-        | {"model.hidden_size": 6, "model.num_layers": 2},
+        {"init_from": run, "data.path": "train.csv", "trainer.max_epochs": 1},
     )
     assert tuned.summary["epochs"] == 1
 
@@ -127,3 +126,8 @@ def test_an_export_gives_what_exact_scoring_gives(command, network, target, scal
     if network != "mlp":
         exec(command.output.out.partition("\nInput ")[0], names := {})
         np.testing.assert_allclose(names["predict"](x).detach(), expected, atol=1e-5)
+
+
+def test_numbered_layers_of_one_shape_run_in_the_order_of_their_numbers(command):
+    layers = {"rnn": nn.LSTM(2, 6), "fc10": nn.Linear(6, 3), "fc2": nn.Linear(6, 6), "fc1": nn.Linear(6, 6)}
+    assert "runs fc1, fc2, fc10 in that order" in imported(command, nn.ModuleDict(layers).state_dict())

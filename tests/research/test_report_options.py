@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, loaded, price_frame, saved, words
+from helpers import TINY, loaded, price_frame, saved, table_of, words
 
 import stocklstm
 from stocklstm import StockDataModule, UserError
@@ -199,3 +199,24 @@ def test_the_papers_configs_run_on_synthetic_exports(command):
         "boosted trees",
     ]
     assert second["method"]["period"] == "month" and "value" in second["groups"][9]
+
+
+def test_ties_share_their_weight_and_any_day_stands_for_its_own_month():
+    prices = price_frame("BME", 6, 30)
+    options = {"overrides": {"data.horizon": 1, "data.label_lag": 0}, "top": 2}
+    scores = prices[["id"]].assign(
+        date=prices.date.dt.to_period("M").dt.start_time, score=prices.id.map({0: 2}).fillna(1)
+    )
+    found = stocklstm.report(scores, prices, **options)
+    assert found.method["first_date"] == "2001-01-31" and found.method["samples"] == 6 * 29
+    later = prices.pivot(index="date", columns="id", values="ret")[1:]
+    np.testing.assert_allclose(
+        found.tables["long_short"]["dataframe, equal"], (later[0] - later.loc[:, 1:].mean(axis=1)) / 2
+    )
+
+
+def test_frenchs_file_can_be_joined_and_says_when_it_runs_out():
+    prices = price_frame()
+    path = french("three", pd.DataFrame({"Mkt-RF": 0.01}, prices.date[:50]))
+    table = table_of(prices, features=["ret_1"], join=[path])
+    assert table.column("Mkt-RF")[0] == 1 and "has run out by 2001-03-17" in str(table.warnings)

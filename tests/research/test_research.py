@@ -74,7 +74,7 @@ def test_the_report_finds_the_planted_signal_and_no_skill_in_random_walks(comman
     result, page = json.loads((run.folder / "evaluation.json").read_text()), (run.folder / "report.html").read_text()
     assert result["answer"]["has_skill"] == bool(signal) == ("class prior" in result["answer"]["beats"])
     assert result["method"]["samples"] == run.summary["data"]["labels"]["test"]
-    assert len(result["portfolios"]) == 8 and result["method"]["groups"] == 10
+    assert len(result["portfolios"]) == 10 and result["method"]["groups"] == 10
     assert not signal or result["portfolios"][0]["t"] > 3
     assert "Synthetic data" in page and result["answer"]["headline"] in page and result["data"]["fingerprint"] in page
     assert page.count("data:image/png") == 5 and "http" not in page.replace("http-equiv", "").split("base64")[0]
@@ -95,7 +95,7 @@ def test_text_stays_text_and_a_file_without_returns_says_so(command, small_file)
     assert "apostrophe" in command("predict", "--ckpt_path", run.folder, "--output=p.csv")
     assert {"'=1+1", "<b>x</b>", "10003"} <= set(pd.read_csv("p.csv").id)
     saved(frame[:-1])
-    assert "not the data" in command("report", run.folder, status=2)
+    assert "not the file" in command("report", run.folder, status=2)
 
 
 def test_weights_that_saw_the_test_period_get_no_report(command, small_file):

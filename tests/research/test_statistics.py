@@ -98,7 +98,7 @@ def test_the_logistic_baseline_learns_from_training_windows_alone():
     data = loaded(StockDataModule(saved(frame), classes=[0, 1, 2], val_start="2020-10-01"))
     end_rows = data.samples.end_rows("test")
     found = Logistic("logistic", "").forecast(Contest(data, end_rows, data))
-    assert np.mean((found["logistic_2"] > 0.5) == (frame.x[end_rows] > 0)) > 0.97
+    assert np.corrcoef(found["logistic_2"], frame.x[end_rows])[0, 1] > 0.95
     np.testing.assert_allclose(sum(found.values()), 1, atol=1e-6)
 
 

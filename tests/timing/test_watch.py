@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import PROGRAM
+from helpers import PROGRAM, ROOT
 from lightning import Trainer
+from torch.utils.data import DataLoader
 
 import stocklstm
 from stocklstm.timing.watching.loop import HeldLedger
@@ -140,3 +141,27 @@ def test_compare_takes_watched_scripts_and_a_step_timers_summary(command, monkey
     exec((SCRIPTS / "with_lightning.py").read_text(), {})
     Path("bare.json").write_text(json.dumps(timer.summary()))
     assert "gap is in forward" in command("compare", "lightning_logs/version_0", "quick", "bare.json")
+
+
+def test_a_look_at_one_batch_summed_losses_and_a_teacher_are_not_misread():
+    net, teacher, rows = torch.nn.Linear(3, 1), torch.nn.Linear(3, 1), torch.randn(40, 3)
+    optimizer, loss = torch.optim.SGD(net.parameters(), 0.01), 0
+    with stocklstm.watch() as timer:
+        next(iter(DataLoader(rows, 5)))
+        time.sleep(1.1)
+        for number, (x, y) in enumerate(zip(DataLoader(rows, 5), DataLoader(rows, 5), strict=True)):
+            with torch.no_grad():
+                teacher(y)
+            loss = loss + net(x).sum()
+            if number % 2:
+                loss.backward()
+                optimizer.step()
+                loss = 0
+    summary = timer.summary()
+    assert (summary["steps"], summary["samples"], summary["wall_seconds"]["validation"]) == (4, 40, 0)
+    assert summary["verdict"]["bound_by"] == summary["hot_lines"][0]["phase"] == "setup"
+
+
+def test_the_example_script_runs_and_its_weights_import(command, small_file):
+    assert watched(command, ROOT / "examples/plain_script.py", small_file)[0]["steps"] == 2
+    assert "3 x 72 on 36 features" in command("import", "weights.pth", "--config=original", f"--data.path={small_file}")

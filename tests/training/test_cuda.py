@@ -60,3 +60,24 @@ def test_a_run_moves_between_the_gpu_and_the_cpu(small_file):
     assert run.metrics.epoch.tolist() == [0, 1, 2]
     on_gpu, on_cpu = (stocklstm.predict(run, overrides={"trainer.accelerator": where}) for where in ("cuda", "cpu"))
     np.testing.assert_allclose(on_gpu.score, on_cpu.score, atol=2e-3)
+
+
+@pytest.mark.parametrize("network", ["gru", "mlp"])
+def test_a_numeric_target_makes_no_step_wait(small_file, network):
+    options = {"model.network": network, "data.target": "return", "data.path": small_file}
+    run = stocklstm.fit(None, ON_GPU | options | {"trainer.callbacks": [{"class_path": "test_cuda.ForbidWaits"}]})
+    assert np.isfinite(run.summary["best"]["val_r2"])
+
+
+def test_watching_makes_no_step_wait():
+    net = torch.nn.Linear(8, 8).cuda()
+    optimizer, x = torch.optim.SGD(net.parameters(), 0.1), torch.ones(4, 8).pin_memory()
+    with stocklstm.watch() as timer:
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for _ in range(5):
+                net(x.cuda(non_blocking=True)).sum().backward()
+                optimizer.step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert timer.summary()["gpu_waiting"] is not None and timer.summary()["step_share"]["transfer"] > 0

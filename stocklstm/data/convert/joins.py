@@ -19,12 +19,13 @@ from stocklstm.data.read.header import Header
 from stocklstm.data.read.side_files import ABSENT, SideFile, side_header
 from stocklstm.errors import UserError
 
-_ANNOUNCED = "rdq publicdate filed filingdate datekey anndate anndats announced announcementdate available knowndate"
+_ANNOUNCED = "rdq publicdate filed filingdate fillingdate accepteddate datekey anndate anndats announced announcementdate available knowndate"
 _PERIOD_ENDS = "datadate periodend fiscaldateending reportperiod enddate calendardate"
 _DATE_NAMES = {
     "date": f"{_ANNOUNCED} {ROLES['date']} observationdate yyyymm month {_PERIOD_ENDS}",
     "covers": _PERIOD_ENDS,
 }
+_FRENCHS_NAMES = {"mktrf", "mom"}
 _CODES = {"iid", "permco", "fyear", "fyearq", "fqtr", "fyr", "cik", "sic", "naics"}
 
 
@@ -40,13 +41,18 @@ class JoinedFile:
 
     @classmethod
     def read(cls, join: Join, options: ReadingOptions, taken: set[str]) -> "JoinedFile":
-        known = {*" ".join(_DATE_NAMES.values()).split(), *USUAL_NAMES}
+        known = {*" ".join(_DATE_NAMES.values()).split(), *USUAL_NAMES, *_FRENCHS_NAMES}
         with side_header(
             join.path, "data.join", options.encoding, lambda name: simple_name(name) in known, 1
         ) as header:
             header, roles = _with_date(header, join)
             ids = [header.require(join.id_column, "join")] if join.id_column else id_columns(header)
-            file = SideFile.read(header, header.names, options.date_format)
+            is_frenchs = _is_frenchs(header)
+            file = (
+                SideFile.first_table(header, roles["date"])
+                if is_frenchs
+                else SideFile.read(header, header.names, options.date_format)
+            )
             dates = file.dates(roles["date"], may_be_blank=True)
             covers = file.dates(roles["covers"], may_be_blank=True) if "covers" in roles else dates
             reserved = {*ids, *id_columns(header), *roles.values()}
@@ -79,7 +85,9 @@ class JoinedFile:
 
 
 class AsOfJoin:
-    def __init__(self, joined: JoinedFile, features: list[str], rows: SortedRows, counts: Counter[str]) -> None:
+    def __init__(
+        self, joined: JoinedFile, features: list[str], rows: SortedRows, counts: Counter[str], warnings: list[str]
+    ) -> None:
         if rows.calendar is None:
             raise UserError("--data.join needs dates, and the data has none. Name them with --data.date_column.")
         self._joined, self._calendar, self._counts = joined, rows.calendar, counts
@@ -90,6 +98,13 @@ class AsOfJoin:
         row = pairs.row.to_numpy()
         keys = _keys(pairs.stock.to_numpy(), joined.known_from[row])
         order = np.lexsort([joined.order[row], keys])
+        covered = pd.Series(joined.order[row[order]])
+        order = order[
+            ~(covered < covered.groupby(pairs.stock.to_numpy()[order]).cummax())
+        ]  # a late filing for an older period
+        last = joined.known_from[row].max(initial=rows.calendar[0]) + int(joined.join.max_age or 0)
+        if last < rows.calendar[-1]:
+            warnings.append(f"{joined.source} has run out by {last}, so its features are blank from then on.")
         self._columns = {}  # for each feature, the keys and the values of its rows that are not blank
         for name in joined.values.keys() & features:
             values = joined.values[name][row[order]]
@@ -127,13 +142,17 @@ def split_features(
     return replace(options, **rest), [name for key, name in joined.items() if key in chosen - named["exclude"]]
 
 
+def _is_frenchs(header: Header) -> bool:
+    return bool(header.separator and _FRENCHS_NAMES & {*map(simple_name, header.names)} and not id_columns(header))
+
+
 def _with_date(header: Header, join: Join) -> tuple[Header, dict[str, str]]:
     roles = find_roles(header, ReadingOptions(), _DATE_NAMES)
     if join.date_column:
         roles["date"] = header.require(join.date_column, "join")
     elif "date" not in roles:
         header = replace(header, cells=[header.cells[0] or "date", *header.cells[1:]])
-        if not holds_dates(first_cells(header, header.cells[:1])[header.cells[0]]):
+        if not _is_frenchs(header) and not holds_dates(first_cells(header, header.cells[:1])[header.cells[0]]):
             raise header.error("no date column", "Name it, as in --data.join=[{path: FILE, date_column: NAME}].")
         roles["date"] = header.cells[0]
     return header, roles
@@ -155,7 +174,7 @@ def _feature_name(name: str, header: Header, taken: set[str]) -> str:
 def _usual_lag(column: str, dates: pd.Series, spacing: int) -> int:
     if simple_name(column) in _ANNOUNCED.split():
         return 1  # it may have come after the close
-    if simple_name(column) in _PERIOD_ENDS.split() and spacing > 80:
+    if spacing > 80 and (simple_name(column) in _PERIOD_ENDS.split() or (dates.dt.day > 24).mean() > 0.9):
         return 184 if spacing > 180 else 123  # six and four months, as in Gu, Kelly and Xiu (2020)
     if spacing > 27 and (dates.dt.day == 1).all():
         return spacing + 46  # FRED dates a figure by its period's first day, and it is published after the last

@@ -81,7 +81,7 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         warnings = price_file.find_warnings(schema, options)
 
     for file in joined_files:
-        rows = map(AsOfJoin(file, joined, sorted_rows, counts), rows)
+        rows = map(AsOfJoin(file, joined, sorted_rows, counts, schema.warnings), rows)
     writer, written = TableWriter(sorted_rows.ids, sorted_rows.calendar, schema.label, classes), Counter[str]()
     with closing(prefetch(rows)) as coming:
         facts = writer.write(coming, folder, staging.rows, written)

@@ -1,9 +1,11 @@
 """Read a small table that goes beside the prices, such as delistings or an index's members, whole into memory."""
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from stocklstm import console
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.read.chunks import MISSING_WORDS, RawChunk, folded, read_chunks
 from stocklstm.data.read.dates import parse_dates
-from stocklstm.data.read.header import Header, read_header
+from stocklstm.data.read.header import Header, read_header, split_line
 from stocklstm.data.read.numbers import Numbers, decimal_mark_in, parse_numbers
 from stocklstm.data.read.sources import find_sources
 from stocklstm.data.read.unpacking import unpacked
@@ -42,6 +44,23 @@ class SideFile:
         rows = RawChunk(header, columns, np.concatenate([chunk.rows for chunk in chunks]), 0)
         filled = np.any([pc.not_equal(folded(cells), "").to_numpy(False) for cells in columns.values()], axis=0)
         return cls(header, rows.take(np.flatnonzero(filled)), date_format)
+
+    @classmethod
+    def first_table(cls, header: Header, date: str) -> "SideFile":
+        """In Kenneth French's files, an annual table and a copyright line follow the rows."""
+        cells = [header.cells[0] or date, *header.cells[1:]]
+        with header.open_rows() as (text, _):
+            lines = ((number, split_line(line, str(header.separator))) for number, line in enumerate(text))
+            filled = ((number, row) for number, row in lines if "".join(row).strip())
+            rows = dict(
+                takewhile(lambda each: re.match(r".*\d", each[1][cells.index(date)][:11]) and any(each[1][1:]), filled)
+            )
+        if not rows:
+            raise UserError(f"{header.source}: no row follows its header. Download it again.")
+        columns = {
+            name: pa.array([[*row, *[""] * len(cells)][i] for row in rows.values()]) for i, name in enumerate(cells)
+        }
+        return cls(header, RawChunk(header, columns, np.array([*rows]), 0), None)
 
     def stocks(self, names: list[str], ids: list[Any]) -> pd.DataFrame:
         """Pairs of a `row` here and a `stock`, its place in `ids`. Of `names`, the column that matches most is used."""

@@ -16,7 +16,7 @@ from stocklstm.model.networks.base import Network
 
 named_by_checkpoint = ContextVar("named_by_checkpoint", default=False)
 _SHAPES = "It must map [days, batch, features] to [days, batch, width]."
-_PROBE_SEQUENCES, _SHARED_DAYS = 3, 4
+_PROBE_SEQUENCES, _USUAL_DAYS = 3, 25
 
 
 def must_be_named(class_path: str) -> str:
@@ -69,7 +69,8 @@ class Custom(Network):
         for weights in module.parameters():  # one that starts at zero would hide a leak
             if not nn.parameter.is_lazy(weights):
                 weights.add_(0.05 * torch.randn_like(weights))
-        x = torch.randn((self.options["look_back"] or 21) + _SHARED_DAYS, _PROBE_SEQUENCES, features)
+        days = self.options["longest_sequence"] or _USUAL_DAYS
+        x = torch.randn(days, _PROBE_SEQUENCES, features)
 
         def outputs(inputs: torch.Tensor, training: bool) -> torch.Tensor:
             with torch.random.fork_rng([]):  # the same dropout each time
@@ -90,11 +91,11 @@ class Custom(Network):
 
         self.width = outputs(x, False).shape[2]
         for training in (False, True):
-            for day in (1, len(x) // 2, len(x) - 2, len(x) - 1):
+            for day in {1, days // 2, days - 2, days - 1} & {*range(1, days)}:
                 if moves(slice(day, None), slice(day), training):
                     raise self._error(
                         "it is not causal: a day's output changes with later days, so it would see the future. Mask "
-                        "attention, pad convolutions on the left, and use no batch norm and no backward direction."
+                        "attention, pad convolutions on the left, and use no batch norm over days and no backward direction."
                     )
         if moves((slice(None), 1), (slice(None), [0, 2]), False):
             raise self._error(f"it is not causal: it mixes a batch's sequences, which differ in date. {_SHAPES}")

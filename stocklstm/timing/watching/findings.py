@@ -17,38 +17,45 @@ _LEAST_SETUP_SECONDS = 1.0
 _LEAST_SETUP_SECONDS_IF_CUT_SHORT = 5.0
 
 
-def add_findings(
-    summary: dict[str, Any], lines: Lines, reads: Counter[tuple[str, int, str]], is_cut_short: bool
-) -> None:
-    shares, between = summary["step_share"], lines.between_calls.copy()
-    for phase in ("input", "logging"):
-        moved = between[phase] / (between.total() or 1) * summary["step_share"]["other"]
-        shares = shares | {phase: shares[phase] + moved, "other": max(0.0, shares["other"] - moved)}
-    summary["step_share"] = shares
+def add_findings(summary: dict[str, Any], lines: Lines, is_cut_short: bool) -> None:
+    shares = summary["step_share"]
+    moved = {phase: part * shares["other"] for phase, part in lines.between_calls().items()}
+    shares.update({phase: shares[phase] + part for phase, part in moved.items()})
+    shares["other"] = max(0.0, shares["other"] - sum(moved.values()))
     # Nobody can mend the time that importing torch takes, and a short trial exaggerates the rest of the set-up.
     wall = dict(summary["wall_seconds"])
     own_setup = max(0.0, wall["setup"] - lines.import_seconds)
     own_setup *= own_setup >= (_LEAST_SETUP_SECONDS_IF_CUT_SHORT if is_cut_short else _LEAST_SETUP_SECONDS)
     wall |= {"setup": own_setup, "total": wall["total"] - wall["setup"] + own_setup}
-    found = summary["verdict"] = verdict(summary | {"wall_seconds": wall}, _advice(summary))
+    found = summary["verdict"] = verdict(summary | {"wall_seconds": wall}, _advice(summary, lines.saw_workers))
 
-    counted = {*shares, "validation", "checkpoint"} if summary["steps"] and found["bound_by"] != "setup" else None
-    total = sum(part for (phase, _), part in lines.seconds.copy().items() if counted is None or phase != "setup") or 1
+    by_line = lines.by_line()
+    for phases in by_line.values() if summary["steps"] and found["bound_by"] != "setup" else ():
+        phases.pop("setup", None)
+    total = sum(phases.total() for phases in by_line.values()) or 1
+    users = {line: phases for line, phases in by_line.items() if line and phases}
     summary["hot_lines"] = [
-        {"file": file, "line": line, "function": function, "share": seconds / total, "phase": phase}
-        for (file, line, function), phase, seconds in lines.hottest(counted)[:_SHOWN_LINES]
-        if seconds >= _LEAST_SHARE * total
+        {"file": line[0], "line": line[1], "function": line[2], "share": phases.total() / total, "phase": _main(phases)}
+        for line, phases in sorted(users.items(), key=lambda item: -item[1].total())[:_SHOWN_LINES]
+        if phases.total() >= _LEAST_SHARE * total
     ]
-    for line, phase, seconds in lines.hottest(_PHASES_OF.get(found["bound_by"], {found["bound_by"]}))[:1]:
-        found["evidence"] += f" Its costliest line is {_place(line)}, with {seconds / total:.0%} of the time."
-        if phase == "other" and seconds > 0.1 * total:
-            found["advice"] = "That line is outside the model. Run it less often, or move it out of the loop."
+    blamed = _PHASES_OF.get(found["bound_by"], {found["bound_by"]})
+    guilt = {line: sum(phases[phase] for phase in blamed) / total for line, phases in users.items()}
+    if any(guilt.values()):
+        line = max(guilt, key=lambda each: guilt[each])
+        found["evidence"] += f" Its costliest line is {_place(line)}, with {guilt[line]:.0%} of the time."
+        if found["bound_by"] == "overhead" and users[line]["other"] > max(0.1 * total, 0.8 * users[line].total()):
+            found["advice"] = "That line is outside the model's passes. Make it cheaper, or run it less often."
     summary["notes"] = [
         f"{Path(file).name}:{line} calls {'float()' if name == '__float__' else f'.{name}()'} on each step. On a GPU, that "
         "makes the host wait for all queued work. Add up tensors on the device, and read the sum once an epoch."
-        for (file, line, name), calls in reads.items()
+        for (file, line, name), calls in lines.reads.items()
         if summary["steps"] > 2 and calls >= 0.9 * (summary["steps"] - 1)
     ]
+    if wall["teardown"] > max(_LEAST_SETUP_SECONDS, 0.3 * wall["total"]):
+        summary["notes"].append(
+            f"{wall['teardown']:.1f} s came after the last step. The verdict is on the training alone."
+        )
 
 
 def findings_text(summary: dict[str, Any], backward_passes: int) -> str:
@@ -70,15 +77,23 @@ def findings_text(summary: dict[str, Any], backward_passes: int) -> str:
     return "\n".join([timing_text(summary), *hot, *(console.labelled("Note", note) for note in summary["notes"])])
 
 
-def _advice(summary: dict[str, Any]) -> dict[str, str]:
+def _advice(summary: dict[str, Any], saw_workers: bool) -> dict[str, str]:
     settings, cores = summary["settings"], summary["machine"]["cores"]
+    step = summary["step_seconds"]
     workers, size = settings.get("num_workers"), settings.get("batch_size")
     mend = "Make that line cheaper: keep the data in one tensor, and take a whole batch from it with one index."
     if workers == 0:
         mend += (
             f" Or give the DataLoader num_workers={min(8, max(2, cores - 1))} and persistent_workers=True; it has none."
         )
+    elif workers and not settings["persistent_workers"] and step["p50"] < step["mean"] / 2:
+        mend = "A few steps hold the wait, as when workers start for each epoch. Give the DataLoader persistent_workers=True."
     elif workers:
+        mend = (
+            mend
+            if saw_workers
+            else "The time is in the workers, whose lines were not seen. Watch with num_workers=0 to name them."
+        )
         more = (
             f"raise the DataLoader's num_workers from {workers}"
             if workers < cores
@@ -105,6 +120,10 @@ def _advice(summary: dict[str, Any]) -> dict[str, str]:
         "validation": "Validate less often or on fewer samples, in large batches and under torch.no_grad().",
         "setup": "Prepare the data once, save the result, and load that at the start.",
     }
+
+
+def _main(phases: Counter[str]) -> str:
+    return phases.most_common(1)[0][0]
 
 
 def _place(line: Line) -> str:

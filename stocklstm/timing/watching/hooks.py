@@ -3,7 +3,6 @@
 import os
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
@@ -19,7 +18,6 @@ from stocklstm.timing.facts import loader_settings
 from stocklstm.timing.patching import patch
 from stocklstm.timing.watching.lines import WAITING, Lines
 from stocklstm.timing.watching.loop import Loop
-from stocklstm.timing.watching.sampler import is_users
 
 _READS = ("item", "cpu", "tolist", "__float__")  # each makes the host wait for a GPU
 
@@ -30,7 +28,6 @@ class Hooks:
         self._owner: tuple[int, int] | None = os.getpid(), threading.get_ident()
         self._loaders: dict[int, dict[str, Any]] = {}  # by the id of an iterator
         self._waits_for_workers = False
-        self.reads: Counter[tuple[str, int, str]] = Counter()  # by file, line and method
         self._wrap(DataLoader, "__iter__", self._start_loader)
         self._wrap(dataloader._BaseDataLoaderIter, "__next__", self._fetch)
         self._wrap(nn.Module, "__call__", self._forward)
@@ -59,8 +56,6 @@ class Hooks:
     def phase(self) -> str:
         """For the sampler."""
         phase = self._timer.current
-        if phase != "checkpoint" and (self._loop.is_validating or not self._loop.has_begun):
-            return "validation" if self._loop.is_validating else "setup"
         return WAITING if phase == "input" and self._waits_for_workers else phase
 
     def _is_watched(self) -> bool:
@@ -128,9 +123,7 @@ class Hooks:
         return call(*args, **kwargs)
 
     def _read(self, call: Any, args: Any, kwargs: Any) -> Any:
-        caller = sys._getframe(2)
-        if self._loop.has_begun and not self._loop.is_validating and is_users(caller.f_code.co_filename):
-            self.reads[caller.f_code.co_filename, caller.f_lineno, call.__name__] += 1
+        self._lines.note_read(sys._getframe(2), call.__name__)
         return call(*args, **kwargs)
 
     def _before_optimizer(self, optimizer: Any, args: Any, kwargs: Any) -> Any:

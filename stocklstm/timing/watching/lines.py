@@ -6,10 +6,11 @@ import re
 import shutil
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType
 
@@ -17,6 +18,8 @@ from stocklstm.timing.watching.sampler import Line, Sampler, callers, is_users, 
 
 _LOGGERS = re.compile(r"[\\/](logging|loggers|tensorboardX?|tqdm|wandb|mlflow|comet_ml|matplotlib|rich)[\\/]")
 _SAVE_SECONDS = 0.05
+_HIDDEN = {"hidden input": "input", "hidden logging": "logging"}  # inside what the hooks call "other"
+Samples = Counter[tuple[str, Line | None]]
 _WORKER_ENTRY = "_worker_loop"  # the frames beyond it are the parent's, from before the fork
 WAITING = "waiting"  # for input from worker processes
 
@@ -25,9 +28,14 @@ class Lines:
     """Sampled seconds by phase and line. It also tells apart what no hook can see, between the calls to torch."""
 
     def __init__(self) -> None:
-        self.phase: Callable[[], str] = lambda: "setup"
-        self.seconds: Counter[tuple[str, Line | None]] = Counter()
-        self.between_calls: Counter[str] = Counter()  # the phase "other", by what its lines turned out to be
+        self.phase: Callable[[], str] = lambda: "other"
+        self.reads: Counter[tuple[str, int, str]] = Counter()  # of a tensor in training, by file, line and method
+        self._seconds: Samples = Counter()
+        # As in `HeldLedger`: the samples of the batch in hand, and those since the last step's end.
+        self._held: Samples = Counter()
+        self._unfinished: Samples = Counter()
+        self._held_reads: Counter[tuple[str, int, str]] = Counter()
+        self._has_stepped = False
         self.import_seconds = 0.0
         self._forward_lines: dict[CodeType, int] = {}
         self._workers = Path(tempfile.mkdtemp(prefix="stocklstm-"))
@@ -44,31 +52,57 @@ class Lines:
         """In a loop without a DataLoader, the lines above this call are those that make the batch."""
         self._forward_lines = {each.f_code: line_of(each) for each in callers(frame)}
 
-    def hottest(self, phases: set[str] | None = None) -> list[tuple[Line, str, float]]:
-        """Each line with its main phase and its seconds. A wait for workers goes to the lines that they ran."""
-        seconds: Counter[tuple[str, Line | None]] = Counter()
-        in_workers = self._in_workers or self._worker_lines()
-        for (phase, line), part in self.seconds.copy().items():
+    def note_read(self, frame: FrameType, method: str) -> None:
+        if is_users(frame.f_code.co_filename):
+            self._held_reads[frame.f_code.co_filename, line_of(frame), method] += 1
+
+    def release(self, purpose: str) -> None:
+        held, reads, self._held, self._held_reads = self._held, self._held_reads, Counter(), Counter()
+        if purpose == "train":
+            self._unfinished.update(held)
+            self.reads.update(reads)
+        else:
+            self._seconds.update(_as_phase(held, purpose))
+
+    def end_step(self) -> None:
+        self.release("train")
+        self._seconds.update(self._unfinished)
+        self._unfinished, self._has_stepped = Counter(), True
+
+    def between_calls(self) -> dict[str, float]:
+        """The shares of the phase "other" that turned out to be input or logging."""
+        sums = {
+            kind: sum(part for (phase, _), part in self._seconds.copy().items() if phase == kind)
+            for kind in (*_HIDDEN, "other")
+        }
+        return {phase: sums[kind] / (sum(sums.values()) or 1) for kind, phase in _HIDDEN.items()}
+
+    @property
+    def saw_workers(self) -> bool:
+        return bool(self._in_workers or self._worker_lines())
+
+    def by_line(self) -> dict[Line | None, Counter[str]]:
+        """Each line's seconds by phase. A wait for workers goes to the lines that they ran."""
+        rest = _as_phase(self._held.copy() + self._unfinished, "teardown" if self._has_stepped else "setup")
+        in_workers, found = self._in_workers or self._worker_lines(), defaultdict[Line | None, Counter[str]](Counter)
+        for (phase, line), part in (self._seconds.copy() + rest).items():
             if phase == WAITING and in_workers:
-                seconds.update({("input", own): part * each / in_workers.total() for own, each in in_workers.items()})
+                for own, each in in_workers.items():
+                    found[own].update({"input": part * each / in_workers.total()})
             else:
-                seconds["input" if phase == WAITING else phase, line] += part
-        by_line: dict[Line, Counter[str]] = {}
-        for (phase, line), part in seconds.items():
-            if line and part and (phases is None or phase in phases):
-                by_line.setdefault(line, Counter())[phase] += part
-        rows = [(line, parts.most_common(1)[0][0], parts.total()) for line, parts in by_line.items()]
-        return sorted(rows, key=lambda row: -row[2])
+                found[line].update({"input" if phase == WAITING else _HIDDEN.get(phase, phase): part})
+        return found
 
     def _record(self, frame: FrameType, seconds: float) -> None:
-        phase, files = self.phase(), {each.f_code.co_filename for each in callers(frame)}
-        if "<frozen importlib._bootstrap>" in files and phase == "setup":
+        phase, files = self.phase(), [each.f_code.co_filename for each in callers(frame)]
+        if "<frozen importlib._bootstrap>" in files and not self._has_stepped:
             self.import_seconds += seconds
             return
-        if phase == "other":
-            phase = "logging" if any(map(_is_logger, files)) else "input" if self._makes_batch(frame) else "other"
-            self.between_calls[phase] += seconds  # type: ignore[assignment]
-        self.seconds[phase, users_line(frame)] += seconds  # type: ignore[assignment]
+        if phase == "other" and any(map(_is_logger, takewhile(lambda file: not is_users(file), files))):
+            phase = "hidden logging"
+        elif phase == "other" and self._makes_batch(frame):
+            phase = "hidden input"
+        (self._seconds if phase == "checkpoint" else self._held).update({(phase, users_line(frame)): seconds})
 
     def _makes_batch(self, frame: FrameType) -> bool:
         shared = next((each for each in callers(frame) if each.f_code in self._forward_lines), None)
@@ -115,6 +149,13 @@ class _WorkerLines:
                 partial.replace(self._path)
 
 
+def _as_phase(samples: Samples, phase: str) -> Samples:
+    renamed: Samples = Counter()
+    for (_, line), part in samples.copy().items():
+        renamed[phase, line] += part
+    return renamed
+
+
 @cache
 def _is_logger(file: str) -> bool:
-    return bool(_LOGGERS.search(file)) and not is_users(file)
+    return bool(_LOGGERS.search(file))

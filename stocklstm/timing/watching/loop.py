@@ -12,6 +12,7 @@ from torch import nn
 
 from stocklstm.timing.ledger import STEP_PHASES, Ledger
 from stocklstm.timing.phase_timer import PhaseTimer, count_samples
+from stocklstm.timing.watching.lines import Lines
 
 
 class HeldLedger(Ledger):
@@ -64,37 +65,40 @@ class _Batch:
     is_from_loader: bool = False
     samples: int = 0
     has_forward: bool = False
+    has_training_forward: bool = False  # with gradients, in train mode
     scored_by: nn.Module | None = None  # a model that ran without gradients, or in eval mode
 
 
 class Loop:
-    def __init__(self, since: float | None, after_step: Callable[[int], None]) -> None:
-        self._ledger, self._after_step = HeldLedger(), after_step
+    def __init__(self, since: float | None, lines: Lines, after_step: Callable[[int], None]) -> None:
+        self._ledger, self._lines, self._after_step = HeldLedger(), lines, after_step
         self.timer = PhaseTimer(since, self._ledger)
         self.timer.switch("other")
-        self.backward_passes, self.has_begun, self.is_validating = 0, False, False
+        self.backward_passes, self._has_begun, self._was_validating = 0, False, False
         self.facts: dict[str, Any] = {"device": torch.device("cpu"), "precision": "32-true", "settings": {}}
         self.uses_loader = False
-        self._batch, self._loader, self._samples = _Batch(), None, 0
+        self._batch, self._loader, self._samples, self._step_has_loader = _Batch(), None, 0, False
         self._first_model: nn.Module | None = None  # of this step
         self._leader: Callable[[], object] = lambda: None  # the optimizer whose step ends a step
         self._followers: weakref.WeakSet[Any] = weakref.WeakSet()  # the others that have stepped since
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._is_model: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
 
     def before_fetch(self) -> None:
-        if self._batch.has_forward or not self._batch.is_from_loader:
-            self.is_validating |= self._batch.has_forward  # the next batch is probably for the same
-            self._release(validation=self._batch.has_forward)
+        batch = self._batch
+        if batch.has_training_forward:  # the losses of several batches may be summed before one backward pass
+            self._count_as_training()
+        elif batch.has_forward or not batch.is_from_loader or (batch.samples and not self._has_begun):
+            self._release(validation=batch.has_forward)
         self._batch.is_from_loader = True
 
     def after_fetch(self, batch: object, loader: Any) -> None:
-        self._batch.samples += count_samples(batch)
-        self._loader = loader
+        """Only the latest counts: an earlier one was skipped, or is the other half of the same samples."""
+        self._batch.samples, self._loader = _samples_in(batch), loader
 
     def after_last_fetch(self) -> None:
-        if not self._batch.samples or not self.has_begun:  # else the script drew batches ahead of their use
-            self._release(validation=self.is_validating)
-        self.is_validating = False
+        if not self._batch.samples or not self._has_begun:  # else the script drew batches ahead of their use
+            self._release(validation=self._was_validating)
 
     def before_forward(self, module: nn.Module, inputs: Any) -> bool:
         """True if this call may begin the training on a batch."""
@@ -105,16 +109,19 @@ class Loop:
             return False
         follows_scoring = batch.scored_by is not None and (batch.scored_by is module or not batch.scored_by.training)
         if not batch.is_from_loader and (not batch.has_forward or (trains and follows_scoring)):
-            self._release(validation=batch.has_forward)
+            self._release(validation=batch.has_forward and not batch.has_training_forward)
+        elif not batch.has_forward and not self._has_begun:  # the batch may have been drawn long ago, for a look
+            self._release(validation=False)
+            self._batch = batch
         batch, is_first = self._batch, not self._batch.has_forward
         batch.has_forward, batch.scored_by = True, None if trains else module
-        self.is_validating = not trains and (not torch.is_grad_enabled() or self.is_validating)
+        batch.has_training_forward |= trains
         if not torch.is_grad_enabled():
             return False
         if not self.timer.steps:
             self._note_hardware(module)
         self._first_model = self._first_model or module
-        if is_first and not self.uses_loader and not batch.samples and module is self._first_model:
+        if is_first and not self._step_has_loader and not batch.samples and module is self._first_model:
             is_time_major = isinstance(module, nn.RNNBase) and not module.batch_first and inputs[0]
             batch.samples = count_samples(
                 inputs[0][0][0] if is_time_major and torch.is_tensor(inputs[0][0]) else inputs
@@ -122,36 +129,45 @@ class Loop:
         return is_first
 
     def before_backward(self) -> None:
-        self.backward_passes, self.has_begun, self.is_validating = self.backward_passes + 1, True, False
-        self._samples += self._batch.samples
-        if self._batch.is_from_loader and not self.uses_loader:
-            self.uses_loader = True
-            self.facts["settings"] |= self._loader or {}
-        self._release(validation=False)
+        self.backward_passes, self._has_begun = self.backward_passes + 1, True
+        self._count_as_training()
 
     def after_optimizer(self, optimizer: object) -> None:
         """With several optimizers, a step ends at the last. One that steps twice in a row has taken over."""
-        leader = self._leader()
+        leader, is_new = self._leader(), optimizer not in self._optimizers
+        self._optimizers.add(optimizer)
+        if leader is not None and is_new and self.timer.steps == 1:  # the first step was ended too early
+            self._leader, self._samples = weakref.ref(optimizer), 0
+            return
         if leader is not None and optimizer is not leader and optimizer not in self._followers:
-            if self.timer.steps == 1:
-                self._leader = weakref.ref(optimizer)
             self._followers.add(optimizer)
             return
-        self._leader, self._first_model, self.has_begun = weakref.ref(optimizer), None, True
+        self._leader, self._first_model, self._has_begun = weakref.ref(optimizer), None, True
         self._followers.clear()
+        self._lines.end_step()
         self.timer.end_step(self._samples, 0)
-        self._batch, self._samples = _Batch(), 0
+        self._batch, self._samples, self._step_has_loader = _Batch(), 0, False
         self._after_step(self.timer.steps)
 
     def before_save(self) -> None:
-        if self._batch.scored_by is not None:
+        if self._batch.has_forward and not self._batch.has_training_forward:
             self._release(validation=True)
-        self.is_validating = False
+
+    def _count_as_training(self) -> None:
+        batch = self._batch
+        if batch.has_forward or not self._samples:  # else it was drawn ahead, and is counted when it is used
+            self._samples += batch.samples
+        self._step_has_loader |= batch.is_from_loader
+        self.uses_loader = self._step_has_loader
+        if batch.is_from_loader and not self.timer.steps:
+            self.facts["settings"] |= self._loader or {}
+        self._release(validation=False)
 
     def _release(self, validation: bool) -> None:
-        purpose = "validation" if validation else "train" if self.has_begun else "setup"
+        purpose = "validation" if validation else "train" if self._has_begun else "setup"
         self.timer.then(partial(self._ledger.release, purpose))
-        self._batch = _Batch()
+        self._lines.release(purpose)
+        self._batch, self._was_validating = _Batch(), validation
 
     def _note_hardware(self, module: nn.Module) -> None:
         weights = next(module.parameters())
@@ -163,3 +179,16 @@ class Loop:
         self.facts["settings"]["threads"] = torch.get_num_threads()
         if kind == "cuda" and before.type != "cuda":
             self.timer.use_device(weights.device)
+
+
+def _samples_in(batch: Any) -> int:
+    """In a time-major batch, the labels show which dimension holds the samples."""
+    first, last = (batch[0], batch[-1]) if isinstance(batch, list | tuple) and batch else (batch, batch)
+    is_time_major = (
+        first is not last
+        and torch.is_tensor(first)
+        and torch.is_tensor(last)
+        and first.dim() == 3
+        and first.shape[1:2] == last.shape[:1]
+    )
+    return len(last) if is_time_major else count_samples(batch)

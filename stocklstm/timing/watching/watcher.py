@@ -70,9 +70,9 @@ class Watcher:
             raise UserError("Nothing has been watched yet. Write `with stocklstm.watch() as timer:` around your loop.")
         from stocklstm.timing.facts import timing_facts
 
-        loop, hooks = self._attached
+        loop = self._attached[0]
         summary = loop.timer.summary() | timing_facts(**loop.facts)
-        add_findings(summary, self._lines, hooks.reads, self._is_cut_short)
+        add_findings(summary, self._lines, self._is_cut_short)
         return summary
 
     def text(self) -> str:
@@ -83,7 +83,7 @@ class Watcher:
         from stocklstm.timing.watching.loop import Loop
 
         assert self._lines
-        loop = Loop(self._since, self._after_step)
+        loop = Loop(self._since, self._lines, self._after_step)
         self._attached = loop, Hooks(loop, self._lines)
         self._lines.phase = self._attached[1].phase
         return self._attached

@@ -3,6 +3,7 @@
 import time
 
 import torch
+from tqdm import tqdm
 
 
 def batches(data):
@@ -13,7 +14,7 @@ def batches(data):
 
 model = torch.nn.Linear(4, 1)
 optimizer, scaler = torch.optim.Adam(model.parameters()), torch.amp.GradScaler("cpu")
-for number, x in enumerate(batches(torch.randn(400, 4))):
+for number, x in enumerate(tqdm(batches(torch.randn(400, 4)))):
     with torch.autocast("cpu", torch.bfloat16):
         loss = model(x).float().square().mean()
     scaler.scale(loss).backward()
