@@ -57,7 +57,9 @@ def main() -> None:
     if build:
         run(PYTHON, "-m", "pip", *UPGRADE_PIP)
         run(PYTHON, "-m", "pip", *pip_arguments(build))
-    run(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", "-e", ".[dev]" if args.dev else ".")
+    run(PYTHON, "-m", "pip", "install", "--no-compile", "-c", "constraints.txt", "-e", ".[dev]" if args.dev else ".")
+    # pip would compile on one core, and the libraries' own tests too. Some files are not meant to compile.
+    subprocess.call([PYTHON, "-m", "compileall", "-qq", "-j0", "-x", r"[\\/]tests[\\/]", VENV])
 
 
 if __name__ == "__main__":

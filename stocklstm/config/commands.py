@@ -122,9 +122,8 @@ COMMAND_OPTIONS: dict[str, type[Options]] = {
 
 def help_text(command: str) -> str:
     """A command accepts every key of a config, so that all can share a file. Its help lists only the keys it uses."""
-    lines = [
-        f"usage: stocklstm {command}{' WEIGHTS.pth' * (command == 'import')} [--config FILE]... [--KEY VALUE]... [--print_config]"
-    ]
+    weights = " WEIGHTS.pth" if command == "import" else ""
+    lines = [f"usage: stocklstm {command}{weights} [--config FILE]... [--KEY VALUE]... [--print_config]"]
     lines.append("Later configs and options override earlier ones, and all of them override a checkpoint's.")
     for section in filter(None, (COMMAND_OPTIONS.get(command), *SECTIONS)):
         used = {key: each for key, each in section.declared().items() if command in each.policy.commands}

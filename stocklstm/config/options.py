@@ -263,7 +263,8 @@ class ModelOptions(Options):
     head_sizes: Sequence[int] = option(
         (), "Hidden layers between the network and the output, such as [24,12,6].", ARCHITECTURE, least=1)
     head_activation: Literal["relu", "leaky_relu", "gelu", "elu", "tanh", "sigmoid", "none"] = option(
-        "relu", "What follows each of those hidden layers.", ARCHITECTURE, commands=(*MEASURING, "import"), formerly="relu")
+        "relu", "What follows each of those hidden layers.",
+        ARCHITECTURE, commands=(*MEASURING, "import"), formerly="relu")
     layout: Literal["dense", "packed"] = option(
         "dense", "Feed the LSTM a `dense` tensor or a `packed` sequence. They choose different cuDNN kernels.",
         TUNING, commands=PER_MACHINE.commands, cause_of={"arithmetic": 11})

@@ -214,7 +214,8 @@ def _fix_for_object(key: str, error: ArgumentError) -> str:
         return "Write `key: value` lines below it, with a space after each colon."
     if key.removesuffix("+") in ("trainer.callbacks", "trainer.logger"):
         causes = re.findall(r"(?:Option|Key|No module named|module|Unable to resolve) '?[^\n]*", str(error))
-        return f"{causes[-1].strip('.') + '. ' if causes else ''}Give a class_path that can be imported, and its init_args."
+        cause = f"{causes[-1].strip('.')}. " if causes else ""
+        return f"{cause}Give a class_path that can be imported, and its init_args."
     return "Check it against the option's entry in --help, or in the docs of Lightning's Trainer."
 
 

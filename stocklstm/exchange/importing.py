@@ -86,7 +86,7 @@ def _as_ours(path: Path, weights: PlainWeights, model: StockLSTM) -> Weights:
     if len(bias) != outputs:
         wanted = f"the data has {outputs} classes" if outputs > 1 else "a rank or a return needs one"
         raise UserError(
-            f"{path}: its head has {len(bias)} outputs, and {wanted}. Check --data.label, --data.classes and --data.target."
+            f"{path}: its head has {len(bias)} outputs, and {wanted}. Check --data.label and --data.target."
         )
     scale = model.hparams["target_scale"] or 1.0  # our head works in these units
     for number, pair in enumerate([*hidden, (weight / scale, bias / scale)]):

@@ -1,4 +1,4 @@
-"""The loss and a task's other metrics over an epoch, weighted by sample, with no wait for the device until they are read."""
+"""A task's metrics over an epoch, weighted by sample, with no wait for the device until they are read."""
 
 from abc import abstractmethod
 

@@ -15,7 +15,7 @@ DAYS_READ = 400_000  # by the network, for each feature. It bounds the time that
 
 @torch.inference_mode()
 def loss_increases(trained: Trained, end_rows: np.ndarray, share: float) -> tuple[pd.Series, int]:
-    """By feature, summed over the samples, and their number. Those are of random stocks, within `share` of the bound."""
+    """By feature, summed over the samples, and their number. It takes random stocks, up to `share` of the bound."""
     data, random, device = trained.data, np.random.default_rng(0), trained.placement.device
     table, look_back, model = data.samples.table, data.options.look_back, trained.model.to(device).eval()
     days_for_each = 1 + (look_back - 1) / data.scored_per_sequence

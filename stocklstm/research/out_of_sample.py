@@ -84,7 +84,7 @@ def tested(run: Run, args: list[str], start: str | None = None) -> Iterator[Test
             raise UserError(
                 f"{run.folder}: its split dates cannot change. To judge fewer dates, use --start and --end."
             )
-        changed = f"The data has the run's rows, but not quite its content: {samples.options.file_names} has changed since training."
+        changed = f"The rows are the run's, but {samples.options.file_names} has changed since training."
         end_rows = samples.all_end_rows(test_start, fitted.dates["test_end"], labelled=True)
         yield Tested(trained, end_rows, True, [changed] * samples.is_new_data)
 
@@ -96,8 +96,8 @@ def _other_file(trained: Trained, start: str | None) -> Tested:
     if day.min() < unseen:
         fix = f"Add --start={table.calendar[unseen]}." if day.max() >= unseen else "Give a file of later dates."
         raise UserError(
-            f"{table.source}: it is not the file that the run was trained on (fingerprint {fitted.fingerprint}), and its "
-            f"windows begin on {table.calendar[day.min()]}, but the run saw dates up to {fitted.seen_until}. {fix}"
+            f"{table.source}: it is not the file that the run was trained on (fingerprint {fitted.fingerprint}). "
+            f"Its windows begin on {table.calendar[day.min()]}, but the run saw dates up to {fitted.seen_until}. {fix}"
         )
     notes = []
     if fitted.kind == FEATURE_FILE and not fitted.dates["test_start"]:  # its last labels reach past its last date

@@ -55,8 +55,8 @@ class Study:
             raise DataUnavailable(f"{error} Then run the same command to continue.") from error
         if found != self.fingerprint:
             raise DataUnavailable(
-                f"{self.data.file_names}: it changed during the study (fingerprint {found}, not {self.fingerprint}). Restore "
-                "it and run the same command to continue, or give a new --name."
+                f"{self.data.file_names}: it changed during the study (fingerprint {found}, not {self.fingerprint}). "
+                "Restore it and run the same command to continue, or give a new --name."
             )
 
 

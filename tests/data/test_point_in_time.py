@@ -127,5 +127,6 @@ def test_the_future_changes_no_weight_and_no_earlier_forecast(target, network, s
         found = found[found.date <= dates[130]].filter(regex="score|logistic|ridge|trees|reversal|momentum")
         return found.reset_index(drop=True)
 
-    assert len(before := forecasts(False)) > 150 and "trees" in before
+    before = forecasts(False)
+    assert len(before) > 150 and "trees" in before
     pd.testing.assert_frame_equal(before, forecasts(True), atol=1e-6)

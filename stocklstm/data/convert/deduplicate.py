@@ -56,8 +56,8 @@ class SortedRows:
             return in_timezone(dates, words, options.date_format, options.timezone)
         if looks_shifted(dates, words, options.date_format):
             self._staging.schema.warnings.append(
-                f"the file has evenings before market days or months, such as {words[0]!r}. If local midnight was saved "
-                "as UTC, dates are a day early: name the exchange's zone, as in --data.timezone=Asia/Tokyo."
+                f"the file has evenings before market days or months, such as {words[0]!r}. If local midnight was "
+                "saved as UTC, dates are a day early: name the exchange's zone, as in --data.timezone=Asia/Tokyo."
             )
         return dates
 

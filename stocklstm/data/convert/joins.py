@@ -19,7 +19,8 @@ from stocklstm.data.read.header import Header
 from stocklstm.data.read.side_files import ABSENT, SideFile, side_header
 from stocklstm.errors import UserError
 
-_ANNOUNCED = "rdq publicdate filed filingdate fillingdate accepteddate datekey anndate anndats announced announcementdate available knowndate"
+_ANNOUNCED = "rdq publicdate filed filingdate fillingdate accepteddate datekey anndate anndats"
+_ANNOUNCED += " announced announcementdate available knowndate"
 _PERIOD_ENDS = "datadate periodend fiscaldateending reportperiod enddate calendardate"
 _DATE_NAMES = {
     "date": f"{_ANNOUNCED} {ROLES['date']} observationdate yyyymm month {_PERIOD_ENDS}",
@@ -79,8 +80,8 @@ class JoinedFile:
     def describe(self, features: list[str]) -> str:
         return (
             f"{', '.join(name for name in self.values if name in features)} from {self.source}, by "
-            f"{'stock and ' if self.ids else ''}{self.join.date_column}: used from {self.join.lag} days after that date "
-            f"(lag), for up to {self.join.max_age} days (max_age)"
+            f"{'stock and ' if self.ids else ''}{self.join.date_column}: used from {self.join.lag} days after that "
+            f"date (lag), for up to {self.join.max_age} days (max_age)"
         )
 
 

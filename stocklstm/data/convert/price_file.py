@@ -106,9 +106,9 @@ def make_rows(sorted_rows: SortedRows, rules: Rules, folder: Path, counts: Count
             bar.update(int(prices.stock[-1]) + 1 - bar.n)
     if splits:
         schema.warnings.append(
-            f"{counts[SPLIT_JUMPS]:,} closes jump by a split's ratio, such as {splits[0]}. If they are not adjusted for "
-            "splits, or are adjusted twice, those returns are false. Export returns or adjusted closes, and name them "
-            "with --data.columns.ret, ret_percent or adj_close."
+            f"{counts[SPLIT_JUMPS]:,} closes jump by a split's ratio, such as {splits[0]}. If they are not adjusted "
+            "for splits, or are adjusted twice, those returns are false. Export returns or adjusted closes, and name "
+            "them with --data.columns.ret, ret_percent or adj_close."
         )
     schema.warnings.extend(delistings.find_warnings(schema.roles, options, rules.layout, counts, exits))
     schema.warnings.extend(rules.layout.caveats(schema.roles, schema.features, sorted_rows.calendar[0]))

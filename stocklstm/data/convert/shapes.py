@@ -24,7 +24,8 @@ _FLATTENED = re.compile(
 _SYMBOL = re.compile(r"(?i)\^?([a-z]{1,5}|[a-z]{0,2}\d{4,9})([-./= ][a-z0-9]{1,3})*( equity)?|[a-z&-]+\.(ns|bo)")
 _INDICATOR = re.compile(r"(?i)(rsi|[sew]ma|macd?|atr|adx|obv|vwap|mom|beta|size|bm|pe|eps|roe|vix|[fx](?=\d))[\d_]*")
 # Tried in this order when a file has several rows for a date and no column has a usual name for the id.
-_OTHER_ID_NAMES = "name stockname stocksymbol tickersymbol company companyname security isin ric secid index".split()
+_OTHER_ID_NAMES = ["name", "stockname", "stocksymbol", "tickersymbol", "company", "companyname", "security"]
+_OTHER_ID_NAMES += ["isin", "ric", "secid", "index"]
 _MOST_DATES = 50_000
 
 

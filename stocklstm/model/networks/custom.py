@@ -95,7 +95,8 @@ class Custom(Network):
                 if moves(slice(day, None), slice(day), training):
                     raise self._error(
                         "it is not causal: a day's output changes with later days, so it would see the future. Mask "
-                        "attention, pad convolutions on the left, and use no batch norm over days and no backward direction."
+                        "attention, pad convolutions on the left, and use no batch norm over days and no "
+                        "backward direction."
                     )
         if moves((slice(None), 1), (slice(None), [0, 2]), False):
             raise self._error(f"it is not causal: it mixes a batch's sequences, which differ in date. {_SHAPES}")

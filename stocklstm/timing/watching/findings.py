@@ -47,8 +47,8 @@ def add_findings(summary: dict[str, Any], lines: Lines, is_cut_short: bool) -> N
         if found["bound_by"] == "overhead" and users[line]["other"] > max(0.1 * total, 0.8 * users[line].total()):
             found["advice"] = "That line is outside the model's passes. Make it cheaper, or run it less often."
     summary["notes"] = [
-        f"{Path(file).name}:{line} calls {'float()' if name == '__float__' else f'.{name}()'} on each step. On a GPU, that "
-        "makes the host wait for all queued work. Add up tensors on the device, and read the sum once an epoch."
+        f"{Path(file).name}:{line} calls {'float()' if name == '__float__' else f'.{name}()'} on each step. On a "
+        "GPU, that makes the host wait for all queued work. Add up tensors on the device, and read them once an epoch."
         for (file, line, name), calls in lines.reads.items()
         if summary["steps"] > 2 and calls >= 0.9 * (summary["steps"] - 1)
     ]
@@ -70,7 +70,7 @@ def findings_text(summary: dict[str, Any], backward_passes: int) -> str:
     hot = [console.table(["hot line", "", "share"], rows, text_columns=2)] if rows else []
     if not summary["steps"]:
         seen = f"{backward_passes:,} backward passes, but no" if backward_passes else "no backward pass and no"
-        told = f"The script never trained: in {summary['wall_seconds']['total']:.1f} s it made {seen} step of a torch.optim optimizer."
+        told = f"The script never trained: it made {seen} step of a torch.optim optimizer."
         return "\n".join(
             [console.labelled("No steps", f"{told} Training in another process or thread is not seen."), *hot]
         )
@@ -87,7 +87,9 @@ def _advice(summary: dict[str, Any], saw_workers: bool) -> dict[str, str]:
             f" Or give the DataLoader num_workers={min(8, max(2, cores - 1))} and persistent_workers=True; it has none."
         )
     elif workers and not settings["persistent_workers"] and step["p50"] < step["mean"] / 2:
-        mend = "A few steps hold the wait, as when workers start for each epoch. Give the DataLoader persistent_workers=True."
+        mend = (
+            "A few steps hold the wait, as when each epoch starts workers. Give the DataLoader persistent_workers=True."
+        )
     elif workers:
         mend = (
             mend

@@ -51,7 +51,7 @@ class Layout:
         return f"from {source.formula.format_map(roles)}, {dividends}"
 
     def translate_delistings(self, stock: np.ndarray, columns: Columns, corrections: Corrections) -> None:
-        """Leave `delisting_return` and `delisting_code` as the legacy CRSP file has them: on the row that lacks them."""
+        """Leave `delisting_return` and `delisting_code` as CRSP's legacy file has them, where `ret` lacks them."""
 
     def caveats(self, roles: dict[str, str], features: list[str], first_date: np.datetime64) -> list[str]:
         return []
