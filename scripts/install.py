@@ -59,7 +59,7 @@ def main() -> None:
         run(PYTHON, "-m", "pip", *pip_arguments(build))
     run(PYTHON, "-m", "pip", "install", "--no-compile", "-c", "constraints.txt", "-e", ".[dev]" if args.dev else ".")
     # pip would compile on one core, and the libraries' own tests too. Some files are not meant to compile.
-    subprocess.call([PYTHON, "-m", "compileall", "-qq", "-j0", "-x", r"[\\/]tests[\\/]", VENV])
+    subprocess.call([str(PYTHON), "-m", "compileall", "-qq", "-j0", "-x", r"[\\/]tests[\\/]", str(VENV)], cwd=ROOT)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import defaultdict
 
 # Before torch is imported. Test workers and the processes that they start share the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from stocklstm import cli
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
+from stocklstm.research import page
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a command in the background
 settings.register_profile(
@@ -29,6 +31,13 @@ def own_folder(tmp_path, monkeypatch):
     """Runs and caches go to the working directory, so each test gets its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("STOCKLSTM_CACHE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def blank_pictures(request, monkeypatch):
+    """Drawing takes most of a small report's time, so only the tests marked `draws` do it."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr(page, "pictures", lambda *_: defaultdict(str))
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import gpu_check
+from benchmarks import gpu_check, speed
 from benchmarks.bench import Bench
 
 
@@ -15,6 +15,14 @@ def test_every_part_runs_and_a_failed_one_stops_no_other(monkeypatch, capsys):
     # Small passes, since the size of the arithmetic is not what is tested.
     options = Bench.options
     monkeypatch.setattr(Bench, "options", lambda *args, **more: [*options(*args, **more), "--model.hidden_size=8"])
+    take_turns = speed.take_turns
+
+    def fewer_turns(commands, *args):
+        """Each process takes seconds to start, so those that differ only by an option borrow another's rates."""
+        rates = take_turns({name: commands[name] for name in ("per-sample", "plain", "shared, streamed")}, *args)
+        return dict.fromkeys(commands, rates["shared, streamed"]) | rates
+
+    monkeypatch.setattr(speed, "take_turns", fewer_turns)
     check = gpu_check.new_check(Path("sent"), Path(), quick=True)
     assert not gpu_check.run_all(check, lambda part, check, seconds: gpu_check.run_here(part, check))
     parts = json.loads(Path("sent/results.json").read_text())["parts"]

@@ -42,6 +42,7 @@ def imported(command, content, *options, status=0):
 
 
 @pytest.mark.parametrize(("sizes", "bias", "padding"), [([], True, 1), ([6, 4, 4], False, 8)])
+@pytest.mark.draws
 def test_an_import_gives_their_probabilities_and_is_a_run_like_any(command, sizes, bias, padding):
     model = Theirs(sizes, bias=bias)
     content = {"loss": np.float64(3), "model_state_dict": nn.DataParallel(model).state_dict()}

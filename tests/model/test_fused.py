@@ -1,4 +1,5 @@
 import copy
+import gc
 import os
 import signal
 import subprocess
@@ -183,6 +184,7 @@ def test_threads_repeat_exactly_and_pass_errors_on(monkeypatch, openmp):
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
 def test_no_interrupt_is_lost():
     before, pauses = signal.signal(signal.SIGALRM, signal.default_int_handler), np.random.default_rng(0).random(300)
+    gc.disable()  # an interrupt inside a finalizer of another test's garbage would be lost to Python itself
     try:
         for pause in pauses:
             with pytest.raises(KeyboardInterrupt):
@@ -191,6 +193,7 @@ def test_no_interrupt_is_lost():
                     threads.in_parallel(lambda part: None, 2)
                 time.sleep(1)
     finally:
+        gc.enable()
         signal.signal(signal.SIGALRM, before)
 
 

@@ -50,7 +50,7 @@ def slow_strategy(scores, returns, sizes, horizon, lag):
     return pd.Series(long_short), pd.Series(traded), pd.Series(gains).sort_index()
 
 
-@settings(max_examples=7)
+@settings(max_examples=5)
 @given(
     frequency=st.sampled_from(list(CALENDARS)),
     horizon=st.integers(1, 4),

@@ -89,6 +89,7 @@ def test_monthly_factors_serve_daily_prices():
     assert [row.mkt, row.annual_alpha] == pytest.approx([1, 0], abs=0.005) and row.periods == 21
 
 
+@pytest.mark.draws
 def test_top_costs_dates_legs_and_rivals(command):
     prices = price_frame(stocks=12, periods=200)
     run, other = (stocklstm.fit(None, SMALL | {"data.path": saved(prices), "seed_everything": seed}) for seed in (0, 1))
@@ -156,6 +157,7 @@ def test_r2_diebold_mariano_and_importance():
     assert "srcdoc" in found._repr_html_() and "<table" not in found._repr_html_()
 
 
+@pytest.mark.draws
 def test_a_walk_forward_by_days_predicts_and_reports_from_its_folder(command):
     prices, options = price_frame(periods=150), {"train_days": 80, "val_days": 20, "test_days": 40, "window": "rolling"}
     study = stocklstm.walk_forward(None, SMALL | options | {"data.path": prices, "data.target": "rank", "top": 3})
@@ -201,6 +203,7 @@ def test_the_papers_configs_run_on_synthetic_exports(command):
     assert second["method"]["period"] == "month" and "value" in second["groups"][9]
 
 
+@pytest.mark.draws
 def test_ties_share_their_weight_and_any_day_stands_for_its_own_month():
     prices = price_frame("BME", 6, 30)
     options = {"overrides": {"data.horizon": 1, "data.label_lag": 0}, "top": 2}

@@ -67,6 +67,7 @@ def test_an_ensemble_is_the_mean(command, run, small_file):
 
 
 @pytest.mark.parametrize("signal", [0.3, 0.0])
+@pytest.mark.draws
 def test_the_report_finds_the_planted_signal_and_no_skill_in_random_walks(command, signal):
     write_sample(Path("market.parquet"), Market(stocks=70, days=900, signal=signal), "legacy")
     run = stocklstm.fit("cpu", TINY | {"data.path": "market.parquet", "model.hidden_size": 16})
@@ -81,6 +82,7 @@ def test_the_report_finds_the_planted_signal_and_no_skill_in_random_walks(comman
     assert len(pd.read_csv(run.folder / "tables/daily_ic.csv")) == result["method"]["days"]
 
 
+@pytest.mark.draws
 def test_text_stays_text_and_a_file_without_returns_says_so(command, small_file):
     frame = pd.read_csv(small_file).drop(columns=["forward_return", "TICKER"]).rename(columns={"gap": "<b>x</b>"})
     frame["PERMNO"] = frame.PERMNO.astype(str).replace({"10001": "=1+1", "10002": "<b>x</b>"})
@@ -146,6 +148,7 @@ def test_quantiles_and_thresholds_do_not_average():
         stocklstm.predict(runs)
 
 
+@pytest.mark.draws
 def test_the_report_doubts_returns_of_another_horizon_and_a_short_test(command, run, small_file):
     doubts = "do not follow forward_return", "Cannot tell"
     fitting = command("report", run.folder)
