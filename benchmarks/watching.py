@@ -2,8 +2,9 @@
 
 import statistics
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -11,42 +12,51 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import stocklstm
 from benchmarks.bench import Bench
+from stocklstm.timing.watching import hooks, sampler
 
-ROUNDS, STEPS = 150, 20
-BATCH_SIZES = (1, 32)  # the first has so little arithmetic that the cost stands out from the noise
+ROUNDS, WARM_UP, STEPS = 150, 4, 50
+BATCH_SIZE = 18  # for a step of about 10 ms
+# A watch begins with frequent samples, and counts `.item()` calls. Short rounds can only be told to skip that.
+STAGES = {
+    "the first steps": [],
+    "from then on": [
+        mock.patch.object(sampler, "INTERVAL_SECONDS", sampler.INTERVAL_SECONDS[-1:]),
+        mock.patch.object(hooks, "READ_STEPS", 1),
+    ],
+}
 
 
 def watching(bench: Bench) -> dict[str, Any]:
     torch.set_num_threads(1)
-    results = {}
-    for size in BATCH_SIZES:
-        lstm = nn.LSTM(36, 72, 3, batch_first=True) if size > 1 else nn.LSTM(36, 4, batch_first=True)
-        model = nn.ModuleList([lstm, nn.Linear(lstm.hidden_size, 3), nn.CrossEntropyLoss()])
-        optimizer = torch.optim.Adam(model.parameters())
-        loader = DataLoader(TensorDataset(torch.randn(size * STEPS, 21, 36), torch.randint(3, (size * STEPS,))), size)
-        pairs = []
-        for number in range(ROUNDS):
-            order = (False, True) if number % 2 else (True, False)
-            seconds = {is_watched: _step_seconds(model, optimizer, loader, is_watched) for is_watched in order}
-            pairs.append((seconds[False], seconds[True]))
-        results[f"batch of {size}"] = {
-            "step_ms": 1000 * statistics.median(plain for plain, _ in pairs),
-            "added_ms": 1000 * statistics.median(watched - plain for plain, watched in pairs),
-            "ratio": statistics.median(watched / plain for plain, watched in pairs),
+    model = nn.ModuleList([nn.LSTM(36, 72, 3, batch_first=True), nn.Linear(72, 3), nn.CrossEntropyLoss()])
+    optimizer, samples = torch.optim.Adam(model.parameters()), BATCH_SIZE * (WARM_UP + STEPS)
+    loader = DataLoader(TensorDataset(torch.randn(samples, 21, 36), torch.randint(3, (samples,))), BATCH_SIZE)
+    seconds: dict[str | None, list[float]] = {stage: [] for stage in ("the first steps", None, "from then on")}
+    for number in range(ROUNDS):
+        for stage in list(seconds)[:: -1 if number % 2 else 1]:
+            with ExitStack() as stack:
+                for context in [*STAGES[stage], stocklstm.watch(report=False)] if stage else []:
+                    stack.enter_context(context)
+                seconds[stage].append(_step_seconds(model, optimizer, loader))
+    pairs = {stage: list(zip(seconds[None], seconds[stage], strict=True)) for stage in STAGES}
+    return {
+        stage: {
+            "step_ms": 1000 * statistics.median(seconds[None]),
+            "added_ms": 1000 * statistics.median(watched - plain for plain, watched in each),
+            "ratio": statistics.median(watched / plain for plain, watched in each),
         }
-    return results
+        for stage, each in pairs.items()
+    }
 
 
-def _step_seconds(
-    model: nn.ModuleList, optimizer: torch.optim.Optimizer, loader: DataLoader, is_watched: bool
-) -> float:
+def _step_seconds(model: nn.ModuleList, optimizer: torch.optim.Optimizer, loader: DataLoader) -> float:
     lstm, head, criterion = model
-    with stocklstm.watch(report=False) if is_watched else nullcontext():
-        start = time.perf_counter()
-        for x, y in loader:
-            optimizer.zero_grad()
-            loss = criterion(head(lstm(x.to("cpu"))[0][:, -1]), y)
-            loss.backward()
-            optimizer.step()
-            loss.item()
-        return (time.perf_counter() - start) / STEPS
+    for step, (x, y) in enumerate(loader):
+        if step == WARM_UP:
+            start = time.perf_counter()
+        optimizer.zero_grad()
+        loss = criterion(head(lstm(x.to("cpu"))[0][:, -1]), y)
+        loss.backward()
+        optimizer.step()
+        loss.item()
+    return (time.perf_counter() - start) / STEPS

@@ -25,7 +25,8 @@ class PhaseTimer:
         self.ledger, self.steps = ledger or Ledger(), 0  # steps in this process
         self.ledger.add("setup", time.perf_counter() - since if since else 0.0)
         self._timeline: HostTimeline | DeviceTimeline | None = HostTimeline(self.ledger.add)
-        self._stack = ["setup"]  # the phases that are open; the last is the one being charged
+        self.current = "setup"  # the phase being charged
+        self._outer: list[str] = []  # the phases that are open around it
         self._training_since = math.inf
         self._peaks = {"host": 0, "gpu": 0}
         self._device = torch.device("cpu")
@@ -36,21 +37,15 @@ class PhaseTimer:
     def is_running(self) -> bool:
         return self._timeline is not None
 
-    @property
-    def current(self) -> str:
-        return self._stack[-1]
-
     def then(self, action: Callable[[], None]) -> None:
-        """Run `action` once the ledger has all the time up to now, which on a GPU is later."""
+        """Run `action` once the ledger has all the time up to now, which may be later."""
         if self._timeline:
-            self._timeline.mark(self._stack[-1])
+            self._timeline.mark(self.current)
             self._timeline.then(action)
             self._timeline.drain(wait=False)
 
     def summary(self, advice: Mapping[str, str] | None = None) -> dict[str, Any]:
-        if self._timeline:
-            self._timeline.mark(self._stack[-1])
-            self._timeline.drain(wait=True)
+        self._charge_all()
         figures = self.ledger.figures()
         figures |= {"peak_memory_bytes": self._peak_memory(), "gpu_busy": self._busy.share if self._busy else None}
         return figures | {"verdict": verdict(figures, advice)}
@@ -71,7 +66,7 @@ class PhaseTimer:
     def use_device(self, device: torch.device) -> None:
         self._device = device
         if device.type == "cuda":
-            self.then(lambda: None)  # charge the host's time so far
+            self._charge_all()
             self._timeline = DeviceTimeline(self.ledger.add)
             self._busy = GpuBusy(device, lambda: self._training_since)
 
@@ -89,23 +84,27 @@ class PhaseTimer:
             self._busy.stop()
 
     def stop(self) -> None:
+        self._charge_all()
         self._timeline = None
 
     def enter(self, phase: str) -> None:
         if phase in ("validation", "checkpoint"):
             self._training_since = math.inf
         # Loading and copying inside a validation or a save belong to that, not to a training step.
-        is_outside_steps = "validation" in self._stack or "checkpoint" in self._stack
+        open_phases = *self._outer, self.current
+        is_outside_steps = "validation" in open_phases or "checkpoint" in open_phases
         if self._timeline and (not is_outside_steps or phase == "checkpoint"):
-            self._move_to([*self._stack, phase])
+            self._outer.append(self.current)
+            self._move_to(phase)
 
     def leave(self, phase: str) -> None:
-        if len(self._stack) > 1 and self._stack[-1] == phase:
-            self._move_to(self._stack[:-1])
+        if self._outer and self.current == phase:
+            self._move_to(self._outer.pop())
 
     def switch(self, phase: str) -> None:
         """Close all open phases, and charge this one from now on."""
-        self._move_to([phase])
+        self._outer.clear()
+        self._move_to(phase)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -114,6 +113,18 @@ class PhaseTimer:
             yield
         finally:
             self.leave(name)
+
+    def call(self, phase: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A cheaper `phase`, for a timer with no trace and outside a validation or a save."""
+        outer, self.current = self.current, phase
+        if self._timeline:
+            self._timeline.mark(outer)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.current = outer
+            if self._timeline:
+                self._timeline.mark(phase)
 
     def start_trace(self, path: Path) -> None:
         with self.phase("setup"):
@@ -126,12 +137,17 @@ class PhaseTimer:
                 trace.finish()
             console.item("Trace", f"{trace.path}. Open it at https://ui.perfetto.dev")
 
-    def _move_to(self, stack: list[str]) -> None:
+    def _move_to(self, phase: str) -> None:
         if self._timeline:
-            self._timeline.mark(self._stack[-1])
-        self._stack = stack
+            self._timeline.mark(self.current)
+        self.current = phase
         if self._trace:
-            self._trace.switch(stack[-1])
+            self._trace.switch(phase)
+
+    def _charge_all(self) -> None:
+        if self._timeline:
+            self._timeline.mark(self.current)
+            self._timeline.drain(wait=True)
 
     def _peak_memory(self) -> dict[str, int]:
         gpu = torch.cuda.max_memory_allocated(self._device) if self._device.type == "cuda" else 0

@@ -8,26 +8,36 @@ from typing import Any
 import torch
 
 Sink = Callable[[str, float], None]
+_MOST_PENDING = 1000
 
 
 class HostTimeline:
-    """`mark(phase)` ends a stretch of `phase`, and `sink` is told its seconds."""
+    """`mark(phase)` ends a stretch of `phase`, and `sink` is told its seconds.
+
+    It is told in bulk: between a model's passes, which empty the CPU's caches, the same sums take far longer.
+    """
 
     def __init__(self, sink: Sink) -> None:
-        self._sink = sink
-        self._last = time.perf_counter()
+        self._sink, self._last = sink, time.perf_counter()
+        self._pending: deque[tuple[str, float] | Callable[[], None]] = deque()
 
     def mark(self, phase: str) -> None:
-        now = time.perf_counter()
-        self._sink(phase, now - self._last)
-        self._last = now
+        self._pending.append((phase, time.perf_counter()))
+        if len(self._pending) > _MOST_PENDING:
+            self.drain(wait=True)
 
     def then(self, action: Callable[[], None]) -> None:
         """Run `action` once all earlier stretches have reached the sink."""
-        action()
+        self._pending.append(action)
 
     def drain(self, wait: bool) -> None:
-        """Nothing is ever pending on the host."""
+        while wait and self._pending:
+            item = self._pending.popleft()
+            if callable(item):
+                item()
+            else:
+                began, self._last = self._last, item[1]
+                self._sink(item[0], self._last - began)
 
 
 class DeviceTimeline:
@@ -54,6 +64,8 @@ class DeviceTimeline:
 
     def mark(self, phase: str) -> None:
         self._pending.append((phase, self._recorded(), self._clock()))
+        if len(self._pending) > _MOST_PENDING:  # the script may never end a step
+            self.drain(wait=False)
 
     def then(self, action: Callable[[], None]) -> None:
         self._pending.append(action)

@@ -23,7 +23,7 @@ from stocklstm import StepTimer
 from stocklstm.timing import resources, timeline
 from stocklstm.timing.ledger import Ledger
 from stocklstm.timing.phase_timer import PhaseTimer
-from stocklstm.timing.timeline import DeviceTimeline
+from stocklstm.timing.timeline import DeviceTimeline, HostTimeline
 from stocklstm.timing.verdict import verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -315,3 +315,15 @@ def test_a_trace_names_the_phases(small_file):
     run = stocklstm.fit(None, TINY | {"data.path": small_file, "trace_steps": 2})
     names = [event.get("name") for event in json.loads((run.folder / "trace.json").read_text())["traceEvents"]]
     assert {"input", "transfer", "forward", "optimizer"} <= set(names) and names.count("backward") == 2
+
+
+def test_the_hosts_stretches_reach_the_sink_in_order_and_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr("time.perf_counter", iter(range(0, 10_000, 2)).__next__)
+    heard = []
+    timeline = HostTimeline(lambda *stretch: heard.append(stretch))
+    for phase in ["forward", "backward"] * 1000:
+        timeline.mark(phase)
+    timeline.then(lambda: heard.append("end"))
+    assert len(heard) >= 1000
+    timeline.drain(wait=True)
+    assert heard == [("forward", 2), ("backward", 2)] * 1000 + ["end"]

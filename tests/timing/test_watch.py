@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from lightning import Trainer
 from torch.utils.data import DataLoader
 
 import stocklstm
+from stocklstm.timing.watching import sampler
 from stocklstm.timing.watching.loop import HeldLedger
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -107,6 +109,33 @@ def test_the_block_leaves_no_hook_and_gives_way_to_an_alarm():
         time.sleep(0.3)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
     assert state() == before and not alarms and timer.summary()["hot_lines"][0]["file"] == __file__
+
+
+@pytest.mark.skipif(not hasattr(signal, "getitimer"), reason="reads the timer")
+def test_a_long_run_sheds_its_costly_hooks_and_loses_nothing(monkeypatch):
+    monkeypatch.setattr(sampler, "_SAMPLES_PER_INTERVAL", 1)
+    net, item, tolist = torch.nn.Linear(1, 1), torch.Tensor.item, torch.Tensor.tolist
+    optimizer, own_patch = torch.optim.SGD(net.parameters(), 0.1), lambda tensor: tolist(tensor)
+    monkeypatch.setattr(torch.Tensor, "tolist", tolist)
+    with stocklstm.watch() as timer:
+        torch.Tensor.tolist = own_patch
+        for _ in range(300):
+            (loss := net(torch.ones(2, 1)).sum()).backward()
+            loss.item()
+            optimizer.step()
+        assert torch.Tensor.item is item and torch.Tensor.tolist is own_patch
+        while signal.getitimer(signal.ITIMER_REAL)[1] < 0.09 and timer.summary()["wall_seconds"]["total"] < 10:
+            time.sleep(0.05)
+        assert signal.getitimer(signal.ITIMER_REAL)[1] > 0.09
+    summary = timer.summary()
+    assert (summary["steps"], summary["samples"], signal.getitimer(signal.ITIMER_REAL)) == (300, 600, (0, 0))
+    assert "calls .item() on each step" in summary["notes"][0]
+
+
+def test_other_threads_are_not_timed():
+    with stocklstm.watch() as timer, ThreadPoolExecutor() as pool:
+        pool.submit(exec, LOOP, {}).result()
+    assert timer.summary()["steps"] == 0
 
 
 def test_a_copy_to_a_device_is_a_transfer():

@@ -8,7 +8,7 @@ from typing import Any
 from stocklstm import console
 from stocklstm.timing.display import timing_text
 from stocklstm.timing.verdict import verdict
-from stocklstm.timing.watching.lines import Lines
+from stocklstm.timing.watching.lines import READ_STEPS, Lines
 from stocklstm.timing.watching.sampler import Line
 
 _PHASES_OF = {"compute": {"forward", "backward"}, "overhead": {"other", "optimizer"}}
@@ -50,7 +50,7 @@ def add_findings(summary: dict[str, Any], lines: Lines, is_cut_short: bool) -> N
         f"{Path(file).name}:{line} calls {'float()' if name == '__float__' else f'.{name}()'} on each step. On a "
         "GPU, that makes the host wait for all queued work. Add up tensors on the device, and read them once an epoch."
         for (file, line, name), calls in lines.reads.items()
-        if summary["steps"] > 2 and calls >= 0.9 * (summary["steps"] - 1)
+        if summary["steps"] > 2 and calls >= 0.9 * (min(summary["steps"], READ_STEPS) - 1)
     ]
     if wall["teardown"] > max(_LEAST_SETUP_SECONDS, 0.3 * wall["total"]):
         summary["notes"].append(

@@ -5,27 +5,38 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, dataloader
 from torch.utils.data._utils import fetch
 
 from stocklstm.timing.facts import loader_settings
 from stocklstm.timing.patching import patch
-from stocklstm.timing.watching.lines import WAITING, Lines
+from stocklstm.timing.watching.lines import READ_STEPS, WAITING, Lines
 from stocklstm.timing.watching.loop import Loop
 
 _READS = ("item", "cpu", "tolist", "__float__")  # each makes the host wait for a GPU
 
 
+class _Watched(threading.local):
+    hooks: "Hooks | None" = None  # in the one thread that is timed, and not in a process forked from it
+
+
+_watched = _Watched()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=partial(setattr, _watched, "hooks", None))
+
+
 class Hooks:
     def __init__(self, loop: Loop, lines: Lines) -> None:
         self._loop, self._lines, self._timer, self._undo = loop, lines, loop.timer, ExitStack()
-        self._owner: tuple[int, int] | None = os.getpid(), threading.get_ident()
+        self._process = os.getpid()
+        _watched.hooks = self
         self._loaders: dict[int, dict[str, Any]] = {}  # by the id of an iterator
         self._waits_for_workers = False
         self._wrap(DataLoader, "__iter__", self._start_loader)
@@ -41,7 +52,8 @@ class Hooks:
             (torch.amp.GradScaler, "unscale_", "optimizer"),
             (torch.amp.GradScaler, "update", "optimizer"),
         ):
-            self._wrap(owner, name, lambda *args, phase=phase: self._timed(phase, *args))
+            self._wrap(owner, name, partial(self._timer.call, phase))
+        self._undo_reads = self._undo.enter_context(ExitStack())
         for name in _READS:
             self._wrap(torch.Tensor, name, self._read)
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
@@ -50,7 +62,7 @@ class Hooks:
         self._undo.callback(register_optimizer_step_post_hook(self._after_optimizer).remove)
 
     def remove(self) -> None:
-        self._owner = None  # the script may have kept a patched function, as `from torch import save` does
+        _watched.hooks = None  # the script may have kept a patched function, as `from torch import save` does
         self._undo.close()
 
     def phase(self) -> str:
@@ -58,35 +70,23 @@ class Hooks:
         phase = self._timer.current
         return WAITING if phase == "input" and self._waits_for_workers else phase
 
-    def _is_watched(self) -> bool:
-        return not torch.compiler.is_compiling() and self._owner == (os.getpid(), threading.get_ident())
-
     def _wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
         """Calls inside a phase belong to it, as a transform's forward does to the input. Only a copy is told apart."""
-        original, outer_phases = (
-            getattr(owner, name),
-            ("other", "forward") if name in ("to", "cuda", *_READS) else ("other",),
-        )
+        original, timer = getattr(owner, name), self._timer
+        outer_phases = ("other", "forward") if name in ("to", "cuda", *_READS) else ("other",)
 
         @wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            if self._is_watched() and self._timer.current in outer_phases:
+            if not is_dynamo_compiling() and timer.current in outer_phases and _watched.hooks is self:
                 return hook(original, args, kwargs)
             return original(*args, **kwargs)
 
-        patch(self._undo, owner, name, watched)
-
-    def _timed(self, phase: str, call: Any, args: Any, kwargs: Any) -> Any:
-        self._timer.enter(phase)
-        try:
-            return call(*args, **kwargs)
-        finally:
-            self._timer.leave(phase)
+        patch(self._undo_reads if name in _READS else self._undo, owner, name, watched)
 
     def _start_loader(self, call: Any, args: Any, kwargs: Any) -> Any:
         self._loop.before_fetch()
         self._waits_for_workers = False
-        iterator = self._timed("input", call, args, kwargs)
+        iterator = self._timer.call("input", call, args, kwargs)
         self._loaders[id(iterator)] = loader_settings(args[0])
         return iterator
 
@@ -94,7 +94,7 @@ class Hooks:
         self._loop.before_fetch()
         self._waits_for_workers = isinstance(args[0], dataloader._MultiProcessingDataLoaderIter)
         try:
-            batch = self._timed("input", call, args, kwargs)
+            batch = self._timer.call("input", call, args, kwargs)
         except StopIteration:
             self._loop.after_last_fetch()
             raise
@@ -105,21 +105,21 @@ class Hooks:
         begins_batch = self._loop.before_forward(args[0], (args[1:], kwargs))
         if begins_batch and self._timer.steps < 3:
             self._lines.note_forward(None if self._loop.uses_loader else sys._getframe(2))
-        return self._timed("forward", call, args, kwargs)
+        return self._timer.call("forward", call, args, kwargs)
 
     def _backward(self, call: Any, args: Any, kwargs: Any) -> Any:
         self._loop.before_backward()
-        return self._timed("backward", call, args, kwargs)
+        return self._timer.call("backward", call, args, kwargs)
 
     def _save(self, call: Any, args: Any, kwargs: Any) -> Any:
         self._loop.before_save()
-        return self._timed("checkpoint", call, args, kwargs)
+        return self._timer.call("checkpoint", call, args, kwargs)
 
     def _copy(self, call: Any, args: Any, kwargs: Any) -> Any:
         target = kwargs.get("device", args[1] if len(args) > 1 else None)
         target = getattr(target, "device", target)
         if isinstance(target, str | int | torch.device) and args[0].is_cpu and not str(target).startswith("cpu"):
-            return self._timed("transfer", call, args, kwargs)
+            return self._timer.call("transfer", call, args, kwargs)
         return call(*args, **kwargs)
 
     def _read(self, call: Any, args: Any, kwargs: Any) -> Any:
@@ -127,24 +127,26 @@ class Hooks:
         return call(*args, **kwargs)
 
     def _before_optimizer(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        if not self._is_watched():
+        if is_dynamo_compiling() or _watched.hooks is not self:
             return None
         self._timer.enter("optimizer")
 
         def outside(closure: Any) -> Any:  # Lightning and L-BFGS run the passes inside the optimizer's step
-            return (lambda: self._timed("other", closure, (), {})) if callable(closure) else closure
+            return (lambda: self._timer.call("other", closure, (), {})) if callable(closure) else closure
 
         return (args[0], *map(outside, args[1:])), {key: outside(value) for key, value in kwargs.items()}
 
     def _after_optimizer(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if self._is_watched():
+        if not is_dynamo_compiling() and _watched.hooks is self:
             self._timer.leave("optimizer")
             if self._timer.current != "optimizer":  # else another optimizer wraps this one
                 self._loop.after_optimizer(optimizer)
+                if self._timer.steps == READ_STEPS:
+                    self._undo_reads.close()
 
     def _sampled_in_workers(self, original: Any) -> Any:
         def fetch_batch(fetcher: Any, indices: Any) -> Any:
-            if not self._owner or self._owner[0] == os.getpid():
+            if self._process == os.getpid():
                 return original(fetcher, indices)
             with self._lines.in_worker():
                 return original(fetcher, indices)

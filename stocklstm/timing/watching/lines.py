@@ -21,6 +21,8 @@ _SAVE_SECONDS = 0.05
 _HIDDEN = {"hidden input": "input", "hidden logging": "logging"}  # inside what the hooks call "other"
 Samples = Counter[tuple[str, Line | None]]
 _WORKER_ENTRY = "_worker_loop"  # the frames beyond it are the parent's, from before the fork
+# `.item()` and its like are counted for this many steps. Optimizers call it for every weight, so counting is costly.
+READ_STEPS = 100
 WAITING = "waiting"  # for input from worker processes
 
 
@@ -34,7 +36,7 @@ class Lines:
         # As in `HeldLedger`: the samples of the batch in hand, and those since the last step's end.
         self._held: Samples = Counter()
         self._unfinished: Samples = Counter()
-        self._held_reads: Counter[tuple[str, int, str]] = Counter()
+        self._held_reads: list[tuple[str, int, str]] = []
         self._has_stepped = False
         self.import_seconds = 0.0
         self._forward_lines: dict[CodeType, int] = {}
@@ -54,20 +56,29 @@ class Lines:
 
     def note_read(self, frame: FrameType, method: str) -> None:
         if is_users(frame.f_code.co_filename):
-            self._held_reads[frame.f_code.co_filename, line_of(frame), method] += 1
+            self._held_reads.append((frame.f_code.co_filename, line_of(frame), method))
 
     def release(self, purpose: str) -> None:
-        held, reads, self._held, self._held_reads = self._held, self._held_reads, Counter(), Counter()
-        if purpose == "train":
-            self._unfinished.update(held)
-            self.reads.update(reads)
-        else:
-            self._seconds.update(_as_phase(held, purpose))
+        if self._held_reads:
+            if purpose == "train":
+                for read in self._held_reads:
+                    self.reads[read] += 1
+            self._held_reads.clear()
+        if self._held:  # most batches get no sample
+            held, self._held = self._held, Counter()
+            if purpose == "train":
+                self._unfinished.update(held)
+            else:
+                self._seconds.update(_as_phase(held, purpose))
 
     def end_step(self) -> None:
         self.release("train")
-        self._seconds.update(self._unfinished)
-        self._unfinished, self._has_stepped = Counter(), True
+        if self._unfinished:
+            self._seconds.update(self._unfinished)
+            self._unfinished = Counter()
+        if not self._has_stepped:
+            self._has_stepped = True
+            self._sampler.speed_up()  # a short training may follow a long set-up
 
     def between_calls(self) -> dict[str, float]:
         """The shares of the phase "other" that turned out to be input or logging."""

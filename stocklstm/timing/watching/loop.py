@@ -1,7 +1,7 @@
 """Follow a training loop from what it asks of torch. Only later events show what a stretch of time was for."""
 
 import weakref
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,31 +20,33 @@ class HeldLedger(Ledger):
 
     def __init__(self) -> None:
         super().__init__()
-        self._held: Counter[str] = Counter()  # of the batch in hand
-        self._unfinished: Counter[str] = Counter()  # since the last step's end
-        self._gpu_waiting: Counter[str] = Counter()
+        self._held: dict[str, float] = defaultdict(float)  # of the batch in hand
+        self._unfinished: dict[str, float] = defaultdict(float)  # since the last step's end
+        self._gpu_waiting: dict[str, float] = defaultdict(float)
 
     def add(self, phase: str, seconds: float, gpu_waiting: float | None = None) -> None:
         if phase not in STEP_PHASES:
             super().add(phase, seconds)
             return
-        self._held[phase] += seconds  # type: ignore[assignment]
+        self._held[phase] += seconds
         if gpu_waiting is not None:
-            self._gpu_waiting["held"] += gpu_waiting  # type: ignore[assignment]
+            self._gpu_waiting["held"] += gpu_waiting
 
     def release(self, purpose: str) -> None:
         """`purpose` is "train", or another part of the whole run."""
+        waiting = self._gpu_waiting.pop("held", None)
         if purpose == "train":
-            self._unfinished.update(self._held)
-            self._gpu_waiting.update({"unfinished": self._gpu_waiting["held"]} if "held" in self._gpu_waiting else {})
+            for phase, seconds in self._held.items():
+                self._unfinished[phase] += seconds
+            if waiting is not None:
+                self._gpu_waiting["unfinished"] += waiting
         else:
-            super().add(purpose, self._held.total())
+            super().add(purpose, sum(self._held.values()))
         self._held.clear()
-        self._gpu_waiting.pop("held", None)
 
     def end_step(self, samples: int, flops: float) -> None:
         self.release("train")
-        waiting, total = self._gpu_waiting.pop("unfinished", None), self._unfinished.total() or 1
+        waiting, total = self._gpu_waiting.pop("unfinished", None), sum(self._unfinished.values()) or 1
         for phase, seconds in self._unfinished.items():
             super().add(phase, seconds, None if waiting is None else waiting * seconds / total)
         self._unfinished.clear()
@@ -54,7 +56,7 @@ class HeldLedger(Ledger):
         """What came after the last step counts as the teardown."""
         figures = super().figures()
         for part in ("total", "teardown" if figures["steps"] else "setup"):
-            figures["wall_seconds"][part] += self._held.total() + self._unfinished.total()
+            figures["wall_seconds"][part] += sum(self._held.values()) + sum(self._unfinished.values())
         return figures
 
 
@@ -184,11 +186,7 @@ class Loop:
 def _samples_in(batch: Any) -> int:
     """In a time-major batch, the labels show which dimension holds the samples."""
     first, last = (batch[0], batch[-1]) if isinstance(batch, list | tuple) and batch else (batch, batch)
-    is_time_major = (
-        first is not last
-        and torch.is_tensor(first)
-        and torch.is_tensor(last)
-        and first.dim() == 3
-        and first.shape[1:2] == last.shape[:1]
-    )
-    return len(last) if is_time_major else count_samples(batch)
+    if isinstance(first, torch.Tensor) and isinstance(last, torch.Tensor) and first.dim():
+        is_time_major = first is not last and first.dim() == 3 and first.shape[1:2] == last.shape[:1]
+        return first.shape[1 if is_time_major else 0]
+    return count_samples(batch)

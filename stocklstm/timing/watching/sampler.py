@@ -1,4 +1,4 @@
-"""Look at the training thread's stack a few hundred times a second. It imports nothing heavy."""
+"""Look at the training thread's stack many times a second. It imports nothing heavy."""
 
 import os
 import signal
@@ -17,7 +17,9 @@ from typing import Any
 
 from stocklstm.timing.patching import patch
 
-INTERVAL_SECONDS = 0.0047  # no round number, so that it does not fall into step with the loop
+# A sample can cost 0.2 ms, so they get rarer as they add up. Round intervals might fall into step with the loop.
+INTERVAL_SECONDS = (0.0047, 0.0093, 0.0191, 0.0379, 0.0971)
+_SAMPLES_PER_INTERVAL = 100
 PACKAGE = str(Path(__file__).parents[2]) + os.sep
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
@@ -37,6 +39,8 @@ class Sampler:
     def __init__(self, record: Callable[[FrameType, float], None]) -> None:
         self._record, self._last, self._undo = record, time.perf_counter(), ExitStack()
         self._thread, self._is_busy = threading.get_ident(), False
+        self._taken, self._interval = 0, INTERVAL_SECONDS[0]
+        self._set_timer: Callable[[], object] = lambda: None
         is_main = threading.current_thread() is threading.main_thread()
         if hasattr(signal, "setitimer") and is_main and signal.getsignal(signal.SIGALRM) == signal.SIG_DFL:
             self._use_signal()
@@ -46,11 +50,24 @@ class Sampler:
     def stop(self) -> None:
         self._undo.close()
 
+    def speed_up(self) -> None:
+        """Go back to the shortest interval."""
+        self._taken = 0
+        self._use_interval(INTERVAL_SECONDS[0])
+
+    def _use_interval(self, seconds: float) -> None:
+        if seconds != self._interval:
+            self._interval = seconds
+            self._set_timer()
+
     def _sample(self, frame: FrameType | None) -> None:
         if frame and not self._is_busy:
             self._is_busy, before, self._last = True, self._last, time.perf_counter()
             try:
                 self._record(frame, self._last - before)
+                self._taken += 1
+                stage = min(self._taken // _SAMPLES_PER_INTERVAL, len(INTERVAL_SECONDS) - 1)
+                self._use_interval(INTERVAL_SECONDS[stage])
             finally:
                 self._is_busy = False
 
@@ -59,7 +76,11 @@ class Sampler:
         self._undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler := lambda _, frame: self._sample(frame))
         signal.siginterrupt(signal.SIGALRM, False)
-        signal.setitimer(signal.ITIMER_REAL, INTERVAL_SECONDS, INTERVAL_SECONDS)
+        set_timer = signal.setitimer
+        # Undone before the timer is stopped, so that a last sample cannot start it again.
+        self._undo.callback(setattr, self, "_set_timer", self._set_timer)
+        self._set_timer = lambda: set_timer(signal.ITIMER_REAL, self._interval, self._interval)
+        self._set_timer()
 
         def give_way(name: str, clashes: Callable[[Any], bool]) -> None:
             def call(first: Any, *args: Any) -> Any:
@@ -78,7 +99,7 @@ class Sampler:
 
     def _use_thread(self) -> None:
         def watch() -> None:
-            while not stopped.wait(INTERVAL_SECONDS):
+            while not stopped.wait(self._interval):
                 self._sample(sys._current_frames().get(self._thread))
 
         stopped, thread = threading.Event(), threading.Thread(target=watch, daemon=True, name="stocklstm-sampler")
