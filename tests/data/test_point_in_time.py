@@ -130,3 +130,9 @@ def test_the_future_changes_no_weight_and_no_earlier_forecast(target, network, s
     before = forecasts(False)
     assert len(before) > 150 and "trees" in before
     pd.testing.assert_frame_equal(before, forecasts(True), atol=1e-6)
+
+
+def test_an_id_as_r_writes_it_matches():
+    path = saved(f"gvkey,from,thru\n1e+05,{DAYS[0].date()},\n", "members.csv")
+    eligible = table_of(PRICES.assign(id=PRICES.id + 100_000), universe=path).index["eligible"]
+    assert np.flatnonzero(eligible).tolist() == [*range(60)]

@@ -291,3 +291,11 @@ def test_a_stock_without_adjusted_closes_uses_its_closes(filler):
 def test_columns_of_two_levels_beside_an_index_of_stocks():
     frame = SHAPES["Qlib"].set_axis(pd.MultiIndex.from_product([["feature"], ["$close", "$factor"]]), axis=1)
     assert_returns(loaded(StockDataModule(frame)).samples.table, D)
+
+
+@pytest.mark.parametrize("blank", ["\n\n", "\n   \n", "\r\r\n"])
+@pytest.mark.parametrize("values", ["adjusted", ["close", "adjusted"]])
+def test_blank_lines_do_not_hide_a_wide_tables_shape(values, blank):
+    wide = D.pivot(index="date", columns="ticker", values=values).rename(columns={"adjusted": "Adj Close"})
+    Path("wide.csv").write_bytes(wide.rename(columns={"LOW": "CCC"}).to_csv(lineterminator=blank).encode())
+    assert_returns(table_of(Path("wide.csv")), D)

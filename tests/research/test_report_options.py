@@ -10,6 +10,7 @@ from helpers import TINY, loaded, price_frame, saved, table_of, words
 import stocklstm
 from stocklstm import StockDataModule, UserError
 from stocklstm.research.contest import Contest
+from stocklstm.research.factors import read_factors
 from stocklstm.research.forecasters import baseline_forecasts
 from stocklstm.research.latex import latex_table
 
@@ -223,3 +224,8 @@ def test_frenchs_file_can_be_joined_and_says_when_it_runs_out():
     path = french("three", pd.DataFrame({"Mkt-RF": 0.01}, prices.date[:50]))
     table = table_of(prices, features=["ret_1"], join=[path])
     assert table.column("Mkt-RF")[0] == 1 and "has run out by 2001-03-17" in str(table.warnings)
+
+
+def test_a_blank_or_infinite_factor_is_missing_and_does_not_end_the_table():
+    path = saved(",Mkt-RF,SMB\n200101,1.0,2.0\n200102,,\n200103,inf,-1.0\n200104,3.0,5.0\nCopyright 2024,,\n", "ff.csv")
+    np.testing.assert_array_equal(read_factors([str(path)], []).returns.mkt, [0.01, np.nan, np.nan, 0.03])

@@ -26,7 +26,7 @@ from stocklstm.data.convert.schema import (
 from stocklstm.data.convert.staging import Staging
 from stocklstm.data.convert.universe import Universe
 from stocklstm.data.convert.writer import TableWriter
-from stocklstm.data.read.chunks import read_small_chunks
+from stocklstm.data.read.chunks import first_filled_chunk
 from stocklstm.data.read.header import Header
 from stocklstm.data.read.sources import Source
 from stocklstm.data.table import FACTS, ClassValue
@@ -126,6 +126,6 @@ def _only_in_later_files(headers: list[Header]) -> dict[str, str]:
 def _is_synthetic(header: Header) -> bool:
     """`stocklstm sample` marks its files by their tickers."""
     tickers = [name for name in header.names if name.casefold() == "ticker"][:1]
-    chunk = next(read_small_chunks(header, tickers), None) if tickers else None
+    chunk = first_filled_chunk(header, tickers) if tickers else None
     cells = chunk.columns[tickers[0]][:10].to_pylist() if chunk else []
     return any(re.fullmatch(r"SYNTH\d+", str(cell).strip(), re.IGNORECASE) for cell in cells)

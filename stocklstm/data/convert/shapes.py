@@ -10,7 +10,7 @@ import pandas as pd
 
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.convert.schema import PRICE_ROLES, Roles, is_label_name, simple_name
-from stocklstm.data.read.chunks import folded, read_chunks, read_small_chunks
+from stocklstm.data.read.chunks import first_filled_chunk, folded, read_chunks
 from stocklstm.data.read.dates import parse_dates
 from stocklstm.data.read.header import MAX_COLUMNS, Header, Wide, require_few_columns
 from stocklstm.data.read.levels import split_levels
@@ -67,7 +67,7 @@ def find_id_column(header: Header, roles: dict[str, str]) -> str | None:
 
 
 def first_cells(header: Header, names: list[str]) -> dict[str, list[str]]:
-    chunk = next(read_small_chunks(header, names), None)
+    chunk = first_filled_chunk(header, names)
     return {name: [cell for cell in folded(chunk.columns[name]).to_pylist() if cell] if chunk else [] for name in names}
 
 
@@ -170,7 +170,7 @@ def _stack_one_field(header: Header, options: ReadingOptions, find_roles: Roles)
 
 def _closes_or_returns(header: Header, options: ReadingOptions, names: list[str]) -> str | None:
     """What the first rows look like. None if the file is no wide table, and an error if it may or may not be one."""
-    chunk = next(read_small_chunks(header, names[:200], size=250), None)
+    chunk = first_filled_chunk(header, names[:200], size=250)
     if chunk is None:
         return None
     decimal = options.decimal or find_decimal_mark(header, names[:200])

@@ -191,6 +191,14 @@ def read_small_chunks(header: Header, names: list[str], size: int = 100) -> Iter
         yield from chunk.small_chunks(names, size)
 
 
+def first_filled_chunk(header: Header, names: list[str], size: int = 100) -> RawChunk | None:
+    """A look at the first rows. Blank lines may come before them, in a chunk of their own."""
+    chunks = islice(read_small_chunks(header, names, size), 10)
+    return next(
+        (each for each in chunks if any(cells.null_count < len(cells) for cells in each.columns.values())), None
+    )
+
+
 def _typed_chunks(header: Header, wanted: dict[str, int]) -> Iterator[RawChunk]:
     assert header.format
     done, source = 0, header.source

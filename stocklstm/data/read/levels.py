@@ -10,20 +10,24 @@ _VALUE = re.compile(r"[-+]?\d*[.,]\d+$|\d+[-/.]\w+[-/.]\d")  # a decimal number 
 
 def join_levels(rows: list[list[str]], found: int) -> tuple[list[str], int] | None:
     """If row `found` is one of two header rows: the names as Parquet would spell them, and the header's last line."""
+    filled = [number for number, row in enumerate(rows) if "".join(row).strip() or number == found]
+    rows, found = [rows[number] for number in filled], filled.index(found)
     for top in (found, found - 1):
         if not 0 <= top < len(rows) - 1 or len(rows[top]) != len(rows[top + 1]) or len(rows[top]) < 2:
             continue
         upper, lower = ([cell.strip() for cell in row] for row in rows[top : top + 2])
+        names_level = upper[0].casefold() in _LEVEL_NAMES
         for i in range(1, len(upper)):
             upper[i] = upper[i] or upper[i - 1]  # Excel merges equal neighbours
-        if not _are_levels(upper, lower) or (top < found and lower[0] and upper[0].casefold() not in _LEVEL_NAMES):
+        may_be_title = (top < found and lower[0]) or filled[top + 1] > filled[top] + 1
+        if not _are_levels(upper, lower) or (may_be_title and not names_level):
             continue
         names = [str((above, below)) if below else above for above, below in zip(upper, lower, strict=True)]
         # Below the levels may come a row with only the index's name.
         following = rows[top + 2] if top + 2 < len(rows) else ["0"]
         names_index = not any(following[1:]) and not re.search(r"\d", "".join(following))
-        first = "".join(following[:1]) if names_index else "" if upper[0].casefold() in _LEVEL_NAMES else upper[0]
-        return [first, *names[1:]], top + 2 + names_index
+        first = following[0] if names_index else "" if names_level else upper[0]
+        return [first, *names[1:]], filled[top + 1 + names_index] + 1
     return None
 
 

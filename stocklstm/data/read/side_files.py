@@ -25,6 +25,7 @@ from stocklstm.data.read.unpacking import unpacked
 from stocklstm.data.read.vocabulary import BLANK, Vocabulary, normalize_date, normalize_id
 from stocklstm.errors import UserError
 
+_DATED = re.compile(r"(?i)(?!copyright).{0,10}\d")
 ABSENT = -1  # in place of a stock that the main file lacks
 
 
@@ -49,12 +50,11 @@ class SideFile:
     def first_table(cls, header: Header, date: str) -> "SideFile":
         """In Kenneth French's files, an annual table and a copyright line follow the rows."""
         cells = [header.cells[0] or date, *header.cells[1:]]
+        place = cells.index(date)
         with header.open_rows() as (text, _):
             lines = ((number, split_line(line, str(header.separator))) for number, line in enumerate(text))
             filled = ((number, row) for number, row in lines if "".join(row).strip())
-            rows = dict(
-                takewhile(lambda each: re.match(r".*\d", each[1][cells.index(date)][:11]) and any(each[1][1:]), filled)
-            )
+            rows = dict(takewhile(lambda each: _DATED.match("".join(each[1][place : place + 1])), filled))
         if not rows:
             raise UserError(f"{header.source}: no row follows its header. Download it again.")
         columns = {
@@ -105,7 +105,7 @@ class SideFile:
         for row in np.flatnonzero(False if parsed.text is None else parsed.text):
             cell = self.rows.columns[name][row].as_py()[:60]
             raise UserError(f"{self.rows.place(row, name)}: {cell!r} is not a number. Mend or blank the cell.")
-        return parsed.values
+        return np.where(np.isinf(parsed.values), np.nan, parsed.values)
 
 
 @contextmanager
@@ -124,4 +124,6 @@ def side_header(
 
 def matching_key(stock: object) -> str:
     """One spelling for a stock in two files: 001690 and 1690 are the same, and so are BRK.B and brk-b."""
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+\d\d", str(stock)):  # R writes 100000 as 1e+05
+        stock = round(float(str(stock)))
     return str(stock).casefold().replace(".", "-").replace("/", "-").lstrip("0") or "0"
