@@ -67,10 +67,11 @@ class Contest:
             torch.from_numpy(self.edges[: blocks and blocks + 1]),
         )
         for rows in torch.from_numpy(end_rows).split(_CHUNK):
-            days = rows[:, None] - torch.arange(int(edges[-1]))
-            if len(edges) > edges[-1]:
-                yield panel[days].numpy()
+            if len(edges) > (length := int(edges[-1])):
+                windows = panel.unfold(0, length, 1).transpose(1, 2)
+                yield windows.index_select(0, rows - (length - 1)).flip(1).numpy()
             else:
-                starts = torch.arange(len(rows))[:, None] * edges[-1] + edges[:-1]
+                days = rows[:, None] - torch.arange(length)
+                starts = torch.arange(len(rows))[:, None] * length + edges[:-1]
                 means = functional.embedding_bag(days.view(-1), panel, starts.view(-1))
                 yield means.view(len(rows), len(edges) - 1, -1).numpy()

@@ -20,6 +20,7 @@ from stocklstm.research.statistics import log_losses
 PENALTIES = (1.0, 1e-2, 1e-4)  # for each sample, on standardised inputs. The search stops once the loss rises.
 _LEAST_LEAF_SHARE = 0.005
 _MOST_FEATURES_WITH_HISTORY = 24  # with the 36 built-in ones, earlier days doubled the trees' time and gained nothing
+_MOST_MEANS = 32  # the mean of 200 days says little that the mean of 199 does not
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,10 @@ class Logistic(Forecaster):
             scaler = StandardScaler().fit(_flat(training.inputs))
             x, x_val = (scaler.transform(_flat(each.inputs)) for each in contest.examples)
             known, best, lowest = np.isin(validation.labels, present), None, np.inf
-            # Inputs are close copies of each other, which suits Newton's method while its Hessian is small.
-            solver = "newton-cholesky" if x.shape[1] * len(present) <= 1000 else "newton-cg"
-            model = LogisticRegression(solver=solver, warm_start=True, tol=1e-3)
+            # Features are close copies of each other, and then a small Hessian is worth computing in full.
+            in_full = contest.data.num_features > 1 and x.shape[1] * len(present) <= 1000
+            solver, tolerance = ("newton-cholesky", 1e-3) if in_full else ("newton-cg", 1e-4)
+            model = LogisticRegression(solver=solver, warm_start=True, tol=tolerance)
             for penalty in PENALTIES:
                 model.set_params(C=1 / (penalty * len(x))).fit(x, training.labels)
                 losses = log_losses(model.predict_proba(x_val)[known], present.searchsorted(validation.labels[known]))
@@ -123,7 +125,13 @@ class BoostedTrees(Forecaster):
         # A tree cannot add up days, so it gets the mean since each block's start.
         blocks = 1 if contest.data.num_features > _MOST_FEATURES_WITH_HISTORY else len(contest.edges) - 1
         weights = np.tril(np.diff(contest.edges) / contest.edges[1:, None]).astype(np.float32)[:blocks, :blocks]
-        x, x_val = (_flat(weights @ each.inputs[:, :blocks]) for each in contest.examples)
+        if blocks > _MOST_MEANS:
+            weights = weights[np.unique(np.geomspace(1, blocks, _MOST_MEANS).round().astype(int)) - 1]
+
+        def means(inputs: np.ndarray) -> np.ndarray:
+            return _flat(np.tensordot(inputs[:, :blocks], weights, (1, 1)))
+
+        x, x_val = (means(each.inputs) for each in contest.examples)
         y, y_val = (each.labels for each in contest.examples)
         size = float(y.std()) or 1.0  # so that the tolerance of early stopping means the same for any target
         model = HistGradientBoostingRegressor(
@@ -131,7 +139,7 @@ class BoostedTrees(Forecaster):
         )
         model.set_params(min_samples_leaf=max(20, int(_LEAST_LEAF_SHARE * len(x))), early_stopping=True, random_state=0)
         model.fit(x, y / size, X_val=x_val, y_val=y_val / size)
-        parts = [model.predict(_flat(weights @ part)) for part in contest.test_inputs(blocks)]
+        parts = [model.predict(means(part)) for part in contest.test_inputs(blocks)]
         return {self.key: (size * np.concatenate(parts)).astype(np.float32)}
 
 

@@ -129,11 +129,24 @@ def planted_features(rule, target="return", **options):
     return {"path": saved(frame), "target": target, "look_back": 6, "label_lag": 0} | options
 
 
-@pytest.mark.parametrize(("rule", "winner"), [(lambda x: x.shift(4), "ridge"), (lambda x: x.abs() - 1, "trees")])
-def test_the_baselines_find_what_lies_earlier_in_the_window_or_is_not_linear(rule, winner):
-    data = loaded(StockDataModule(**planted_features(rule)))
+@pytest.mark.parametrize(
+    ("rule", "winner", "look_back"),
+    [
+        (lambda x: x.shift(4), "ridge", 6),
+        (lambda x: x.abs() - 1, "trees", 6),
+        (lambda x: 7 * x.rolling(50).mean(), "trees", 50),
+    ],
+)
+def test_the_baselines_find_what_lies_earlier_in_the_window_or_is_not_linear(rule, winner, look_back):
+    data = loaded(StockDataModule(**planted_features(rule, look_back=look_back)))
     found = baseline_forecasts(Contest(data, rows := data.samples.end_rows("test"), data))
     assert np.corrcoef(found[winner], data.samples.labels[rows])[0, 1] > 0.7
+
+
+def test_a_short_window_is_read_day_by_day_from_its_last():
+    data = loaded(StockDataModule(saved(price_frame(periods=200)), look_back=3))
+    inputs, panel = next(Contest(data, np.array([50, 333]), data).test_inputs()), data.windows().panel.numpy()
+    np.testing.assert_array_equal(inputs, panel[[[50, 49, 48], [333, 332, 331]]])
 
 
 def test_a_long_window_is_read_in_blocks():
