@@ -8,7 +8,7 @@ from helpers import ROOT
 
 import stocklstm
 
-VERSIONS = sorted((ROOT / "tests/stored").iterdir())
+VERSIONS = sorted((ROOT / "tests/stored").glob("version_*"))
 
 
 @pytest.mark.parametrize("stored", VERSIONS, ids=lambda folder: folder.name)
@@ -19,3 +19,8 @@ def test_a_stored_run_predicts_resumes_compares_and_repeats(stored, command, mon
     command("compare", "run", stocklstm.fit("run/config.yaml").folder)
     resumed = stocklstm.fit(None, {"ckpt_path": "run", "data.path": "synthetic.csv", "trainer.max_epochs": 2})
     assert resumed.metrics.epoch.tolist() == [0, 1]
+
+
+def test_a_stored_watch_compares_with_a_run(command):
+    shown = command("compare", ROOT / "tests/stored/timing_1", VERSIONS[0] / "run")
+    assert "13,646" in shown and "batch_size (16 against 8)" in " ".join(shown.split())
