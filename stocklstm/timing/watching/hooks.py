@@ -118,7 +118,7 @@ class Hooks:
     def _copy(self, call: Any, args: Any, kwargs: Any) -> Any:
         target = kwargs.get("device", args[1] if len(args) > 1 else None)
         target = getattr(target, "device", target)
-        if isinstance(target, str | int | torch.device) and args[0].is_cpu and not str(target).startswith("cpu"):
+        if isinstance(target, (str, int, torch.device)) and args[0].is_cpu and not str(target).startswith("cpu"):
             return self._timer.call("transfer", call, args, kwargs)
         return call(*args, **kwargs)
 
@@ -130,6 +130,8 @@ class Hooks:
         if is_dynamo_compiling() or _watched.hooks is not self:
             return None
         self._timer.enter("optimizer")
+        if len(args) == 1 and not kwargs:
+            return None
 
         def outside(closure: Any) -> Any:  # Lightning and L-BFGS run the passes inside the optimizer's step
             return (lambda: self._timer.call("other", closure, (), {})) if callable(closure) else closure

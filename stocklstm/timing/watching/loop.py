@@ -74,6 +74,7 @@ class _Batch:
 class Loop:
     def __init__(self, since: float | None, lines: Lines, after_step: Callable[[int], None]) -> None:
         self._ledger, self._lines, self._after_step = HeldLedger(), lines, after_step
+        self._releases = {each: partial(self._ledger.release, each) for each in ("setup", "train", "validation")}
         self.timer = PhaseTimer(since, self._ledger)
         self.timer.switch("other")
         self.backward_passes, self._has_begun, self._was_validating = 0, False, False
@@ -82,7 +83,7 @@ class Loop:
         self._batch, self._loader, self._samples, self._step_has_loader = _Batch(), None, 0, False
         self._first_model: nn.Module | None = None  # of this step
         self._leader: Callable[[], object] = lambda: None  # the optimizer whose step ends a step
-        self._followers: weakref.WeakSet[Any] = weakref.WeakSet()  # the others that have stepped since
+        self._followers: list[weakref.ref[Any]] = []  # the others that have stepped since
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._is_model: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
 
@@ -135,17 +136,9 @@ class Loop:
         self._count_as_training()
 
     def after_optimizer(self, optimizer: object) -> None:
-        """With several optimizers, a step ends at the last. One that steps twice in a row has taken over."""
-        leader, is_new = self._leader(), optimizer not in self._optimizers
-        self._optimizers.add(optimizer)
-        if leader is not None and is_new and self.timer.steps == 1:  # the first step was ended too early
-            self._leader, self._samples = weakref.ref(optimizer), 0
+        if optimizer is not self._leader() and not self._takes_lead(optimizer):
             return
-        if leader is not None and optimizer is not leader and optimizer not in self._followers:
-            self._followers.add(optimizer)
-            return
-        self._leader, self._first_model, self._has_begun = weakref.ref(optimizer), None, True
-        self._followers.clear()
+        self._first_model, self._has_begun, self._followers = None, True, []
         self._lines.end_step()
         self.timer.end_step(self._samples, 0)
         self._batch, self._samples, self._step_has_loader = _Batch(), 0, False
@@ -154,6 +147,19 @@ class Loop:
     def before_save(self) -> None:
         if self._batch.has_forward and not self._batch.has_training_forward:
             self._release(validation=True)
+
+    def _takes_lead(self, optimizer: object) -> bool:
+        """With several optimizers, a step ends at the last. One that steps twice in a row has taken over."""
+        has_leader, is_new, this = self._leader() is not None, optimizer not in self._optimizers, weakref.ref(optimizer)
+        self._optimizers.add(optimizer)
+        if has_leader and is_new and self.timer.steps == 1:  # the first step was ended too early
+            self._leader, self._samples = this, 0
+            return False
+        if has_leader and this not in self._followers:
+            self._followers.append(this)
+            return False
+        self._leader = this
+        return True
 
     def _count_as_training(self) -> None:
         batch = self._batch
@@ -167,7 +173,7 @@ class Loop:
 
     def _release(self, validation: bool) -> None:
         purpose = "validation" if validation else "train" if self._has_begun else "setup"
-        self.timer.then(partial(self._ledger.release, purpose))
+        self.timer.then(self._releases[purpose])
         self._lines.release(purpose)
         self._batch, self._was_validating = _Batch(), validation
 
@@ -185,8 +191,8 @@ class Loop:
 
 def _samples_in(batch: Any) -> int:
     """In a time-major batch, the labels show which dimension holds the samples."""
-    first, last = (batch[0], batch[-1]) if isinstance(batch, list | tuple) and batch else (batch, batch)
-    if isinstance(first, torch.Tensor) and isinstance(last, torch.Tensor) and first.dim():
-        is_time_major = first is not last and first.dim() == 3 and first.shape[1:2] == last.shape[:1]
-        return first.shape[1 if is_time_major else 0]
+    first, last = (batch[0], batch[-1]) if isinstance(batch, (list, tuple)) and batch else (batch, batch)
+    if isinstance(first, torch.Tensor) and isinstance(last, torch.Tensor) and (shape := first.shape):
+        is_time_major = first is not last and len(shape) == 3 and last.dim() and shape[1] == last.shape[0]
+        return shape[1 if is_time_major else 0]
     return count_samples(batch)
