@@ -85,7 +85,7 @@ def _on_loss(tests: pd.DataFrame, name: str) -> str:
     if tests.empty:
         return ""
     words = {"better": "lower than", "worse": "higher than", "within noise": "within noise of"}
-    parts = [f"{words[row.model_is]} {row.baseline}'s (t = {_t(row.t)})" for row in tests.itertuples()]
+    parts = [f"{words[row.model_is]} that of {row.baseline} (t = {_t(row.t)})" for row in tests.itertuples()]
     caveat = " That alone earns nothing: it can come from telling calm stocks from volatile ones."
     needs_caveat = name == "log loss" and (tests.model_is == "better").any()
     return f"Its {name} is {', and '.join(parts)}.{caveat if needs_caveat else ''}"

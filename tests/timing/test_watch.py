@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -194,3 +195,45 @@ def test_a_look_at_one_batch_summed_losses_and_a_teacher_are_not_misread():
 def test_the_example_script_runs_and_its_weights_import(command, small_file):
     assert watched(command, ROOT / "examples/plain_script.py", small_file)[0]["steps"] == 2
     assert "3 x 72 on 36 features" in command("import", "weights.pth", "--config=original", f"--data.path={small_file}")
+
+
+def learn(optimizer, loss):
+    optimizer.zero_grad()
+    loss.sum().backward()
+    optimizer.step()
+
+
+def with_a_teacher(number, x, nets, optimizers):
+    with torch.no_grad():
+        target = nets[1](x)
+    learn(optimizers[0], nets[0](x) - target)
+
+
+def with_a_closure_called_twice(number, x, nets, optimizers):
+    optimizers[0].step(lambda: [nets[0](x).sum().backward() for _ in range(2)])
+
+
+def adversarial(number, x, nets, optimizers, every=1):
+    critic, generator = nets
+    learn(optimizers[0], critic(generator(torch.ones(4, 1)).detach()) - critic(x))
+    if number % every == every - 1:
+        learn(optimizers[1], -critic(generator(torch.ones(4, 1))))
+
+
+@pytest.mark.parametrize("has_loader", [False, True])
+@pytest.mark.parametrize("step", [with_a_teacher, with_a_closure_called_twice, adversarial])
+def test_a_batch_counts_once_however_many_passes_it_gets(step, has_loader):
+    assert counted(step, has_loader) == (12, 48)
+
+
+def test_a_generator_that_seldom_steps_adds_no_samples():
+    assert counted(partial(adversarial, every=5), has_loader=True) == (12, 48)
+
+
+def counted(step, has_loader):
+    nets, rows = [torch.nn.Linear(1, 1) for _ in range(2)], torch.ones(48, 1)
+    optimizers = [torch.optim.SGD(net.parameters(), 0.01) for net in nets]
+    with stocklstm.watch(report=False) as timer:
+        for number, x in enumerate(DataLoader(rows, 4) if has_loader else rows.split(4)):
+            step(number, x, nets, optimizers)
+    return timer.summary()["steps"], timer.summary()["samples"]

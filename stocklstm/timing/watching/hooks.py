@@ -129,7 +129,7 @@ class Hooks:
     def _before_optimizer(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if is_dynamo_compiling() or _watched.hooks is not self:
             return None
-        self._timer.enter("optimizer")
+        self._loop.before_optimizer()
         if len(args) == 1 and not kwargs:
             return None
 

@@ -67,6 +67,7 @@ class _Batch:
     is_from_loader: bool = False
     samples: int = 0
     has_forward: bool = False
+    has_gradients: bool = False
     has_training_forward: bool = False  # with gradients, in train mode
     scored_by: nn.Module | None = None  # a model that ran without gradients, or in eval mode
 
@@ -82,6 +83,7 @@ class Loop:
         self.uses_loader = False
         self._batch, self._loader, self._samples, self._step_has_loader = _Batch(), None, 0, False
         self._first_model: nn.Module | None = None  # of this step
+        self._is_optimizing = False  # an optimizer has begun in this step
         self._leader: Callable[[], object] = lambda: None  # the optimizer whose step ends a step
         self._followers: list[weakref.ref[Any]] = []  # the others that have stepped since
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -116,11 +118,14 @@ class Loop:
         elif not batch.has_forward and not self._has_begun:  # the batch may have been drawn long ago, for a look
             self._release(validation=False)
             self._batch = batch
-        batch, is_first = self._batch, not self._batch.has_forward
+        batch = self._batch
         batch.has_forward, batch.scored_by = True, None if trains else module
         batch.has_training_forward |= trains
         if not torch.is_grad_enabled():
             return False
+        # A closure, or a second optimizer, passes over the samples that the step already has.
+        is_first = not batch.has_gradients and not (self._is_optimizing and self._samples)
+        batch.has_gradients = True
         if not self.timer.steps:
             self._note_hardware(module)
         self._first_model = self._first_model or module
@@ -135,10 +140,14 @@ class Loop:
         self.backward_passes, self._has_begun = self.backward_passes + 1, True
         self._count_as_training()
 
+    def before_optimizer(self) -> None:
+        self._is_optimizing = True
+        self.timer.enter("optimizer")
+
     def after_optimizer(self, optimizer: object) -> None:
         if optimizer is not self._leader() and not self._takes_lead(optimizer):
             return
-        self._first_model, self._has_begun, self._followers = None, True, []
+        self._first_model, self._is_optimizing, self._has_begun, self._followers = None, False, True, []
         self._lines.end_step()
         self.timer.end_step(self._samples, 0)
         self._batch, self._samples, self._step_has_loader = _Batch(), 0, False
@@ -153,7 +162,7 @@ class Loop:
         has_leader, is_new, this = self._leader() is not None, optimizer not in self._optimizers, weakref.ref(optimizer)
         self._optimizers.add(optimizer)
         if has_leader and is_new and self.timer.steps == 1:  # the first step was ended too early
-            self._leader, self._samples = this, 0
+            self._leader, self._samples, self._first_model, self._is_optimizing = this, 0, None, False
             return False
         if has_leader and this not in self._followers:
             self._followers.append(this)
@@ -163,6 +172,8 @@ class Loop:
 
     def _count_as_training(self) -> None:
         batch = self._batch
+        if batch.is_from_loader and batch.has_forward and not self._step_has_loader:
+            self._samples = 0  # a pass before the loader's batch, such as a generator's, had no data of its own
         if batch.has_forward or not self._samples:  # else it was drawn ahead, and is counted when it is used
             self._samples += batch.samples
         self._step_has_loader |= batch.is_from_loader
