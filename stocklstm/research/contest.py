@@ -68,7 +68,7 @@ class Contest:
         )
         for rows in torch.from_numpy(end_rows).split(_CHUNK):
             if len(edges) > (length := int(edges[-1])):
-                windows = panel.unfold(0, length, 1).transpose(1, 2)
+                windows = panel.unfold(0, length, 1).transpose(1, 2)  # a view, so each window is copied in one piece
                 yield windows.index_select(0, rows - (length - 1)).flip(1).numpy()
             else:
                 days = rows[:, None] - torch.arange(length)

@@ -213,10 +213,10 @@ def with_a_closure_called_twice(number, x, nets, optimizers):
     optimizers[0].step(lambda: [nets[0](x).sum().backward() for _ in range(2)])
 
 
-def adversarial(number, x, nets, optimizers, every=1):
+def adversarial(number, x, nets, optimizers, every=1, first=0):
     critic, generator = nets
     learn(optimizers[0], critic(generator(torch.ones(4, 1)).detach()) - critic(x))
-    if number % every == every - 1:
+    if number % every == first:
         learn(optimizers[1], -critic(generator(torch.ones(4, 1))))
 
 
@@ -227,7 +227,9 @@ def test_a_batch_counts_once_however_many_passes_it_gets(step, has_loader):
 
 
 def test_a_generator_that_seldom_steps_adds_no_samples():
-    assert counted(partial(adversarial, every=5), has_loader=True) == (12, 48)
+    assert counted(partial(adversarial, every=5, first=4), has_loader=True) == (12, 48)
+    # If it steps on the first batch, it leads until the critic steps twice in a row, and two batches make one step.
+    assert counted(partial(adversarial, every=5), has_loader=True) == (11, 48)
 
 
 def counted(step, has_loader):

@@ -130,7 +130,7 @@ class Hooks:
         if is_dynamo_compiling() or _watched.hooks is not self:
             return None
         self._loop.before_optimizer()
-        if len(args) == 1 and not kwargs:
+        if len(args) == 1 and not kwargs:  # no closure
             return None
 
         def outside(closure: Any) -> Any:  # Lightning and L-BFGS run the passes inside the optimizer's step
