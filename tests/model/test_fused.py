@@ -217,6 +217,7 @@ def test_auto_goes_by_the_device_the_type_and_the_shape(monkeypatch):
     def chosen(asked="auto", lstm=None, device="cpu", dtype=torch.float32, sequences=100):
         return choose_kernel(asked, lstm or nn.LSTM(40, 72, 3), device, dtype, sequences).name
 
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
     wide = nn.LSTM(40, 512, device="meta")
     assert [chosen(), chosen("fused", wide)] == ["fused"] * 2
     assert {chosen("torch"), chosen(device="cuda"), chosen("fused", device="mps"), chosen(lstm=wide)} == {"torch"}
@@ -228,6 +229,8 @@ def test_auto_goes_by_the_device_the_type_and_the_shape(monkeypatch):
         "fused",
         "fused",
     ]
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_f": True})
+    assert [chosen(sequences=8), chosen(sequences=16)] == ["torch", "fused"]
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
     assert [chosen(dtype=torch.bfloat16), chosen()] == ["torch", "fused"]
     monkeypatch.setattr(choice, "_has_numba", lambda: False)

@@ -11,6 +11,8 @@ from torch import nn
 # A thread reads all weights for each day of a tile, which pays only while they stay in its cache or the tile is full.
 # docs/benchmarks.md has the measurements.
 _FEWEST_SEQUENCES = {10_000: 1, 50_000: 8, 140_000: 32, 300_000: 96}
+# Registers twice as wide take more sequences to fill.
+_FEWEST_SEQUENCES_AVX512 = {10_000: 1, 50_000: 16, 140_000: 64, 300_000: 96}
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,14 @@ def _obstacle(lstm: nn.Module, device_type: str, dtype: torch.dtype) -> str:
 def _disadvantage(lstm: nn.Module, dtype: torch.dtype, sequences: int) -> str:
     assert isinstance(lstm, nn.LSTM)
     weights = 4 * lstm.hidden_size * (lstm.hidden_size + max(lstm.hidden_size, lstm.input_size))
-    fewest = next((count for most, count in _FEWEST_SEQUENCES.items() if weights <= most), None)
+    processor = torch.cpu.get_capabilities()
+    limits = _FEWEST_SEQUENCES_AVX512 if processor.get("avx512_f") else _FEWEST_SEQUENCES
+    fewest = next((count for most, count in limits.items() if weights <= most), None)
     if fewest is None:
         return "the fused kernel gains nothing on layers this wide"
     if sequences < fewest:
         return f"the fused kernel gains only from {fewest} sequences in a micro-batch, and there are {sequences}"
-    if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
+    if dtype == torch.bfloat16 and processor.get("amx_bf16"):
         return "only torch uses this processor's AMX"
     return ""
 
