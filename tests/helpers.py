@@ -98,8 +98,7 @@ def finish(process, status=0):
     finally:
         process.kill()
     assert process.returncode == status, output
-    # torchrun logs a harmless traceback of its own when the first node's launcher ends before the others'.
-    assert all("elastic/agent" in line for line in output.splitlines() if "Traceback" in line), output
+    assert "Traceback" not in output, output
     return output
 
 

@@ -64,6 +64,8 @@ def test_two_nodes_under_torchrun_score_each_label_once(small_file, loopback):
         "--name=two",
     ]
     args.append(f"--trainer.callbacks={plant('NoteRows')}")
+    # Quiets torchrun alone. It logs a harmless traceback when the first node's launcher ends before the other's.
+    loopback["LOGLEVEL"] = "CRITICAL"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": loopback}
     nodes = [subprocess.Popen([*launcher, f"--node-rank={rank}", *args], **pipes) for rank in range(2)]
     assert "".join(map(finish, nodes)).count("Converting") == 1
