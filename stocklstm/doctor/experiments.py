@@ -103,8 +103,10 @@ def winners(base: Setting, experiments: list[Experiment], results: dict[Setting,
     slowest_first = sorted(experiments, key=lambda experiment: results[experiment.setting].rate)
     better = [e for e in slowest_first if e.varies in SPEED_KEYS and is_faster(results[e.setting], results[base])]
     moved = [experiment.setting for experiment in better if experiment.varies == "accelerator"]
+    # Another precision or micro-batch can bring another kernel with it, so build on the fastest setting as it ran.
+    fastest = better[-1].setting if better else base
     # If another device wins, take only that change: the other experiments ran on the old device.
-    return moved[0] if moved else replace(base, **{experiment.varies: experiment.value for experiment in better})
+    return moved[0] if moved else replace(fastest, **{experiment.varies: experiment.value for experiment in better})
 
 
 def is_faster(result: Result, base: Result) -> bool:

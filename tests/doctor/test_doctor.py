@@ -72,6 +72,14 @@ def test_only_clear_wins_that_leave_learning_alone_are_taken():
     assert experiments.enough_batch({8: 1, 64: 9.5, 512: 10}) == 64
 
 
+def test_a_winner_keeps_the_kernel_that_it_won_with():
+    base = Setting("cpu", "bf16-mixed", "dense", 64, 64, 2, kernel="torch")
+    fp32, one_thread = replace(base, precision="32-true", kernel="fused"), replace(base, threads=1)
+    tried = [Experiment("precision", fp32), Experiment("threads", one_thread)]
+    results = {base: Result([100] * 5), fp32: Result([135] * 5), one_thread: Result([110] * 5)}
+    assert experiments.winners(base, tried, results) == replace(fp32, threads=1)
+
+
 def examined(*experiments, problems=()):
     """A doctor's result, from rows of what varies, its value, the ratio, samples/s and updates an epoch."""
     keys = ("varies", "value", "ratio", "samples_per_second", "updates_per_epoch")
