@@ -1,18 +1,43 @@
-"""What programs and stored runs rely on. released.json was recorded from the code, and may only gain entries."""
+"""What programs and stored runs rely on. Each released*.json was recorded from its release, and is never rewritten."""
 
 import inspect
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import ROOT, TINY, table_of, words
+from helpers import ROOT, TINY, table_of
+from lightning.pytorch import Trainer
 
 import stocklstm
+from stocklstm import cli
 
-RELEASED = json.loads((ROOT / "tests/released.json").read_text())
+RELEASES = [json.loads(path.read_text()) for path in sorted((ROOT / "tests").glob("released*.json"))]
+STORED = ROOT / "tests/stored"
+# The other built-in features go through log and exp, whose last bit follows the processor.
+PORTABLE_FEATURES = ["ret_1", "max_ret_20"]
+# For each seeded loss that is more than a shipped config on the feature file: its config, sample and options.
+FITS = {
+    "fischer_krauss": ("fischer_krauss", ["--layout=ciz", "--stocks=12", "--days=500"], {}),
+    "gu_kelly_xiu": ("gu_kelly_xiu", ["--layout=monthly", "--stocks=12", "--days=2000"], {}),
+    "rank": ("cpu", None, {"data.target": "rank"}),
+    "return": ("cpu", None, {"data.target": "return"}),
+    "gru": ("cpu", None, {"model.network": "gru"}),
+}
+
+
+def cases(section):
+    """The names under `section` in any release, so that what several releases recorded is run once."""
+    return sorted({name for release in RELEASES for name in release.get(section, {})})
+
+
+def recorded(section, name):
+    """What each release that knew `name` recorded for it."""
+    return [release[section][name] for release in RELEASES if name in release.get(section, {})]
 
 
 def keys(content, prefix=""):
@@ -24,57 +49,169 @@ def keys(content, prefix=""):
     return {key for name, value in content.items() for key in (f"{prefix}{name}", *keys(value, f"{prefix}{name}."))}
 
 
-def arguments(name):
-    parameters = inspect.signature(getattr(stocklstm, name)).parameters.values()
+def arguments(function):
+    parameters = inspect.signature(function).parameters.values()
     return [f"{each.name}={'' if each.default is each.empty else repr(each.default)}" for each in parameters]
 
 
-@pytest.mark.parametrize("name", RELEASED["arguments"])
+def assert_keeps_arguments(function, expected):
+    assert arguments(function)[: len(expected)] == expected
+
+
+def assert_keeps_members(name, instance):
+    for members in recorded("members", name):
+        assert [each for each in members["attributes"] if not hasattr(instance, each)] == []
+        for method, expected in members["methods"].items():
+            assert_keeps_arguments(getattr(instance, method), expected)
+
+
+def test_every_public_name_is_still_public():
+    assert set(cases("arguments")) | {"UserError"} <= set(stocklstm.__all__)
+    assert issubclass(stocklstm.UserError, ValueError)
+
+
+@pytest.mark.parametrize("name", cases("arguments"))
 def test_public_names_keep_their_arguments(name):
-    assert arguments(name)[: len(RELEASED["arguments"][name])] == RELEASED["arguments"][name]
+    for expected in recorded("arguments", name):
+        assert_keeps_arguments(getattr(stocklstm, name), expected)
 
 
-@pytest.mark.parametrize("name", RELEASED["own_defaults"])
-def test_each_command_keeps_its_options_and_their_defaults(command, capsys, name):
+def public_parts(path):
+    """An instance of each public class, after the use that its docs show."""
+    model = stocklstm.StockLSTM(hidden_size=4, num_layers=1)
+    data = stocklstm.StockDataModule(path, batch_size=256)
+    timer = stocklstm.StepTimer(report=False)
+    trainer = Trainer(max_steps=1, accelerator="cpu", logger=False, enable_checkpointing=False, callbacks=[timer])
+    with stocklstm.watch(report=False) as watcher:
+        pass
+    trainer.fit(model, data)
+    run = stocklstm.Run(STORED / "version_1/run")
+    return {"StockLSTM": model, "StockDataModule": data, "StepTimer": timer, "watch": watcher, "Run": run}
+
+
+def test_public_classes_keep_their_attributes_and_methods(small_file):
+    for name, instance in public_parts(small_file).items():
+        assert_keeps_members(name, instance)
+
+
+def printed_config(command, capsys, name):
+    weights = ["weights.pth"] if name == "import" else []
     with pytest.raises(SystemExit):
-        command(name, "--print_config")
-    printed = pd.json_normalize(yaml.safe_load(capsys.readouterr().out)).iloc[0].to_dict()
-    expected = RELEASED["defaults"] | RELEASED["own_defaults"][name]
-    assert {key: printed[key] for key in expected} == expected
+        command(name, *weights, "--print_config")
+    return pd.json_normalize(yaml.safe_load(capsys.readouterr().out)).iloc[0].to_dict()
 
 
-@pytest.mark.parametrize("layout", RELEASED["fingerprints"])
-def test_fingerprints(command, layout):
-    command("sample", "data.csv", f"--layout={layout}", "--stocks=12", "--days=200")
-    # Built-in features go through log and exp, whose last bit follows the processor.
-    features = ["ret_1", "max_ret_20"]
-    assert table_of(Path("data.csv"), features=features).fingerprint == RELEASED["fingerprints"][layout]
+@pytest.mark.parametrize("name", cases("own_defaults"))
+def test_each_command_keeps_its_options_and_their_defaults(command, capsys, name):
+    printed = printed_config(command, capsys, name)
+    for release in RELEASES:
+        if name in release["own_defaults"]:
+            expected = release["defaults"] | release["own_defaults"][name]
+            assert {key: printed[key] for key in expected} == expected
 
 
-@pytest.mark.parametrize("config", RELEASED["losses"])
-def test_the_seeded_loss_of_each_shipped_config(small_file, config):
+def help_by_flag(capsys, name):
+    """The entry of each flag in the command's help, on one line."""
+    with suppress(SystemExit):
+        cli.run([name, "--help"])
+    entries = re.split(r"\n  (?=--\w)", capsys.readouterr().out)[1:]
+    return {re.match(r"[-\w.]+", entry)[0]: " ".join(entry.split()) for entry in entries}
+
+
+@pytest.mark.parametrize("name", cases("flags"))
+def test_commands_without_a_config_keep_their_flags_and_the_defaults_that_their_help_gives(capsys, name):
+    entries = help_by_flag(capsys, name)
+    for flags in recorded("flags", name):
+        assert flags.keys() <= entries.keys()
+        for flag, default in flags.items():
+            assert default is None or default in entries[flag], flag
+
+
+def fingerprint(command, case):
+    if case == "join and universe":
+        example = STORED / "b87ff71_rank"
+        side_files = {"join": [str(example / "weekly.csv")], "universe": str(example / "members.csv")}
+        return table_of(example / "prices.csv", features=[*PORTABLE_FEATURES, "spread"], **side_files).fingerprint
+    days = 2000 if case == "monthly" else 200
+    command("sample", f"{case}.csv", f"--layout={case}", "--stocks=12", f"--days={days}")
+    return table_of(Path(f"{case}.csv"), features=PORTABLE_FEATURES).fingerprint
+
+
+@pytest.mark.parametrize("case", cases("fingerprints"))
+def test_fingerprints(command, case):
+    assert set(recorded("fingerprints", case)) == {fingerprint(command, case)}
+
+
+def seeded_losses(command, path, case):
+    config, sample, own_options = FITS.get(case, (case, None, {}))
+    if sample:
+        path = Path(f"{case}.csv")
+        command("sample", path, *sample)
     options = {"trainer.max_steps": 6, "trainer.accelerator": "cpu", "trainer.precision": "32-true"}
-    run = stocklstm.fit(config, options | {"data.path": small_file})
-    found = run.metrics[["train_loss", "val_loss"]].iloc[-1].dropna().tolist()
-    assert found == pytest.approx(RELEASED["losses"][config], abs=2e-5)
+    run = stocklstm.fit(config, options | own_options | {"data.path": path})
+    return run.metrics[["train_loss", "val_loss"]].iloc[-1].dropna().tolist()
 
 
-def stored_keys(command, path):
-    options = [*words(TINY), f"--data.path={path}"]
-    command("sweep", *options, "--search.model.dropout=[0]", "--name=s")
-    run = stocklstm.Run("runs/s/trial_0/version_0")
-    command("report", run.folder)
+@pytest.mark.parametrize("case", cases("losses"))
+def test_the_seeded_loss_of_each_shipped_config_target_and_network(command, small_file, case):
+    found = seeded_losses(command, small_file, case)
+    for expected in recorded("losses", case):
+        assert found == pytest.approx(expected, abs=2e-5)
+
+
+def keys_of_files(folder, run):
+    """The keys or columns of the files under `folder`, by file name, and of the checkpoint and predictions of `run`."""
     checkpoint = torch.load(run.last_checkpoint, weights_only=True)
-    ours = ("callbacks", "state_dict", "hyper_parameters", "StockDataModule")
-    found = {"checkpoint": keys({key: checkpoint[key] for key in ours})}
-    for file in (run.folder / "summary.json", run.folder / "evaluation.json", *Path("runs/s").glob("*.json")):
+    ours = ("callbacks", "state_dict", "hyper_parameters", "datamodule_hyper_parameters", "StockDataModule")
+    found = {"checkpoint": keys({key: checkpoint[key] for key in ours}), "predict": set(stocklstm.predict(run))}
+    for file in Path(folder).rglob("*.json"):
         found[file.name] = keys(json.loads(file.read_text()))
-    for file in Path("runs/s").rglob("*.csv"):
+    for file in Path(folder).rglob("*.csv"):
         found[file.name] = set(pd.read_csv(file).columns)
-    return found
+    for file in Path(folder).rglob("*.parquet"):
+        found[file.name] = set(pd.read_parquet(file).columns)
+    named = [file for file in Path(folder).rglob("*") if file.suffix in (".ckpt", ".yaml", ".html", ".tex")]
+    return found | {"file names": {file.name for file in named}}
 
 
-def test_stored_files_keep_their_keys_and_callbacks_their_state_keys(command, small_file):
-    found = stored_keys(command, small_file)
-    lost = {name: set(expected) - found[name] for name, expected in RELEASED["keys"].items()}
-    assert lost == {name: set() for name in RELEASED["keys"]}
+def class_sweep(path):
+    sweep = stocklstm.sweep(None, TINY | {"data.path": path, "search": {"model.dropout": [0]}, "name": "s"})
+    run = stocklstm.Run("runs/s/trial_0/version_0")
+    stocklstm.report(run)
+    return sweep, keys_of_files(sweep.folder, run)
+
+
+def rank_run():
+    prices = STORED / "b87ff71_rank/prices.csv"
+    run = stocklstm.fit(None, TINY | {"data.path": prices, "data.target": "rank", "data.features": PORTABLE_FEATURES})
+    report = stocklstm.report(run, importance=True)
+    return report, keys_of_files(run.folder, run)
+
+
+def walk_forward(path):
+    report = stocklstm.walk_forward(None, TINY | {"data.path": path, "folds": 1, "name": "w"})
+    return report, keys_of_files(report.folder, stocklstm.Run("runs/w/fold_0_seed_0"))
+
+
+def assert_keeps_keys(section, found):
+    for name in cases(section):
+        expected = set().union(*recorded(section, name))
+        assert expected - found[name] == set(), name
+
+
+def test_a_sweep_of_class_runs_keeps_its_members_and_stored_keys(small_file):
+    sweep, found = class_sweep(small_file)
+    assert_keeps_members("sweep", sweep)
+    assert_keeps_keys("keys", found)
+
+
+def test_the_report_of_a_rank_run_keeps_its_members_and_stored_keys():
+    report, found = rank_run()
+    assert_keeps_members("report", report)
+    assert_keeps_keys("rank_keys", found | {"Report.predictions": set(report.predictions)})
+
+
+def test_a_walk_forward_keeps_its_members_and_stored_keys(small_file):
+    report, found = walk_forward(small_file)
+    assert_keeps_members("walk_forward", report)
+    assert_keeps_keys("walk_forward_keys", found)

@@ -1,0 +1,23 @@
+format_version: 1
+name: rank
+data:
+  path: prices.csv
+  features:
+  - ret_1
+  - max_ret_20
+  - spread
+  look_back: 5
+  horizon: 2
+  batch_size: 64
+  target: rank
+  join:
+  - weekly.csv
+  universe: members.csv
+model:
+  hidden_size: 4
+  num_layers: 1
+trainer:
+  max_epochs: 1
+  accelerator: cpu
+  precision: 32-true
+  logger: false
