@@ -22,6 +22,15 @@ from stocklstm.storage import short_hash, writing
 from stocklstm.user_files import SAMPLE_NAME, data_name
 
 _FIX = "Free some space, or choose another folder with --data.cache_dir."
+# The code that decides what a table holds.
+_CONVERTER_CODE = (
+    "data/read/**/*.py",
+    "data/convert/**/*.py",
+    "data/table.py",
+    "data/periods.py",
+    "compat/reading*.py",
+    "user_files.py",
+)
 
 
 def cached_table(options: DataOptions) -> Table | None:
@@ -108,9 +117,9 @@ def _hash_of_files(sources: list[Source], options: DataOptions) -> str:
 @cache
 def _hash_of_converter() -> str:
     """Any change to the code that converts, such as a feature or a cleaning rule, makes each table stale."""
-    data = Path(__file__).parent.parent
-    files = [*data.glob("read/*.py"), *data.glob("convert/**/*.py"), data / "table.py", data / "periods.py"]
-    return short_hash([file.read_text(encoding="utf-8") for file in sorted(files)])
+    package = Path(__file__).parents[2]
+    files = sorted(file for pattern in _CONVERTER_CODE for file in package.glob(pattern))
+    return short_hash([file.read_text(encoding="utf-8") for file in files])
 
 
 def _built_in_sample(folder: Path) -> Path:
