@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from stocklstm.torch_internals import fused_adamw_step, step_without_hooks
+
 
 class AdamW(torch.optim.AdamW):
     """One kernel updates all weights, and the loss scaler skips a bad step without asking the host.
@@ -19,20 +21,11 @@ class AdamW(torch.optim.AdamW):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         group = self.param_groups[0]
         weights = group["params"]
-        gradients = [each.grad for each in weights]
-        is_plain = len(self.param_groups) == 1 and len(self.state) == len(weights) and not group["amsgrad"]
-        if closure or not is_plain or any(each is None for each in gradients):
-            # Without torch's wrapper, which has called the step's hooks already.
-            plain_step: Any = torch.optim.AdamW.step
-            return (plain_step.__wrapped__ if hasattr(plain_step, "hooked") else plain_step)(self, closure)
-        states, overflowed = [self.state[each] for each in weights], getattr(self, "found_inf", None)
-        steps, means, squares = ([state[key] for state in states] for key in ("step", "exp_avg", "exp_avg_sq"))
-        settings = {key: group[key] for key in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-        settings |= {"beta1": group["betas"][0], "beta2": group["betas"][1], "found_inf": overflowed}
-        with torch.no_grad():
-            torch._foreach_add_(steps, 1)
-            settings["grad_scale"] = getattr(self, "grad_scale", None)
-            torch._fused_adamw_(weights, gradients, means, squares, [], steps, **settings)
-            if overflowed is not None:
-                torch._foreach_sub_(steps, [overflowed] * len(steps))
-        return None
+        gradients = [gradient for weight in weights if (gradient := weight.grad) is not None]
+        is_plain = closure is None and len(self.param_groups) == 1 and not group["amsgrad"]
+        every_weight_is_ready = len(gradients) == len(self.state) == len(weights)
+        if is_plain and every_weight_is_ready:
+            fused_adamw_step(self, weights, gradients)
+            return None
+        # torch has wrapped this method, and so has called the step's hooks already.
+        return step_without_hooks(torch.optim.AdamW)(self, closure)

@@ -12,13 +12,13 @@ import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-from torch.utils.data import DataLoader, dataloader
-from torch.utils.data._utils import fetch
+from torch.utils.data import DataLoader
 
 from stocklstm.timing.facts import loader_settings
 from stocklstm.timing.patching import patch
 from stocklstm.timing.watching.lines import READ_STEPS, WAITING, Lines
 from stocklstm.timing.watching.loop import Loop
+from stocklstm.torch_internals import loader_parts
 
 _READS = ("item", "cpu", "tolist", "__float__")  # each makes the host wait for a GPU
 
@@ -39,8 +39,9 @@ class Hooks:
         _watched.hooks = self
         self._loaders: dict[int, dict[str, Any]] = {}  # by the id of an iterator
         self._waits_for_workers = False
+        self._parts = loader_parts()
         self._wrap(DataLoader, "__iter__", self._start_loader)
-        self._wrap(dataloader._BaseDataLoaderIter, "__next__", self._fetch)
+        self._wrap(self._parts.iterator, "__next__", self._fetch)
         self._wrap(nn.Module, "__call__", self._forward)
         self._wrap(torch.autograd, "backward", self._backward)
         self._wrap(torch, "save", self._save)
@@ -56,7 +57,7 @@ class Hooks:
         self._undo_reads = self._undo.enter_context(ExitStack())
         for name in _READS:
             self._wrap(torch.Tensor, name, self._read)
-        for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+        for fetcher in self._parts.fetchers:
             patch(self._undo, fetcher, "fetch", self._sampled_in_workers(fetcher.fetch))
         self._undo.callback(register_optimizer_step_pre_hook(self._before_optimizer).remove)
         self._undo.callback(register_optimizer_step_post_hook(self._after_optimizer).remove)
@@ -92,7 +93,7 @@ class Hooks:
 
     def _fetch(self, call: Any, args: Any, kwargs: Any) -> Any:
         self._loop.before_fetch()
-        self._waits_for_workers = isinstance(args[0], dataloader._MultiProcessingDataLoaderIter)
+        self._waits_for_workers = isinstance(args[0], self._parts.worker_iterator)
         try:
             batch = self._timer.call("input", call, args, kwargs)
         except StopIteration:
@@ -150,7 +151,7 @@ class Hooks:
         def fetch_batch(fetcher: Any, indices: Any) -> Any:
             if self._process == os.getpid():
                 return original(fetcher, indices)
-            with self._lines.in_worker():
+            with self._lines.in_worker(self._parts.worker_function):
                 return original(fetcher, indices)
 
         return fetch_batch

@@ -20,7 +20,6 @@ _LOGGERS = re.compile(r"[\\/](logging|loggers|tensorboardX?|tqdm|wandb|mlflow|co
 _SAVE_SECONDS = 0.05
 _HIDDEN = {"hidden input": "input", "hidden logging": "logging"}  # inside what the hooks call "other"
 Samples = Counter[tuple[str, Line | None]]
-_WORKER_ENTRY = "_worker_loop"  # the frames beyond it are the parent's, from before the fork
 # `.item()` and its like are counted for this many steps. Optimizers call it for every weight, so counting is costly.
 READ_STEPS = 100
 WAITING = "waiting"  # for input from worker processes
@@ -120,11 +119,11 @@ class Lines:
         return shared is not None and line_of(shared) <= self._forward_lines[shared.f_code]
 
     @contextmanager
-    def in_worker(self) -> Iterator[None]:
+    def in_worker(self, worker_function: str) -> Iterator[None]:
         """Around a forked worker's fetch of one batch. It leaves its samples in a file, since it may be killed."""
         if self._worker is None:
             self._sampler.stop()
-            self._worker = _WorkerLines(self._workers / f"{os.getpid()}.json")
+            self._worker = _WorkerLines(self._workers / f"{os.getpid()}.json", worker_function)
         self._worker.is_fetching = True
         try:
             yield
@@ -140,13 +139,14 @@ class Lines:
 
 
 class _WorkerLines:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, worker_function: str) -> None:
+        self._worker_function = worker_function  # the frames beyond it are the parent's, from before the fork
         self.is_fetching, self._path, self._saved = False, path, 0.0
         self._seconds: Counter[Line] = Counter()
         Sampler(self._record)
 
     def _record(self, frame: FrameType, seconds: float) -> None:
-        if self.is_fetching and (line := users_line(frame, _WORKER_ENTRY)):
+        if self.is_fetching and (line := users_line(frame, self._worker_function)):
             self._seconds[line] += seconds  # type: ignore[assignment]
 
     def finish_batch(self) -> None:

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 import torch
 from torch import nn
 
+from stocklstm.torch_internals import has_hooks
+
 # Maps the most weights in a layer to the smallest micro-batch at which the fused kernel keeps up with torch.
 # A thread reads all weights for each day of a tile, which pays only while they stay in its cache or the tile is full.
 # docs/benchmarks.md has the measurements.
@@ -36,7 +38,7 @@ def _obstacle(lstm: nn.Module, device_type: str, dtype: torch.dtype) -> str:
         return "the fused kernel computes only in fp32 and bf16"
     if type(lstm) is not nn.LSTM or lstm.bidirectional or lstm.batch_first or lstm.proj_size or not lstm.bias:
         return "the fused kernel runs only a plain nn.LSTM"
-    if lstm._forward_hooks or lstm._forward_pre_hooks or lstm._backward_hooks:
+    if has_hooks(lstm):
         return "the fused kernel would skip the LSTM's hooks"
     return "" if _has_numba() else "Numba is not installed"
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from stocklstm.torch_internals import native_library_path
+
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -44,7 +46,7 @@ def in_parallel(work: Callable[[int], None], parts: int) -> None:
 @cache
 def _openmp() -> Any:
     """Borrow torch's OpenMP threads: they spin after each operation, and would compete with threads of our own."""
-    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if sys.platform == "linux" else None
+    return getattr(ctypes.CDLL(native_library_path()), "GOMP_parallel", None) if sys.platform == "linux" else None
 
 
 @cache
