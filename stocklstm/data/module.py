@@ -1,8 +1,6 @@
 """StockDataModule joins all steps from a file to a batch."""
 
-import itertools
 import os
-from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from typing import Any
 
@@ -14,16 +12,17 @@ from lightning.pytorch import LightningDataModule
 from stocklstm import console
 from stocklstm.config.options import FORMER_VALUES, DataOptions
 from stocklstm.data.batches.accumulation import set_accumulation
-from stocklstm.data.batches.gather import BatchSource, Loader
+from stocklstm.data.batches.gather import BatchSource
+from stocklstm.data.batches.loader import Loader, scoring_loader, training_loader
 from stocklstm.data.store.frames import store_frame
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.panel import fits_fp16, load_panel
-from stocklstm.data.windows.plan import BatchPlan, TrainingPlan
+from stocklstm.data.windows.panel import fits_fp16
+from stocklstm.data.windows.plan import BatchPlan, Planner, TrainingPlan
 from stocklstm.data.windows.samples import FittedData, Samples
 from stocklstm.data.windows.scoring import Sharing, exact_windows, shared_windows
 from stocklstm.errors import UserError, suggestion
 from stocklstm.hardware import memory
-from stocklstm.lightning_internals import batches_begun
+from stocklstm.objectives import Objective
 from stocklstm.storage import plain
 
 _CPU = torch.device("cpu")
@@ -169,9 +168,8 @@ class StockDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Loader:
         self.load().require_for_training()
-        rank, ranks = self._rank
-        trainer, end_rows = self.trainer, self.samples.status == splits.TRAIN
-        plan = TrainingPlan(end_rows, self.labels_per_sequence, self.batch_size, self.micro_batch_size, ranks)
+        trainer = self.trainer
+        plan = self._training_plan()
         if self._seed is None:
             self._seed = trainer.strategy.broadcast(torch.initial_seed()) if trainer else torch.initial_seed()
         if trainer:
@@ -183,15 +181,15 @@ class StockDataModule(LightningDataModule):
         if self.batch_size < self.options.batch_size and self.options.min_steps_per_epoch > 1:
             reason = f"so that an epoch has {self.options.min_steps_per_epoch} steps (data.min_steps_per_epoch)"
             console.item("Batch", f"lowered from {self.options.batch_size:,} to {self.batch_size:,} {reason}")
-        seed, epochs = self._seed, itertools.count()
+        return training_loader(self.windows(), plan, self._seed if self.options.shuffle else None, trainer)
 
-        def position() -> tuple[BatchPlan, int]:
-            # The trainer's own counters, so that a resumed run continues in the same order at the same place.
-            epoch = trainer.current_epoch if trainer else next(epochs)
-            done = batches_begun(trainer) if trainer else 0
-            return plan.epoch(np.random.default_rng([seed, epoch]) if self.options.shuffle else None, rank), done
-
-        return Loader(self.windows(), plan.steps * plan.micro_batches, position)
+    def _training_plan(self) -> TrainingPlan:
+        is_end_row = self.samples.status == splits.TRAIN
+        planner = Planner(is_end_row, self.labels_per_sequence, self.batch_size, self.micro_batch_size, self._rank[1])
+        objective = getattr(self.trainer and self.trainer.lightning_module, "objective", None)
+        if isinstance(objective, Objective):
+            return objective.training_plan(planner)
+        return planner.single_sequences()
 
     def val_dataloader(self) -> Loader | list[Loader]:
         return self.loader(self.load().end_rows("val")) if self.options.split == "date" else []
@@ -205,7 +203,7 @@ class StockDataModule(LightningDataModule):
     def loader(self, end_rows: np.ndarray) -> Loader:
         """The windows that end on these rows."""
         epoch = self.scoring_plan(end_rows, self._sequences_in_trainer(self.scored_per_sequence, scoring=True))
-        return Loader(self.windows(), len(epoch.starts), lambda: (epoch, 0))
+        return scoring_loader(self.windows(), epoch)
 
     def scoring_plan(self, end_rows: np.ndarray, micro_batch_size: int) -> BatchPlan:
         if self.scoring == "shared":
@@ -220,13 +218,7 @@ class StockDataModule(LightningDataModule):
     def windows(self, device: torch.device | None = None, dtype: torch.dtype | None = None) -> BatchSource:
         device, dtype = device or self._device, dtype or self._dtype
         if (device, dtype) not in self._windows:
-            panel = load_panel(self.load().table, self.samples.fitted.scaler, dtype)
-            labels = torch.from_numpy(self.samples.labels)
-            # The 12 bytes a row are for its label and its entry in the epoch's order, which go to the GPU too.
-            if device.type == "cuda" and memory.panel_fits(panel.nbytes + 12 * len(panel), *memory.gpu_memory(device)):
-                with suppress(torch.OutOfMemoryError):  # another process took the memory, so it stays on the host
-                    panel, labels = panel.to(device), labels.to(device)
-            self._windows[device, dtype] = BatchSource(panel, labels, self.options.look_back, device)
+            self._windows[device, dtype] = BatchSource.load(self.load(), device, dtype)
         return self._windows[device, dtype]
 
     def micro_batch_size_for(

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import fields
 from itertools import pairwise
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule
@@ -17,7 +17,8 @@ from stocklstm import console
 from stocklstm.config.options import ModelOptions
 from stocklstm.errors import UserError
 from stocklstm.hardware.memory import keep_freed_memory, require_room_for_weights
-from stocklstm.model.metrics import EpochMetrics
+from stocklstm.metrics import EpochMetrics
+from stocklstm.model.batch import Batch, ScoredBatch, require_time_major
 from stocklstm.model.networks.base import Network
 from stocklstm.model.networks.custom import Custom, named_by_checkpoint
 from stocklstm.model.networks.feed_forward import Linear, Mlp
@@ -25,7 +26,7 @@ from stocklstm.model.networks.fused.choice import Kernel
 from stocklstm.model.networks.gru import Gru
 from stocklstm.model.networks.lstm import Lstm
 from stocklstm.model.optimizer import AdamW
-from stocklstm.model.tasks import Classification, Regression, Task
+from stocklstm.objectives import Objective, choose_objective
 from stocklstm.storage import plain, stamp
 
 WARM_UP_SHARE = 0.05
@@ -37,15 +38,6 @@ SCHEDULES = {
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
 }
-
-
-class Batch(Protocol):
-    """What the model needs of a batch. It is restated here, since the model does not import the data."""
-
-    x: torch.Tensor  # [T, B, features]
-    y: torch.Tensor  # [K, B], labels of the last K days; -1 or NaN is padding
-    weight: float
-    wanted: torch.Tensor | None  # [K, B], the days to predict; None for the last of each sequence
 
 
 class StockLSTM(LightningModule):
@@ -119,10 +111,7 @@ class StockLSTM(LightningModule):
     def _build(self) -> None:
         options = self.hparams
         features, classes = int(options["num_features"]), int(options["num_classes"])
-        if classes > 1 and options["loss"] != "squared":
-            raise UserError("--model.loss is for a rank or a return. Remove it, or set --data.target.")
-        scale = options["target_scale"] or 1.0
-        self.task: Task = Classification(classes) if classes > 1 else Regression(scale, options["loss"])
+        self.objective = choose_objective(options["loss"], classes, options["target_scale"])
         sizes = [self.network.width, *options["head_sizes"], self.task.width]
         require_room_for_weights(self.network.count_weights(features) + sum(map(math.prod, pairwise(sizes))))
         self.add_module(self.network.attribute, self.network.build(features))
@@ -132,6 +121,11 @@ class StockLSTM(LightningModule):
         ]
         self.head = nn.Sequential(*layers[:-1])
         self.train_scores, self.val_scores, self.test_scores = (self.task.new_metrics() for _ in range(3))
+
+    @property
+    def task(self) -> Objective:
+        """Another name for `objective`."""
+        return self.objective
 
     @property
     def state_width(self) -> int:
@@ -161,13 +155,11 @@ class StockLSTM(LightningModule):
         return self.network.kernel(self._network_module(), device_type, dtype, sequences)
 
     def summed_loss(self, batch: Batch, scores: EpochMetrics | None = None) -> torch.Tensor:
-        if isinstance(batch, list | tuple) or batch.y.shape[1:] != batch.x.shape[1:2]:
-            wanted = "an object with x as [days, batch, features], y as [scored days, batch], and a weight"
-            raise UserError(f"StockLSTM is time-major: a batch is {wanted}. StockDataModule serves those.")
-        outputs, labels = self(batch.x, len(batch.y)).flatten(0, 1).float(), batch.y.view(-1)
-        loss = self.task.summed_loss(outputs, labels)
+        require_time_major(batch)
+        scored = ScoredBatch(self(batch.x, len(batch.y)).float(), batch)
+        loss = self.objective.summed_loss(scored)
         if scores is not None:
-            scores.add(outputs, labels, loss.detach())
+            scores.add(scored.flat_outputs, scored.flat_labels, loss.detach())
         return loss
 
     def batch_flops(self, batch: Batch) -> int:

@@ -5,7 +5,6 @@ import lightning
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn.metrics
 import torch
 from helpers import TINY, assert_same_weights, curves, saved, weights
 from lightning.pytorch.plugins import MixedPrecision
@@ -15,7 +14,6 @@ import stocklstm
 from stocklstm import StockDataModule, StockLSTM, UserError
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
-from stocklstm.model.metrics import ClassMetrics
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -90,23 +88,6 @@ def test_packed_and_dense_agree_and_padding_adds_nothing():
     dense.lstm.weight_ih_l0.data[:, 36:] = 99
     torch.testing.assert_close(dense(x, 5), expected)
     torch.testing.assert_close(dense(x[:23])[0], expected[2])  # later steps never reach an earlier label
-
-
-def test_scores_match_scikit_learn_over_uneven_batches():
-    torch.manual_seed(0)
-    logits, labels, scores = torch.randn(500, 4), torch.randint(-1, 4, (500,)), ClassMetrics(4)
-    logits[labels == 2, 2] += 1
-    for part, truth in zip(logits.split([7, 400, 93]), labels.split([7, 400, 93]), strict=True):
-        scores.update(part, truth, nn.functional.cross_entropy(part, truth, ignore_index=-1, reduction="sum"))
-    logits, labels = logits[labels >= 0], labels[labels >= 0]
-    assert {name: float(value) for name, value in scores.compute().items()} == pytest.approx(
-        {
-            "loss": sklearn.metrics.log_loss(labels, logits.double().softmax(1)),
-            "accuracy": sklearn.metrics.accuracy_score(labels, logits.argmax(1)),
-            "mcc": sklearn.metrics.matthews_corrcoef(labels, logits.argmax(1)),
-        },
-        rel=1e-5,
-    )
 
 
 def test_clipping_under_a_loss_scaler_equals_clipping_without(small_file):

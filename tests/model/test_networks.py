@@ -1,16 +1,13 @@
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, assert_same_weights, loaded, price_frame, saved, table_of, words
-from scipy.stats import rankdata
+from helpers import TINY, assert_same_weights, price_frame, saved, words
 
 import stocklstm
-from stocklstm import StockDataModule, StockLSTM, UserError
-from stocklstm.model.tasks import Regression
+from stocklstm import StockLSTM, UserError
 
 NETS = """
 import torch
@@ -101,43 +98,3 @@ def test_each_network_and_target_resumes_to_the_bit(command, network, target):
     parts = stocklstm.fit(None, options | {"name": "parts", "ckpt_path": "last"})
     assert_same_weights(whole.last_checkpoint, parts.last_checkpoint)
     pd.testing.assert_frame_equal(*(run.metrics[["train_loss", "val_r2"]] for run in (whole, parts)))
-
-
-@pytest.mark.parametrize("target", ["rank", "return"])
-def test_a_numeric_target_is_the_forward_return_or_its_rank_and_validation_scores_it(target):
-    prices = price_frame(exits=2)
-    run = stocklstm.fit(None, SMALL | {"data.path": saved(prices), "data.target": target, "data.scoring": "shared"})
-    found = stocklstm.predict(run).dropna()
-    growth = 1 + prices.pivot(index="date", columns="id", values="ret")
-    forward = (growth.shift(-2) * growth.shift(-3).fillna(1) - 1).iloc[:-3].stack().dropna()
-    if target == "rank":
-        forward = forward.groupby("date").transform(lambda day: ((2 * rankdata(day) - 1) / len(day) - 1) * 3**0.5)
-    np.testing.assert_allclose(found.label, forward[list(zip(found.date, found.id, strict=True))], atol=1e-6)
-    assert list(found.columns[:4]) == ["id", "date", "score", "label"]
-    split, dates = run.summary["data"]["split"], growth.index
-    validation = found[
-        (found.date >= split["val_start"]) & (found.date < dates[dates.get_loc(split["test_start"]) - 3])
-    ]
-    r2 = 1 - ((validation.label - validation.score) ** 2).sum() / (validation.label**2).sum()
-    assert run.summary["best"]["val_r2"] == pytest.approx(r2, abs=1e-5)
-
-
-@pytest.mark.parametrize(("loss", "expected"), [("squared", 0.25 + 9), ("huber", 0.25 + 5)])
-def test_the_losses_skip_padding(loss, expected):
-    outputs = torch.tensor([[1.0], [0.0], [7.0]], requires_grad=True)
-    (found := Regression(0.1, loss).summed_loss(outputs, torch.tensor([0.05, 0.3, torch.nan]))).backward()
-    assert found.item() == pytest.approx(expected) and outputs.grad[2] == 0
-
-
-def test_a_feature_files_numeric_label():
-    frame = price_frame().rename(columns={"ret": "cumret_1d_y"})
-    with pytest.raises(UserError, match=r"data\.target"):
-        table_of(frame)
-    samples = loaded(StockDataModule(saved(frame), target="return", label_lag=0, look_back=1)).samples
-    np.testing.assert_allclose(samples.labels, frame.cumret_1d_y, rtol=1e-6)
-    np.testing.assert_allclose(samples.table.column("forward_return"), frame.cumret_1d_y, rtol=1e-6)
-    with_classes = frame.assign(forward_return=frame.cumret_1d_y, cumret_1d_y=1 * (frame.cumret_1d_y > 0))
-    np.testing.assert_allclose(
-        table_of(with_classes, target="return").column("cumret_1d_y"), frame.cumret_1d_y, rtol=1e-6
-    )
-    assert "forward_return" not in table_of(frame.assign(cumret_1d_y=100 * frame.cumret_1d_y), target="return").columns

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 import stocklstm
 from stocklstm import StockDataModule, StockLSTM
 from stocklstm.data.batches.gather import Batch, BatchSource
-from stocklstm.model.metrics import ClassMetrics
+from stocklstm.metrics import ClassMetrics
 from stocklstm.training import assembly
 from stocklstm.training.callbacks.loss_log import LossLog
 

@@ -1,32 +1,21 @@
 """Serve batches: one gather from the panel for each, with no Python per sample and no worker processes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 
 from stocklstm.data.background import prefetch
-from stocklstm.data.table import NO_LABEL
+from stocklstm.data.batches.batch import Batch, RowIndex
+from stocklstm.data.windows.panel import load_panel
 from stocklstm.data.windows.plan import BatchPlan
+from stocklstm.data.windows.samples import Samples
+from stocklstm.hardware import memory
 
-
-@dataclass
-class Batch:
-    """The last K of the T days are scored. A short sequence is padded on the right, with labels of -1 or NaN."""
-
-    x: torch.Tensor  # [T, B, features], contiguous
-    y: torch.Tensor  # [K, B]
-    first: torch.Tensor  # [B], the table row on which each sequence's first window ends
-    num_samples: int  # real labels, known without asking the device
-    samples_over_ranks: int
-    weight: float  # multiplies the summed loss, so that a step's micro-batches add up to its mean loss
-    wanted: torch.Tensor | None = None  # [K, B], in shared scoring: the days to score, labelled or not
-
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
-        if self.x.device == device:
-            return self
-        x, y = (tensor.to(device, non_blocking=non_blocking) for tensor in (self.x, self.y))
-        return replace(self, x=x, y=y)
+# A row's label and its entry in the epoch's order, which go to the GPU with the panel.
+_EXTRA_BYTES_PER_ROW = 12
 
 
 @dataclass(frozen=True)
@@ -35,74 +24,110 @@ class BatchSource:
 
     panel: torch.Tensor  # [rows, features]
     labels: torch.Tensor  # [rows], the label of the window that ends on each row
+    padding: float  # the label of a day that is not to be scored
+    row_index: RowIndex
     look_back: int
     device: torch.device  # where batches are wanted
     served: list[int] = field(default_factory=list)  # the latest batch's size, for the out-of-memory message
+
+    @classmethod
+    def load(cls, samples: Samples, device: torch.device, dtype: torch.dtype) -> "BatchSource":
+        panel = load_panel(samples.table, samples.fitted.scaler, dtype)
+        labels = torch.from_numpy(samples.labels)
+        needed_bytes = panel.nbytes + _EXTRA_BYTES_PER_ROW * len(panel)
+        if device.type == "cuda" and memory.panel_fits(needed_bytes, *memory.gpu_memory(device)):
+            # If another process has just taken the memory, both stay on the host.
+            with suppress(torch.OutOfMemoryError):
+                panel, labels = panel.to(device), labels.to(device)
+        row_index = RowIndex(samples.table, panel.device)
+        return cls(panel, labels, samples.target.padding, row_index, samples.options.look_back, device)
 
     @property
     def streams_to_gpu(self) -> bool:
         return self.device.type == "cuda" and not self.panel.is_cuda
 
     def batches(self, epoch: BatchPlan, start: int = 0) -> Iterator[Batch]:
+        """The epoch's micro-batches, from number `start` on."""
         gathered = self._gather(epoch, start)
-        return _prefetched(gathered, self.device) if self.streams_to_gpu else gathered
+        if self.streams_to_gpu:
+            return _copied_ahead(gathered, self.device)
+        return gathered
 
     def _gather(self, epoch: BatchPlan, start: int) -> Iterator[Batch]:
-        panel_device, warm = self.panel.device, self.look_back - 1
         # The epoch's order goes to the panel's device once, so that no step copies or waits.
-        firsts = torch.from_numpy(epoch.first).to(panel_device)
-        counts = None if epoch.count is None else torch.from_numpy(epoch.count).to(panel_device)
-        masks = None if epoch.wanted is None else torch.from_numpy(epoch.wanted).to(panel_device)
-        steps = torch.arange(-warm, max(epoch.longest, default=1), device=panel_device, dtype=firsts.dtype)[:, None]
+        firsts = self._beside_panel(epoch.first)
+        counts = None if epoch.count is None else self._beside_panel(epoch.count)
+        masks = None if epoch.wanted is None else self._beside_panel(epoch.wanted)
+        # An offset counts rows from the end of a sequence's first window. The days before that are not scored.
+        unscored_days = self.look_back - 1
+        most_labels = max(epoch.longest, default=1)
+        all_offsets = torch.arange(-unscored_days, most_labels, device=firsts.device, dtype=firsts.dtype)[:, None]
+
         for i in range(start, len(epoch.starts)):
-            # A rank with no sequences left runs one without labels, so that all ranks run the same micro-batch count.
-            part = slice(epoch.starts[i], epoch.stops[i]) if epoch.labels[i] else slice(0, 1)
-            first, offsets = firsts[part], steps[: warm + epoch.longest[i]]
+            # A rank with no sequences left runs one without labels, so that all ranks run as many micro-batches.
+            is_filler = epoch.labels[i] == 0
+            part = slice(0, 1) if is_filler else slice(epoch.starts[i], epoch.stops[i])
+            first = firsts[part]
             self.served[:] = [len(first)]
-            rows = first + (offsets if counts is None else torch.minimum(offsets, counts[part] - 1))  # [T, B]
-            shape = rows.numel(), self.panel.shape[1]
-            x = torch.empty(shape, dtype=self.panel.dtype, device=panel_device, pin_memory=self.streams_to_gpu)
-            torch.index_select(self.panel, 0, rows.view(-1), out=x)
-            y = self.labels[rows[warm:]]
-            y, padding = (y, torch.nan) if y.is_floating_point() else (y.long(), NO_LABEL)
+
+            offsets = all_offsets[: unscored_days + epoch.longest[i]]
+            # A short sequence repeats its last row, so that it never reads past its stock.
+            own_offsets = offsets if counts is None else torch.minimum(offsets, counts[part] - 1)
+            rows = first + own_offsets  # [days, sequences]
+            x = self._features(rows)
+            end_rows = rows[unscored_days:]
+            y = self._labels(end_rows)
+
             wanted = None if masks is None else masks[part, : len(y)].T
-            if not epoch.labels[i]:
-                y.fill_(padding)
+            if is_filler:
+                y.fill_(self.padding)
             elif wanted is not None:
-                y.masked_fill_(~wanted, padding)
+                y.masked_fill_(~wanted, self.padding)
             elif counts is not None:
-                y.masked_fill_(offsets[warm:] >= counts[part], padding)
-            counted = epoch.labels[i], epoch.labels_over_ranks[i], epoch.weights[i]
-            yield Batch(x.view(*rows.shape, -1), y, first, *counted, wanted)
+                y.masked_fill_(offsets[unscored_days:] >= counts[part], self.padding)
+            yield Batch(
+                x=x,
+                y=y,
+                first=first,
+                num_samples=epoch.labels[i],
+                samples_over_ranks=epoch.labels_over_ranks[i],
+                weight=epoch.weights[i],
+                wanted=wanted,
+                end_rows=end_rows,
+                row_index=self.row_index,
+            )
+
+    def _beside_panel(self, values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(values).to(self.panel.device)
+
+    def _features(self, rows: torch.Tensor) -> torch.Tensor:
+        panel = self.panel
+        shape = (rows.numel(), panel.shape[1])
+        x = torch.empty(shape, dtype=panel.dtype, device=panel.device, pin_memory=self.streams_to_gpu)
+        torch.index_select(panel, 0, rows.view(-1), out=x)
+        return x.view(*rows.shape, -1)
+
+    def _labels(self, end_rows: torch.Tensor) -> torch.Tensor:
+        """Whole numbers are kept in one byte each, but torch's losses want them in eight."""
+        labels = self.labels[end_rows]
+        return labels if labels.is_floating_point() else labels.long()
 
 
-class Loader:
-    """What Lightning iterates over. `position` is called at the first batch, once a resumed trainer knows it."""
-
-    def __init__(self, windows: BatchSource, length: int, position: Callable[[], tuple[BatchPlan, int]]) -> None:
-        self._windows, self._length, self._position = windows, length, position
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Batch]:
-        yield from self._windows.batches(*self._position())
-
-
-def _prefetched(pinned: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+def _copied_ahead(pinned: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
     """For a panel too large for the GPU: a thread copies batches on a side stream, so that the host never waits."""
-    side = torch.cuda.Stream(device)
+    side_stream = torch.cuda.Stream(device)
 
     def copies() -> Iterator[tuple[Batch, torch.cuda.Event]]:
         torch.cuda.set_device(device)
         for batch in pinned:
-            with torch.cuda.stream(side):
+            with torch.cuda.stream(side_stream):
                 on_gpu = replace(batch, y=batch.y.pin_memory()).to(device, non_blocking=True)
-            yield on_gpu, side.record_event()
+            yield on_gpu, side_stream.record_event()
 
     for batch, copied in prefetch(copies(), depth=2):
         stream = torch.cuda.current_stream(device)
         stream.wait_event(copied)
-        for tensor in (batch.x, batch.y):
-            tensor.record_stream(stream)  # or the allocator could hand it to the next copy too early
+        # Without this, the allocator could give their memory to the next copy while the step still reads it.
+        batch.x.record_stream(stream)
+        batch.y.record_stream(stream)
         yield batch

@@ -1,7 +1,7 @@
-"""Cut an epoch's labels into sequences, steps and micro-batches. Pure arithmetic on row numbers.
+"""Cut an epoch's labels into sequences, steps and micro-batches. It is all arithmetic on row numbers.
 
-A sequence scores up to K labels of neighbouring windows in one forward pass. It is given by `first`, the end row
-of its first window, and by `count`, its number of labels.
+A sequence scores up to K labels of neighbouring windows in one forward pass, as docs/training.md draws. It is given
+by `first`, the end row of its first window, and by `count`, its number of labels.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """This rank's sequences. Micro-batch i is `first[starts[i]:stops[i]]`."""
+    """The sequences of an epoch, and this rank's micro-batches of them. Number i is `first[starts[i]:stops[i]]`."""
 
     first: np.ndarray
     count: np.ndarray | None  # None when each sequence has one label
@@ -32,57 +32,143 @@ class TrainingPlan:
         self, is_end_row: np.ndarray, labels_per_sequence: int, batch_size: int, micro_batch_size: int, ranks: int = 1
     ) -> None:
         """`is_end_row` marks the rows on which a training window ends."""
-        self.labels = int(np.count_nonzero(is_end_row))
-        self._k, self._batch_size, self._ranks = labels_per_sequence, batch_size, ranks
-        self.steps = _ceil(self.labels, batch_size)
+        self._labels_per_sequence = labels_per_sequence
+        self._batch_size = batch_size
+        self._ranks = ranks
         self._run_first, self._run_length = runs_of(is_end_row)
-        if self._k == 1:
-            most = min(batch_size, self.labels)
-        else:
-            most = _ceil(int(_ceil(self._run_length + self._k - 1, self._k).sum()), self.steps)
-        self.micro_batches = _ceil(most, micro_batch_size * ranks)
+        self.labels = int(np.count_nonzero(is_end_row))
+        self.steps = divide_up(self.labels, batch_size)
+        self.micro_batches = divide_up(self._most_sequences_in_step(), micro_batch_size * ranks)  # in each step
 
     def epoch(self, random: np.random.Generator | None, rank: int = 0) -> BatchPlan:
         """With `random`, sequences get new boundaries and are shuffled. Without, they keep the table's order."""
-        first, count = self._sequences(random)
-        if count is None:
-            step_edges = np.minimum(np.arange(self.steps + 1) * self._batch_size, len(first))
+        step_numbers = np.arange(self.steps + 1)
+        if self._labels_per_sequence == 1:
+            first = self._exact_windows(random)
+            count = None
+            edges = self._split_steps(np.minimum(step_numbers * self._batch_size, len(first)))
+            labels = np.diff(edges)
         else:
-            step_edges = np.arange(self.steps + 1) * len(first) // self.steps
-        parts = self.micro_batches * self._ranks
-        edges = step_edges[:-1, None] + np.diff(step_edges)[:, None] * np.arange(parts + 1) // parts
-        labels = np.diff(edges if count is None else np.append(0, np.cumsum(count))[edges])  # [steps, parts]
-        # Lightning divides each loss by the number of micro-batches, and DDP averages over the ranks.
-        weights = np.repeat(parts / labels.sum(axis=1), self.micro_batches)
-        starts, stops = edges[:, :-1][:, rank :: self._ranks].ravel(), edges[:, 1:][:, rank :: self._ranks].ravel()
-        longest = [1 if count is None else int(count[a:b].max(initial=1)) for a, b in zip(starts, stops, strict=True)]
-        by_rank = labels.reshape(-1, self._ranks)
-        own, over_ranks = by_rank[:, rank].tolist(), by_rank.sum(axis=1).tolist()
-        return BatchPlan(first, count, starts.tolist(), stops.tolist(), own, over_ranks, longest, weights.tolist())
+            first, count = self._shared_windows(random)
+            edges = self._split_steps(step_numbers * len(first) // self.steps)
+            labels = sums_between(count, edges)
 
-    def _sequences(self, random: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray | None]:
-        k, run_first, run_length = self._k, self._run_first, self._run_length
+        # Lightning divides each loss by the number of micro-batches, and DDP averages over the ranks. Undo both.
+        step_weights = self.micro_batches * self._ranks / labels.reshape(self.steps, -1).sum(axis=1)
+        weights = np.repeat(step_weights, self.micro_batches)
+        return plan_for_rank(first, count, edges, labels, weights, rank, self._ranks)
+
+    def _most_sequences_in_step(self) -> int:
+        """The most that any epoch can have, wherever its cuts fall."""
+        k = self._labels_per_sequence
         if k == 1:
-            first = np.arange(self.labels, dtype=np.int32)
-            first += np.repeat(run_first - (np.cumsum(run_length, dtype=np.int32) - run_length), run_length)
-            if random:
-                random.shuffle(first)
-            return first, None
-        # Each run of neighbouring windows is cut on a grid of K that starts `shift` rows before it.
-        shift = random.integers(k, size=len(run_first)) if random else np.zeros(len(run_first), np.int64)
-        sequences_in_run = _ceil(run_length + shift, k)
-        run = np.repeat(np.arange(len(sequences_in_run)), sequences_in_run)
-        grid = (np.arange(len(run)) - (np.cumsum(sequences_in_run) - sequences_in_run)[run]) * k - shift[run]
-        begin, end = np.maximum(grid, 0), np.minimum(grid + k, run_length[run])
-        order = random.permutation(len(run)) if random else slice(None)
-        return (run_first[run] + begin).astype(np.int32)[order], (end - begin).astype(np.int32)[order]
+            return min(self._batch_size, self.labels)
+        most_in_epoch = int(divide_up(self._run_length + k - 1, k).sum())
+        return divide_up(most_in_epoch, self.steps)
+
+    def _split_steps(self, step_edges: np.ndarray) -> np.ndarray:
+        """Cut each step's sequences evenly into the micro-batches of all ranks, and return the edges of those."""
+        parts = self.micro_batches * self._ranks
+        step_starts = step_edges[:-1, None]
+        step_sizes = np.diff(step_edges)[:, None]
+        starts = step_starts + step_sizes * np.arange(parts) // parts  # [steps, parts]
+        return np.append(starts, step_edges[-1])
+
+    def _exact_windows(self, random: np.random.Generator | None) -> np.ndarray:
+        """Every end row. They are counted out from the runs in int32, at half the memory of np.flatnonzero."""
+        labels_before_run = np.cumsum(self._run_length, dtype=np.int32) - self._run_length
+        first = np.arange(self.labels, dtype=np.int32)
+        first += np.repeat(self._run_first - labels_before_run, self._run_length)
+        if random:
+            random.shuffle(first)
+        return first
+
+    def _shared_windows(self, random: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
+        """Each sequence's `first` and `count`. A run is cut every K rows, starting `shift` rows before its first."""
+        k = self._labels_per_sequence
+        runs = len(self._run_first)
+        shift = random.integers(k, size=runs) if random else np.zeros(runs, np.int64)
+        sequences_in_run = divide_up(self._run_length + shift, k)
+        sequences_before_run = np.cumsum(sequences_in_run) - sequences_in_run
+
+        # From here on, an array has a value for each sequence. `cut`, `begin` and `end` count rows within its run.
+        run = np.repeat(np.arange(runs), sequences_in_run)
+        cut = (np.arange(len(run)) - sequences_before_run[run]) * k - shift[run]
+        begin = np.maximum(cut, 0)
+        end = np.minimum(cut + k, self._run_length[run])
+        first = (self._run_first[run] + begin).astype(np.int32)
+        count = (end - begin).astype(np.int32)
+        if not random:
+            return first, count
+        order = random.permutation(len(run))
+        return first[order], count[order]
+
+
+@dataclass(frozen=True)
+class Planner:
+    """The ways in which an epoch can be drawn into batches. The objective chooses one."""
+
+    is_end_row: np.ndarray  # marks the rows on which a training window ends
+    labels_per_sequence: int
+    batch_size: int
+    micro_batch_size: int
+    ranks: int = 1
+
+    def single_sequences(self) -> TrainingPlan:
+        """Each sequence is drawn on its own, so a batch mixes stocks and dates."""
+        return TrainingPlan(
+            self.is_end_row, self.labels_per_sequence, self.batch_size, self.micro_batch_size, self.ranks
+        )
+
+
+def plan_for_rank(
+    first: np.ndarray,
+    count: np.ndarray | None,
+    edges: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    rank: int,
+    ranks: int,
+    wanted: np.ndarray | None = None,
+) -> BatchPlan:
+    """Deal micro-batches to the ranks in turn.
+
+    `edges` and `labels` describe the micro-batches of all ranks. `weights` has a value for each turn.
+    """
+    starts = edges[:-1][rank::ranks].tolist()
+    stops = edges[1:][rank::ranks].tolist()
+    if count is None:
+        longest = [1] * len(starts)
+    else:
+        longest = [int(count[start:stop].max(initial=1)) for start, stop in zip(starts, stops, strict=True)]
+    labels_by_rank = labels.reshape(len(starts), ranks)
+    return BatchPlan(
+        first=first,
+        count=count,
+        starts=starts,
+        stops=stops,
+        labels=labels_by_rank[:, rank].tolist(),
+        labels_over_ranks=labels_by_rank.sum(axis=1).tolist(),
+        longest=longest,
+        weights=weights.tolist(),
+        wanted=wanted,
+    )
 
 
 def runs_of(is_end_row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row and the length of each stretch of neighbouring windows."""
-    edges = np.flatnonzero(np.diff(is_end_row, prepend=False, append=False)).astype(np.int32)
-    return edges[::2], edges[1::2] - edges[::2]
+    """The first row and the length of each run, which is an unbroken stretch of neighbouring windows."""
+    changes = np.flatnonzero(np.diff(is_end_row, prepend=False, append=False)).astype(np.int32)
+    starts = changes[::2]
+    stops = changes[1::2]
+    return starts, stops - starts
 
 
-def _ceil(numerator: Any, denominator: int) -> Any:
+def sums_between(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The sum of `values` from each edge to the next. Unlike np.add.reduceat, it gives 0 between equal edges."""
+    sum_before = np.append(0, np.cumsum(values))
+    return np.diff(sum_before[edges])
+
+
+def divide_up(numerator: Any, denominator: int) -> Any:
+    """Integer division that rounds up, of a number or an array."""
     return -(-numerator // denominator)

@@ -10,12 +10,13 @@ import numpy as np
 from stocklstm.config.options import DataOptions, default_val_stride
 from stocklstm.data.convert.features import BUILT_IN
 from stocklstm.data.store.cache import cached_table, load_table
-from stocklstm.data.table import FEATURE_FILE, NO_LABEL, ClassValue, Table
+from stocklstm.data.table import FEATURE_FILE, ClassValue, Table
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.plan import runs_of
 from stocklstm.data.windows.scaling import Scaler, fit_scaler
-from stocklstm.data.windows.targets import ranked, typical_size
+from stocklstm.data.windows.targets import Outcomes
 from stocklstm.errors import UserError
+from stocklstm.objectives import target_named
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Samples:
 
     def __init__(self, options: DataOptions, fitted: FittedData | None = None, same_file: bool = True) -> None:
         self.options, self._fitted = options, fitted
+        self.target = target_named(options.target)
         self.table = load_table(options) if fitted is None else _table_for(options, fitted, same_file)
         self.is_new_data = fitted is not None and fitted.fingerprint != self.table.fingerprint
 
@@ -69,16 +71,10 @@ class Samples:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """For each row, the class of the window that ends on it, or NO_LABEL. For a numeric target, that or NaN."""
-        has_classes = bool(self.table.classes)
-        labels = np.roll(self.table.index["label"] if has_classes else self._targets(), -self.options.label_lag)
-        labels[self.status <= splits.UNLABELLED] = NO_LABEL if has_classes else np.nan
+        """For each row, the label of the window that ends on it, or the target's padding."""
+        labels = np.roll(self.target.values(Outcomes(self.table)), -self.options.label_lag)
+        labels[self.status <= splits.UNLABELLED] = self.target.padding
         return labels
-
-    def _targets(self) -> np.ndarray:
-        table = self.table
-        values = table.column(table.label) if table.label else np.full(table.rows, np.nan, np.float32)
-        return ranked(table, values) if self.options.target == "rank" else values
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -100,8 +96,7 @@ class Samples:
     @cached_property
     def fitted(self) -> FittedData:
         table, method = self.table, self.options.scaling
-        if self.options.target == "rank" and (not table.dates or (len(table.ids) < 2 and not self._fitted)):
-            raise UserError(f"{table.source}: ranks need dates, and several stocks. Set --data.target=return.")
+        self.target.require_suitable(table, from_checkpoint=self._fitted is not None)
         if method == "rank" and not table.dates:
             raise UserError(f"{table.source}: ranks within a date need a date column. Set --data.scaling=robust.")
         if self._fitted:
@@ -113,9 +108,7 @@ class Samples:
         seen_until = table.dates[max(0, self.split.test_start - 1)] if table.dates else ""
         seen_until = max(seen_until, self._fitted.seen_until if self._fitted else "")
         facts = table.classes, table.kind, str(table.label), table.horizon, table.fingerprint, len(table.ids)
-        scale = self._fitted.target_scale if self._fitted else 1.0
-        if self.options.target == "return" and not self._fitted:
-            scale = typical_size(table, self._targets(), self.split.train_stop)
+        scale = self._fitted.target_scale if self._fitted else self.target.scale(Outcomes(table), self.split.train_stop)
         return FittedData(scaler, *facts, self.dates, seen_until, table.own_features, scale)
 
     @property

@@ -56,7 +56,7 @@ class RunRecord(Callback):
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         assert isinstance(module, StockLSTM)
         self._model = module
-        scores = [f"{period}_{name}" for period in ("train", "val") for name in module.task.metric_names]
+        scores = [f"{period}_{name}" for period in ("train", "val") for name in module.objective.metric_names]
         self.columns = ["epoch", "step", *scores, "wall_seconds"]  # of metrics.csv
 
     def state_dict(self) -> dict[str, Any]:
@@ -98,7 +98,7 @@ class RunRecord(Callback):
         row = {"epoch": progress.epoch, "step": trainer.global_step, **self._scores("train"), **progress.validation}
         row["wall_seconds"] = round(self._timer.summary()["wall_seconds"]["total"], 3)
         progress.rows[progress.epoch :] = [row]  # an epoch that max_steps cut short is replaced when it is continued
-        shown = ("train_loss", "val_loss", "val_accuracy", "val_mcc", "val_r2")
+        shown = self._model.objective.shown_metrics
         scores = "  ".join(f"{key} {row[key]:.4f}" for key in shown if key in row)
         is_best = progress.best is not None and progress.best["step"] == trainer.global_step
         console.item(f"Epoch {progress.epoch}", f"{scores}{'  (best)' if is_best else ''}")
@@ -108,7 +108,7 @@ class RunRecord(Callback):
 
     def _scores(self, period: str) -> dict[str, float]:
         scores = getattr(self._model, f"{period}_scores").compute()
-        return {f"{period}_{name}": float(scores[name]) for name in self._model.task.metric_names}
+        return {f"{period}_{name}": float(scores[name]) for name in self._model.objective.metric_names}
 
 
 def limits_in(options: dict[str, Any]) -> list[float]:

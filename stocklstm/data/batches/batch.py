@@ -1,0 +1,61 @@
+"""A micro-batch of sequences, as the loaders serve it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+
+from stocklstm.data.table import Table
+
+
+class RowIndex:
+    """Looks up the date and the stock of the table's rows. It takes no memory until a loss first asks for them."""
+
+    def __init__(self, table: Table, device: torch.device) -> None:
+        self._table = table
+        self._device = device
+
+    def dates(self, rows: torch.Tensor) -> torch.Tensor:
+        return self._day_of_row[rows].long()
+
+    def stocks(self, rows: torch.Tensor) -> torch.Tensor:
+        return torch.searchsorted(self._stock_starts, rows, right=True) - 1
+
+    @cached_property
+    def _day_of_row(self) -> torch.Tensor:
+        return torch.from_numpy(self._table.index["day"].copy()).to(self._device)
+
+    @cached_property
+    def _stock_starts(self) -> torch.Tensor:
+        return torch.from_numpy(self._table.stock_starts).to(self._device)
+
+
+@dataclass
+class Batch:
+    """The last days of each sequence are scored. A short sequence is filled up by repeating its last row."""
+
+    x: torch.Tensor  # [days, sequences, features], contiguous
+    y: torch.Tensor  # [scored days, sequences], with the target's padding where there is nothing to score
+    first: torch.Tensor  # [sequences]: the table row on which each one's first window ends
+    num_samples: int  # the labels that are not padding, known without asking the device
+    samples_over_ranks: int
+    weight: float  # multiplies the summed loss, so that a step's micro-batches add up to its mean loss
+    wanted: torch.Tensor | None  # [scored days, sequences], in shared scoring: the days to score, labelled or not
+    end_rows: torch.Tensor  # [scored days, sequences]: the table row on which each label's window ends
+    row_index: RowIndex
+
+    def dates(self) -> torch.Tensor:
+        """Shaped like `y`: the last day of each label's window, as its place in the table's calendar."""
+        return self.row_index.dates(self.end_rows).to(self.y.device, non_blocking=True)
+
+    def stocks(self) -> torch.Tensor:
+        """Shaped like `y`: each label's stock, as its place in the table's ids."""
+        return self.row_index.stocks(self.end_rows).to(self.y.device, non_blocking=True)
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        """Only what every step reads is moved. The rest stays on the panel's device."""
+        if self.x.device == device:
+            return self
+        x = self.x.to(device, non_blocking=non_blocking)
+        y = self.y.to(device, non_blocking=non_blocking)
+        return replace(self, x=x, y=y)
