@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from stocklstm.errors import UserError
     from stocklstm.model.module import StockLSTM
     from stocklstm.research.report import report
-    from stocklstm.research.sweep import sweep
-    from stocklstm.research.walk_forward import walk_forward
     from stocklstm.run_store.run import Run
+    from stocklstm.studies.sweep import sweep
+    from stocklstm.studies.walk_forward import walk_forward
     from stocklstm.timing.step_timer import StepTimer
     from stocklstm.timing.watching.watcher import watch
     from stocklstm.training.fit import fit
@@ -35,11 +35,24 @@ __all__ = [
 ]
 
 # Importing torch takes seconds, and `stocklstm --help` must not wait for it.
-_MODULE_OF = {"fit": "training.fit", "predict": "training.predict", "Run": "run_store.run", "UserError": "errors"}
-_MODULE_OF |= {"StepTimer": "timing.step_timer", "StockDataModule": "data.module", "StockLSTM": "model.module"}
-_MODULE_OF |= {name: f"research.{name}" for name in ("report", "sweep", "walk_forward")} | {
-    "watch": "timing.watching.watcher"
+_MODULE_OF = {
+    "Run": "run_store.run",
+    "StepTimer": "timing.step_timer",
+    "StockDataModule": "data.module",
+    "StockLSTM": "model.module",
+    "UserError": "errors",
+    "fit": "training.fit",
+    "predict": "training.predict",
+    "report": "research.report",
+    "sweep": "studies.sweep",
+    "walk_forward": "studies.walk_forward",
+    "watch": "timing.watching.watcher",
 }
+
+# `report` is both a function and a folder. Python binds a folder's name here when it is first imported, which would
+# hide the function. So import the folder, which loads nothing, and unbind it.
+import_module("stocklstm.report")
+del globals()["report"]
 
 
 def __getattr__(name: str) -> Any:

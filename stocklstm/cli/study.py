@@ -3,8 +3,8 @@ from stocklstm.cli import Call
 from stocklstm.config.parser import Config
 from stocklstm.errors import Stopped
 from stocklstm.hardware import slurm
-from stocklstm.research.sweep import run_sweep
-from stocklstm.research.walk_forward import run_walk_forward
+from stocklstm.studies.sweep import run_sweep
+from stocklstm.studies.walk_forward import run_walk_forward
 
 
 def run(call: Call) -> int:

@@ -20,7 +20,7 @@ from stocklstm.config.commands import JobOptions
 from stocklstm.errors import Stopped, UserError
 from stocklstm.hardware import slurm
 from stocklstm.hardware.machine import this_machine
-from stocklstm.research.slurm_jobs import slurm_jobs
+from stocklstm.studies.slurm_jobs import slurm_jobs
 
 Result = TypeVar("Result")
 Submit = Callable[[Callable[[], Any]], Any]  # gives an object with done() and result()

@@ -12,8 +12,8 @@ from planted import plant
 
 from stocklstm import Run, StockLSTM, UserError
 from stocklstm.config.commands import JobOptions
-from stocklstm.research import slurm_jobs
-from stocklstm.research.jobs import results_of
+from stocklstm.studies import slurm_jobs
+from stocklstm.studies.jobs import results_of
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")

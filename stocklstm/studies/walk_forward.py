@@ -15,12 +15,12 @@ from stocklstm.data.windows.samples import Samples
 from stocklstm.errors import UserError
 from stocklstm.research import predictions
 from stocklstm.research.factors import read_factors
-from stocklstm.research.jobs import results_of
 from stocklstm.research.report import Report, judge
-from stocklstm.research.study import Study, load_study_data, open_study
 from stocklstm.run_store.folds import Fold, fold_name
 from stocklstm.run_store.run import Run
 from stocklstm.storage import atomic_file
+from stocklstm.studies.jobs import results_of
+from stocklstm.studies.study import Study, load_study_data, open_study
 from stocklstm.training.arguments import ConfigSource, Overrides, arguments
 from stocklstm.training.fit import stops_as_interrupts
 

@@ -10,9 +10,9 @@ from helpers import TINY, feature_frame, loaded, saved, words
 import stocklstm
 from stocklstm import Run, StockDataModule
 from stocklstm.config.commands import WalkForwardOptions
-from stocklstm.research.search import Trial, ask_optuna
-from stocklstm.research.study import Study
-from stocklstm.research.walk_forward import plan_folds
+from stocklstm.studies.search import Trial, ask_optuna
+from stocklstm.studies.study import Study
+from stocklstm.studies.walk_forward import plan_folds
 from stocklstm.training.callbacks.record import RunRecord
 
 

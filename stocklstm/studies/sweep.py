@@ -19,12 +19,12 @@ from stocklstm.config.files import flattened
 from stocklstm.config.parser import Config
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.errors import DataUnavailable, UserError
-from stocklstm.research.jobs import results_of
-from stocklstm.research.search import Trial, ask_optuna, check_space, grid
-from stocklstm.research.study import Study, load_study_data, open_study
 from stocklstm.run_store.run import Busy, newest_run
 from stocklstm.spreadsheets import write_csv
 from stocklstm.storage import read_json, stamp, write_json, write_text
+from stocklstm.studies.jobs import results_of
+from stocklstm.studies.search import Trial, ask_optuna, check_space, grid
+from stocklstm.studies.study import Study, load_study_data, open_study
 from stocklstm.training.arguments import ConfigSource, Overrides, arguments
 from stocklstm.training.fit import stops_as_interrupts
 

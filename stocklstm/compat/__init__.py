@@ -1,0 +1,1 @@
+"""Everything that exists only because an earlier release stored or read things differently."""

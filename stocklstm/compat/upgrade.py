@@ -1,0 +1,68 @@
+"""Bring what an earlier release stored up to today's form. Each reader calls this once, as it loads.
+
+An option that is newer than a stored run needs no entry here if its default is how that run behaved.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from stocklstm.config.options import OPTIONS, DataOptions, ModelOptions, ReadingOptions
+from stocklstm.storage import plain
+
+# How runs behaved before these options existed, where that is not today's default.
+_FORMER_VALUES = {
+    "data.reading_version": 1,
+    "model.kernel": "torch",
+}
+
+
+def former_value(key: str) -> Any:
+    """The value to assume for a run or a study that was stored before the option existed."""
+    return _FORMER_VALUES.get(key, plain(OPTIONS[key].default))
+
+
+def with_later_options(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """The stored options, by dotted key, and the former value of each of `keys` that they lack."""
+    missing = [key for key in keys if key not in stored]
+    return dict(stored) | {key: former_value(key) for key in missing}
+
+
+def is_older_reading(options: ReadingOptions) -> bool:
+    """True if these options read files by the rules of an earlier release."""
+    return options.reading_version < ReadingOptions.reading_version
+
+
+def upgrade_data_state(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The state of a StockDataModule. `sharing` is None if it was not recorded."""
+    later_facts = {"own_features": [], "target_scale": 1.0, "sharing": None}
+    upgraded = later_facts | dict(state)
+    upgraded["scaler"] = {"market_wide": []} | dict(state["scaler"])
+    upgraded["options"] = _with_later_fields(state["options"], DataOptions.declared())
+    return upgraded
+
+
+def upgrade_checkpoint(content: Mapping[str, Any]) -> dict[str, Any]:
+    upgraded = dict(content)
+    upgraded["StockDataModule"] = upgrade_data_state(content["StockDataModule"])
+    upgraded["hyper_parameters"] = _with_later_fields(content["hyper_parameters"], ModelOptions.declared())
+    return upgraded
+
+
+def upgrade_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's summary.json."""
+    if "settings" not in summary:  # imported weights were never trained here
+        return dict(summary)
+    later_settings = {"network": former_value("model.network"), "scoring": former_value("data.scoring")}
+    upgraded = {"kernel": former_value("model.kernel")} | dict(summary)
+    upgraded["settings"] = later_settings | summary["settings"]
+    return upgraded
+
+
+def upgrade_doctor_result(result: Mapping[str, Any]) -> dict[str, Any]:
+    return {"kernel": former_value("model.kernel")} | dict(result)
+
+
+def _with_later_fields(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """As `with_later_options`, for one section that was stored without its prefix."""
+    former = {key.partition(".")[2]: former_value(key) for key in keys}
+    return former | dict(stored)

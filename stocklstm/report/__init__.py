@@ -1,0 +1,1 @@
+"""The report: gather out-of-sample predictions, evaluate them, and write the page and its tables."""

@@ -1,0 +1,1 @@
+"""Many runs in one folder: walk-forward and sweeps."""
