@@ -5,18 +5,26 @@ from pathlib import Path
 
 import charset_normalizer
 
-TABLE_SUFFIXES: tuple[str, ...] = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".gz", ".bz2", ".xz", ".zip")
-TABLE_SUFFIXES += (".feather", ".ftr", ".arrow", ".dta", ".sas7bdat", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+_PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
+_TYPED_SUFFIXES = (".parquet", ".pq", ".feather", ".ftr", ".arrow", ".dta", ".sas7bdat")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_SUFFIXES = (*_TEXT_SUFFIXES, *_PACKED_SUFFIXES, *_TYPED_SUFFIXES, *_WORKBOOK_SUFFIXES)
 SAMPLE_NAME = "synthetic_sample"
-_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # in which digits come with zero bytes
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 def detect_encoding(content: bytes) -> str:
-    """Unicode, or else Windows-1252. A table is mostly digits, which is too little text to tell code pages apart."""
-    candidates = ["utf_8", *(_WIDE_ENCODINGS if b"\0" in content else [])]
-    # A high threshold, since digits and punctuation look like noise to charset_normalizer.
-    best = charset_normalizer.from_bytes(content, cp_isolation=candidates, threshold=99).best()
-    return best.encoding if best else "cp1252"
+    """The Unicode encoding that the bytes are valid in, or else Windows-1252.
+
+    A table is mostly digits, which is too little text for charset_normalizer to rank encodings by. Offered all at once,
+    it takes `D€` in UTF-8 for Windows-1252, and `D€` in Windows-1252 for UTF-16. So it is offered only those that the
+    bytes can tell apart: UTF-16 and UTF-32 write a zero byte in every digit.
+    """
+    candidates = _UNICODE if b"\0" in content else ["utf_8"]
+    # The threshold is high because digits and punctuation look like noise to charset_normalizer.
+    match = charset_normalizer.from_bytes(content, cp_isolation=candidates, threshold=99).best()
+    return match.encoding if match else "cp1252"
 
 
 def table_stem(name: str) -> str:
@@ -31,4 +39,5 @@ def data_name(path: str | None) -> str:
     if not path:
         return SAMPLE_NAME
     stem = table_stem(Path(path).expanduser().resolve().name)
-    return re.sub(r"[^\w.-]+", "_", stem).strip("_.")[:60] or "data"
+    safe_stem = re.sub(r"[^\w.-]+", "_", stem).strip("_.")
+    return safe_stem[:60] or "data"

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,13 @@ import pyarrow.parquet as pq
 
 from stocklstm.errors import UserError
 
-Pieces = Iterator[tuple[pa.Table | pa.RecordBatch, float]]  # some columns, and the share of the file read so far
+Pieces = Iterator[tuple[pa.Table | pa.RecordBatch, float]]  # some rows, and the share of the file read so far
 PIECE_ROWS = 1 << 16
 SAS_PIECE_CELLS = 1 << 22  # large, since each piece of a SAS file is found by skipping from the file's start
-_NAMING = re.compile(r"(?i)tic|sym|stock|name|firm|comp|asset|secur|instr|cusip|isin|gvkey|^iid|id$|^code$")
-_SAS_DATES = [f"YYMMDD{mark}{width}" for mark in ("", "N", "D", "S") for width in ("", 6, 8, 10)]
+_NAMES_A_STOCK = re.compile(r"(?i)tic|sym|stock|name|firm|comp|asset|secur|instr|cusip|isin|gvkey|^iid|id$|^code$")
+_STATA_MONTH_FORMAT = re.compile(r"%-?t?m")
+# SAS formats that mean a date, for pyreadstat to add to those that it knows.
+_SAS_DATE_FORMATS = [f"YYMMDD{mark}{width}" for mark in ("", "N", "D", "S") for width in ("", 6, 8, 10)]
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class Format:
     name: str
     signature: bytes  # a pattern for the first bytes of a file
     column_names: Callable[[Path], list[str]]
-    pieces: Callable[[Path, list[str]], Pieces]
+    pieces: Callable[[Path, list[str]], Pieces]  # of the named columns
 
     @contextmanager
     def reading(self, place: object) -> Iterator[None]:
+        """Turn whatever the format's library raises on a damaged file into a message."""
         try:
             yield
         except (pa.ArrowException, OSError, ValueError, LookupError, struct.error) as error:
@@ -40,15 +42,23 @@ class Format:
 
 
 def format_of(first_bytes: bytes) -> Format | None:
-    return next((each for each in _FORMATS if re.match(each.signature, first_bytes, re.DOTALL)), None)
+    """None for text."""
+    for file_format in _FORMATS:
+        if re.match(file_format.signature, first_bytes, re.DOTALL):
+            return file_format
+    return None
 
 
-def _parquet(path: Path, names: list[str]) -> Pieces:
-    done = 0
+def _parquet_names(path: Path) -> list[str]:
+    return pq.read_schema(path).names
+
+
+def _parquet_pieces(path: Path, names: list[str]) -> Pieces:
+    rows_read = 0
     with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
         for batch in file.iter_batches(PIECE_ROWS, columns=names):
-            done += len(batch)
-            yield batch, done / file.metadata.num_rows
+            rows_read += len(batch)
+            yield batch, rows_read / file.metadata.num_rows
 
 
 def _feather_names(path: Path) -> list[str]:
@@ -56,8 +66,9 @@ def _feather_names(path: Path) -> list[str]:
         return pa.ipc.open_file(file).schema.names
 
 
-def _feather(path: Path, names: list[str]) -> Pieces:
-    options = pa.ipc.IpcReadOptions(included_fields=[i for i, name in enumerate(_feather_names(path)) if name in names])
+def _feather_pieces(path: Path, names: list[str]) -> Pieces:
+    positions = [position for position, name in enumerate(_feather_names(path)) if name in names]
+    options = pa.ipc.IpcReadOptions(included_fields=positions)
     with pa.OSFile(str(path)) as file:
         reader = pa.ipc.open_file(file, options=options)
         for number in range(reader.num_record_batches):
@@ -69,47 +80,67 @@ def _stata_names(path: Path) -> list[str]:
         return list(reader.variable_labels())
 
 
-def _stata(path: Path, names: list[str]) -> Pieces:
-    facts = _read_stat("read_dta", path, metadataonly=True)[1]
-    months = [name for name in names if re.match(r"%-?t?m", facts.original_variable_types[name] or "")]
+def _stata_pieces(path: Path, names: list[str]) -> Pieces:
+    _, metadata = _call_pyreadstat("read_dta", path, metadataonly=True)
+    month_columns = [name for name in names if _STATA_MONTH_FORMAT.match(metadata.original_variable_types[name] or "")]
     # Stata's `encode` turns tickers into numbers with labels. Other labelled columns, such as classes, stay numbers.
-    labels = {
-        name: words for name, words in facts.variable_value_labels.items() if name in names and _NAMING.search(name)
-    }
+    labels = metadata.variable_value_labels
+    encoded_columns = [name for name in names if name in labels and _NAMES_A_STOCK.search(name)]
+
     with path.open("rb") as file, pd.read_stata(file, convert_categoricals=False, iterator=True) as reader:
-        for _ in range(0, facts.number_rows, PIECE_ROWS):
+        for _ in range(0, metadata.number_rows, PIECE_ROWS):
             frame = reader.read(PIECE_ROWS, columns=names)
-            frame = frame.assign(**{name: frame[name] + pd.offsets.MonthEnd(0) for name in months})
-            frame = frame.assign(
-                **{name: frame[name].map(words).fillna(frame[name].astype(str)) for name, words in labels.items()}
-            )
+            month_ends = {name: frame[name] + pd.offsets.MonthEnd(0) for name in month_columns}
+            frame = frame.assign(**month_ends)
+            decoded = {name: _as_labels(frame[name], labels[name]) for name in encoded_columns}
+            frame = frame.assign(**decoded)
             yield pa.Table.from_pandas(frame, preserve_index=False), file.tell() / path.stat().st_size
 
 
-def _read_stat(function: str, path: Path, **options: object) -> tuple[pd.DataFrame, Any]:
-    """Some rows, and the file's metadata."""
-    import pyreadstat  # pandas' own reader misreads the SAS files that R and Python write
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return getattr(pyreadstat, function)(path, extra_date_formats=_SAS_DATES, **options)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        raise ValueError(error) from error
+def _as_labels(numbers: pd.Series, labels: dict[int, str]) -> pd.Series:
+    """A number that has no label stands for itself."""
+    return numbers.map(labels).fillna(numbers.astype(str))
 
 
-_read_sas = partial(_read_stat, "read_sas7bdat")
+def _sas_names(path: Path) -> list[str]:
+    return _sas_metadata(path).column_names
 
 
-def _sas(path: Path, names: list[str]) -> Pieces:
-    rows, size = _read_sas(path, metadataonly=True)[1].number_rows or 0, max(1, SAS_PIECE_CELLS // len(names))
-    for start in range(0, rows, size):
-        frame = _read_sas(path, usecols=names, row_offset=start, row_limit=size, dates_as_pandas_datetime=True)[0]
+def _sas_pieces(path: Path, names: list[str]) -> Pieces:
+    rows = _sas_metadata(path).number_rows or 0
+    piece_rows = max(1, SAS_PIECE_CELLS // len(names))
+    for start in range(0, rows, piece_rows):
+        frame, _ = _call_pyreadstat(
+            "read_sas7bdat",
+            path,
+            usecols=names,
+            row_offset=start,
+            row_limit=piece_rows,
+            dates_as_pandas_datetime=True,
+        )
         yield pa.Table.from_pandas(frame, preserve_index=False), (start + len(frame)) / rows
 
 
+def _sas_metadata(path: Path) -> Any:
+    _, metadata = _call_pyreadstat("read_sas7bdat", path, metadataonly=True)
+    return metadata
+
+
+def _call_pyreadstat(function: str, path: Path, **options: object) -> tuple[pd.DataFrame, Any]:
+    """Some rows, and the file's metadata. pandas' own reader misreads the SAS files that R and Python write."""
+    import pyreadstat
+
+    read = getattr(pyreadstat, function)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return read(path, extra_date_formats=_SAS_DATE_FORMATS, **options)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise ValueError(error) from error  # which `Format.reading` catches without importing pyreadstat
+
+
 _FORMATS = (
-    Format("Parquet", b"PAR1", lambda path: pq.read_schema(path).names, _parquet),
-    Format("Feather", b"ARROW1", _feather_names, _feather),
-    Format("Stata", rb"<stata_dta>|[n-s][\x01\x02]\x01", _stata_names, _stata),
-    Format("SAS", rb"\x00{12}\xc2\xea\x81\x60", lambda path: _read_sas(path, metadataonly=True)[1].column_names, _sas),
+    Format("Parquet", b"PAR1", _parquet_names, _parquet_pieces),
+    Format("Feather", b"ARROW1", _feather_names, _feather_pieces),
+    Format("Stata", rb"<stata_dta>|[n-s][\x01\x02]\x01", _stata_names, _stata_pieces),
+    Format("SAS", rb"\x00{12}\xc2\xea\x81\x60", _sas_names, _sas_pieces),
 )

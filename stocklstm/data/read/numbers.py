@@ -2,28 +2,32 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stocklstm.data.read.chunks import MISSING_WORDS, RawChunk, read_small_chunks
+from stocklstm.data.read.chunks import read_small_chunks
 from stocklstm.data.read.header import Header, Place
+from stocklstm.data.read.raw_chunk import MISSING_WORDS, RawChunk, folded
 from stocklstm.errors import UserError
 
+_SPACES = "[\\s\u00a0\u202f]*"
 # Applied in order to trimmed, lower-case text.
 _RESPELLINGS = (
     ('^="(.*)"$|^\'(.*)$', r"\1\2"),  # a spreadsheet's ways to force text
-    ("\u2212", "-"),
-    ("[\\s\u00a0\u202f]*[$\u20ac\u00a3][\\s\u00a0\u202f]*", ""),
-    (r"^\((.*)\)$", r"-\1"),
-    (r"^([^-]*\d)-$", r"-\1"),
-    ("[\\s\u00a0\u202f]*%$", "e-2"),
-    ("[ \u00a0\u202f'\u2019]", "_"),
+    ("\u2212", "-"),  # the typographic minus
+    (f"{_SPACES}[$\u20ac\u00a3]{_SPACES}", ""),  # dollars, euros and pounds
+    (r"^\((.*)\)$", r"-\1"),  # an accountant's (2.5)
+    (r"^([^-]*\d)-$", r"-\1"),  # 2.5-
+    (f"{_SPACES}%$", "e-2"),
+    ("[ \u00a0\u202f'\u2019]", "_"),  # one mark for each space or apostrophe between thousands
     ("^true$", "1"),
     ("^false$", "0"),
 )
+_POWER_OF_SUFFIX = {"k": 3, "m": 6, "b": 9}
 
 
 @dataclass(frozen=True)
@@ -36,68 +40,98 @@ def parse_numbers(column: pa.Array, decimal: str, missing: frozenset[str] = MISS
     if not pa.types.is_string(column.type):
         return Numbers(_as_floats(column))
     if decimal == ".":
-        try:
+        with suppress(pa.ArrowInvalid):  # most columns are plain, and Arrow's own cast is many times faster
             return Numbers(_as_floats(column))
-        except pa.ArrowInvalid:
-            pass
+
+    # Each distinct spelling is read once.
     coded = column.fill_null("").dictionary_encode()
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(coded.dictionary))
-    blank = pc.is_in(words, pa.array(sorted(missing)))
-    readable = pc.match_substring_regex(words, _pattern(decimal))
-    if not pc.all(pc.or_(blank, readable)).as_py():
+    words = folded(coded.dictionary)
+    is_blank = pc.is_in(words, pa.array(sorted(missing)))
+    is_number = _is_number(words, decimal)
+    if not pc.all(pc.or_(is_blank, is_number)).as_py():
         words = _respelled(words)
-        readable = pc.match_substring_regex(words, _pattern(decimal))
-    plain = pc.if_else(pc.and_not(readable, blank), words, None)
-    for old, new in (("_", ""), (_other(decimal), ""), (decimal, ".")):
-        plain = pc.replace_substring(plain, old, new)
-    rows = coded.indices.to_numpy()
-    text = ~pc.or_(blank, readable).to_numpy(zero_copy_only=False)
-    return Numbers(_as_floats(plain)[rows], text[rows] if text.any() else None)
+        is_number = _is_number(words, decimal)
 
-
-def expand_suffixes(column: pa.Array) -> pa.Array:
-    """32.9M as 32.9e6. It is for volumes alone: in another column, 3M may be a name."""
-    if pa.types.is_string(column.type) and pc.any(pc.match_substring_regex(column, r"(?i)\d ?[kmb] *$")).as_py():
-        for suffix, power in zip("kmb", "369", strict=True):
-            column = pc.replace_substring_regex(column, rf"(?i)(\d) ?{suffix} *$", rf"\1e{power}")
-    return column
+    numbers = pc.if_else(pc.and_not(is_number, is_blank), words, None)
+    values = _as_floats(_with_plain_marks(numbers, decimal))
+    is_text = ~pc.or_(is_blank, is_number).to_numpy(zero_copy_only=False)
+    word_of_row = coded.indices.to_numpy()
+    if is_text.any():
+        return Numbers(values[word_of_row], is_text[word_of_row])
+    return Numbers(values[word_of_row])
 
 
 def parse_number(word: str, decimal: str = ".") -> float | None:
     """One cell: NaN when it is blank, None when it is text."""
     parsed = parse_numbers(pa.array([word]), decimal)
-    return None if parsed.text is not None else float(parsed.values[0])
+    if parsed.text is not None:
+        return None
+    return float(parsed.values[0])
+
+
+def expand_suffixes(column: pa.Array) -> pa.Array:
+    """32.9M as 32.9e6. It is for volumes alone: in another column, 3M may be a name."""
+    if not pa.types.is_string(column.type):
+        return column
+    has_suffix = pc.match_substring_regex(column, r"(?i)\d ?[kmb] *$")
+    if not pc.any(has_suffix).as_py():
+        return column
+    for suffix, power in _POWER_OF_SUFFIX.items():
+        column = pc.replace_substring_regex(column, rf"(?i)(\d) ?{suffix} *$", rf"\1e{power}")
+    return column
 
 
 def find_decimal_mark(header: Header, names: list[str]) -> str:
-    return decimal_mark_in(read_small_chunks(header, names)) if header.separator and names else "."
+    if not header.separator or not names:
+        return "."
+    return decimal_mark_in(read_small_chunks(header, names))
 
 
 def decimal_mark_in(chunks: Iterable[RawChunk]) -> str:
     """Read on until a number settles it: 0,5 does and 1,234 does not. Later numbers that disagree are errors."""
-    doubtful: tuple[Place, str] | None = None
+    first_doubtful: tuple[Place, str] | None = None
     for chunk in chunks:
-        votes = {".": 0, ",": 0}
         cells = pa.concat_arrays([column.fill_null("") for column in chunk.columns.values()])
-        words = _respelled(pc.utf8_lower(pc.utf8_trim_whitespace(cells)))
-        fits = {mark: pc.match_substring_regex(words, _pattern(mark)) for mark in votes}
-        for mark in votes:
-            votes[mark] = pc.and_not(fits[mark], fits[_other(mark)]).true_count
-        if any(votes.values()):
-            return max(votes, key=lambda mark: votes[mark])
-        # A dot is ambiguous only in a file separated by semicolons, since such files often have decimal commas.
-        marked = pc.match_substring_regex(words, "[.,]" if chunk.header.separator == ";" else ",")
-        if doubtful is None and (cell := pc.index(pc.and_(fits["."], marked), True).as_py()) >= 0:
-            column, row = divmod(cell, len(chunk.rows))
-            doubtful = chunk.place(row, list(chunk.columns)[column]), cells[cell].as_py()
-    if doubtful:
-        place, cell = doubtful
+        words = _respelled(folded(cells))
+        fits_point = _is_number(words, ".")
+        fits_comma = _is_number(words, ",")
+        votes_for_point = pc.and_not(fits_point, fits_comma).true_count
+        votes_for_comma = pc.and_not(fits_comma, fits_point).true_count
+        if votes_for_point or votes_for_comma:
+            return "," if votes_for_comma > votes_for_point else "."
+        if first_doubtful is None:
+            first_doubtful = _first_doubtful_cell(chunk, cells, words, fits_point)
+
+    if first_doubtful:
+        place, cell = first_doubtful
         raise UserError(f"{place}: {cell!r} may hold a decimal or a thousands mark. Set --data.decimal to . or ,")
     return "."
 
 
-def _as_floats(column: pa.Array) -> np.ndarray:
-    return pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+def _first_doubtful_cell(
+    chunk: RawChunk, cells: pa.Array, words: pa.Array, is_number: pa.Array
+) -> tuple[Place, str] | None:
+    """The first number whose value depends on the decimal mark. The arrays hold the chunk's columns end to end."""
+    # 1.234 is in doubt only in a file separated by semicolons, since such files often have decimal commas.
+    doubtful_marks = "[.,]" if chunk.header.separator == ";" else ","
+    is_doubtful = pc.and_(is_number, pc.match_substring_regex(words, doubtful_marks))
+    first = pc.index(is_doubtful, True).as_py()
+    if first < 0:
+        return None
+    column, row = divmod(first, len(chunk.rows))
+    name = list(chunk.columns)[column]
+    return chunk.place(row, name), cells[first].as_py()
+
+
+def _is_number(words: pa.Array, decimal: str) -> pa.Array:
+    point = re.escape(decimal)
+    gap = f"[_{_thousands_mark(decimal)}]"
+    western = rf"[1-9]\d{{0,2}}({gap}\d{{3}})+"  # 1,234,567
+    indian = rf"[1-9]\d?({gap}\d\d)+{gap}\d{{3}}"  # 12,34,567
+    whole = rf"(\d+|{western}|{indian})"
+    digits = rf"({whole}({point}\d*)?|{point}\d+)"
+    exponent = r"(e[+-]?\d+)?"
+    return pc.match_substring_regex(words, rf"^[+-]?({digits}{exponent}|inf|infinity)$")
 
 
 def _respelled(words: pa.Array) -> pa.Array:
@@ -106,11 +140,16 @@ def _respelled(words: pa.Array) -> pa.Array:
     return words
 
 
-def _other(decimal: str) -> str:
+def _with_plain_marks(numbers: pa.Array, decimal: str) -> pa.Array:
+    """With a decimal point, and nothing between thousands."""
+    numbers = pc.replace_substring(numbers, "_", "")
+    numbers = pc.replace_substring(numbers, _thousands_mark(decimal), "")
+    return pc.replace_substring(numbers, decimal, ".")
+
+
+def _thousands_mark(decimal: str) -> str:
     return "," if decimal == "." else "."
 
 
-def _pattern(decimal: str) -> str:
-    point, group = re.escape(decimal), f"[_{_other(decimal)}]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"  # or 12,34,567
-    return rf"^[+-]?(({whole}({point}\d*)?|{point}\d+)(e[+-]?\d+)?|inf|infinity)$"
+def _as_floats(column: pa.Array) -> np.ndarray:
+    return pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)

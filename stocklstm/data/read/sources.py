@@ -7,9 +7,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 import xopen
@@ -21,6 +20,10 @@ from stocklstm.user_files import TABLE_SUFFIXES, detect_encoding, table_stem
 
 _GZIP_ERRORS = [library.error for library in (zlib, xopen.isal_zlib, xopen.zlib_ng) if library]
 _DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, *_GZIP_ERRORS)
+_ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")  # the second starts an empty archive
+_WORKBOOK_MEMBERS = ("[Content_Types].xml", "mimetype")
+_IGNORED_PREFIXES = (".", "~$", "_SUCCESS")  # hidden files, Excel's locks and Spark's marker
+_SAMPLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,20 @@ class Source:
     copy_of: "Source | None" = None  # what the user knows it as, if `path` is an unpacked copy
 
     def __str__(self) -> str:
-        return str(self.copy_of or (f"{self.path}:{self.member}" if self.member else self.path))
+        if self.copy_of:
+            return str(self.copy_of)
+        if self.member:
+            return f"{self.path}:{self.member}"
+        return str(self.path)
 
     @property
     def stem(self) -> str:
-        known = self.copy_of or self
-        return table_stem(PurePosixPath(known.member).name if known.member else known.path.name)
+        """The name without its endings, which names the stock if no column does."""
+        if self.copy_of:
+            return self.copy_of.stem
+        if self.member:
+            return table_stem(PurePosixPath(self.member).name)
+        return table_stem(self.path.name)
 
     def first_bytes(self) -> bytes:
         with self.open() as (stream, _):
@@ -49,18 +60,10 @@ class Source:
     def open(self) -> Iterator[tuple[BinaryIO, Callable[[], int]]]:
         """The decompressed bytes, and a function that tells how much of `size` has been read."""
         with ExitStack() as stack:
-            raw: Any
-            if self.member:
-                try:
-                    raw = stack.enter_context(stack.enter_context(zipfile.ZipFile(self.path)).open(self.member))
-                except (RuntimeError, NotImplementedError) as error:
-                    raise UserError(f"{self}: cannot unpack it: {error}. Unzip it first.") from error
-            else:
-                raw = stack.enter_context(self.path.open("rb"))
-            # Without a name, xopen goes by the content. Browsers unpack a .gz file and keep its name.
-            getattr(raw, "raw", raw).name = ""
+            stored = self._open_stored(stack)
             try:
-                yield stack.enter_context(xopen.xopen(raw, "rb", threads=0)), raw.tell
+                stream = stack.enter_context(xopen.xopen(stored, "rb", threads=0))
+                yield stream, stored.tell
             except _DAMAGE as error:
                 cause = f"the file is cut short or damaged ({error})"
                 raise UserError(f"{self}: {cause}. Download or copy it again.") from error
@@ -68,66 +71,138 @@ class Source:
     def encoding(self) -> str:
         """Judged from the first megabyte that is not plain ASCII, which may come late in the file."""
         with self.open() as (stream, _):
-            blocks = iter(lambda: stream.read(1 << 20) + stream.readline(1 << 20), b"")
-            shown = console.progress("Checking the encoding", None, " MB", iterable=blocks, delay=2)
-            sample = next((block for block in shown if not block.isascii() or b"\0" in block), b"")
-        # In UTF-16 and UTF-32, the last line feed may have been cut from its zeros.
-        return detect_encoding(sample + bytes(-len(sample) % 4) if b"\0" in sample else sample)
+            samples = console.progress("Checking the encoding", None, " MB", iterable=_samples(stream), delay=2)
+            telling = (sample for sample in samples if not sample.isascii() or b"\0" in sample)
+            return detect_encoding(next(telling, b""))
+
+    def _open_stored(self, stack: ExitStack) -> Any:
+        """The file or the member with its name blanked, so that xopen tells the compression from the content.
+
+        A name may mislead: browsers unpack a .gz file and keep its name.
+        """
+        if not self.member:
+            file: Any = stack.enter_context(self.path.open("rb"))
+            file.raw.name = ""
+            return file
+        try:
+            archive = stack.enter_context(zipfile.ZipFile(self.path))
+            member: Any = stack.enter_context(archive.open(self.member))
+        except (RuntimeError, NotImplementedError) as error:  # a password, or an unusual compression
+            raise UserError(f"{self}: cannot unpack it: {error}. Unzip it first.") from error
+        member.name = ""
+        return member
 
 
-def find_sources(pattern: str, option: str = "data.path") -> tuple[list[Source], list[str]]:
-    """The tables in a file, folder or glob, and the names of the files that were passed over."""
+def _samples(stream: BinaryIO) -> Iterator[bytes]:
+    """The stream by the megabyte. A sample runs on until its last bytes are ASCII, so as to cut no character in two."""
+    while sample := stream.read(_SAMPLE_BYTES):
+        while not sample[-4:].isascii() and len(sample) < 2 * _SAMPLE_BYTES:
+            more = stream.read(1024)
+            if not more:
+                break
+            sample += more
+        yield sample
+
+
+class FoundSources(NamedTuple):
+    sources: list[Source]
+    skipped: list[str]  # the names of the files that were passed over
+
+
+def find_sources(pattern: str, option: str = "data.path") -> FoundSources:
+    """The tables in a file, folder or glob. `option` is the one that gave the pattern, for errors."""
+    files, skipped = _find_files(pattern, option)
+    sources = []
+    for file in files:
+        found = _tables_in_file(file)
+        sources += found.sources
+        skipped += found.skipped
+
+    # Dumps with a file for each ticker have empty ones. If all are empty, reading the first gives the error.
+    filled = [source for source in sources if source.size]
+    if not filled:
+        return FoundSources(sources, skipped)
+    empty = [Path(str(source)).name for source in sources if not source.size]
+    return FoundSources(filled, skipped + empty)
+
+
+def _find_files(pattern: str, option: str) -> tuple[list[Path], list[str]]:
+    """The files to read, and the names of a folder's other entries."""
     path = Path(pattern).expanduser()
-    skipped: list[str] = []
+    if path.is_file():
+        return [path], []
     if path.is_dir():
-        if not (files := _files_in(path, skipped)):
+        entries = list(_entries_in_folder(path))
+        files = [entry for entry in entries if _has_table_suffix(entry.name) and entry.is_file()]
+        if not files:
             cause = "the folder holds no CSV, Parquet or other table"
             raise DataUnavailable(f"{pattern}: {cause}. For subfolders, give a glob.")
-    elif path.is_file():
-        files = [path]
-    elif path.exists():
+        tables = set(files)
+        return files, [entry.name for entry in entries if entry not in tables]
+    if path.exists():
         raise UserError(f"{pattern}: a pipe or device cannot be read twice. Save it to a file first.")
-    else:
-        files = [file for file in sorted(map(Path, glob.glob(str(path), recursive=True))) if file.is_file()]  # noqa: PTH207
-        if not files:
-            raise DataUnavailable(f"{pattern}: no such file. Check --{option}; it is relative to {Path.cwd()}.")
-    sources = [source for file in files for source in _tables_in(file, skipped)]
-    filled = [source for source in sources if source.size]  # dumps with a file for each ticker have empty ones
-    skipped += [Path(str(source)).name for source in sources if filled and not source.size]
-    return filled or sources, skipped
+
+    matches = glob.glob(str(path), recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
+    files = [file for file in sorted(map(Path, matches)) if file.is_file()]
+    if not files:
+        raise DataUnavailable(f"{pattern}: no such file. Check --{option}; it is relative to {Path.cwd()}.")
+    return files, []
 
 
-def _files_in(folder: Path, skipped: list[str]) -> list[Path]:
-    files = []
-    for path in sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "_SUCCESS"))):
+def _entries_in_folder(folder: Path) -> Iterator[Path]:
+    """Of the subfolders, only partitions such as ticker=AAPL are entered."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(_IGNORED_PREFIXES):
+            continue
         if "=" in path.name and path.is_dir():
-            files += _files_in(path, skipped)
-        elif path.name.lower().endswith(TABLE_SUFFIXES) and path.is_file():
-            files.append(path)
+            yield from _entries_in_folder(path)
         else:
-            skipped.append(path.name)
-    return files
+            yield path
+
+
+def _has_table_suffix(name: str) -> bool:
+    return name.lower().endswith(TABLE_SUFFIXES)
 
 
 def _partition(file: Path) -> tuple[tuple[str, str], ...]:
-    folders = takewhile(lambda name: "=" in name, reversed(file.parent.parts))
-    return tuple((unquote(key), unquote(value)) for key, _, value in (name.partition("=") for name in folders))
+    """The keys and values in the names of the folders just above the file, from the innermost outwards."""
+    pairs = []
+    for folder in reversed(file.parent.parts):
+        if "=" not in folder:
+            break
+        key, _, value = folder.partition("=")
+        pairs.append((unquote(key), unquote(value)))
+    return tuple(pairs)
 
 
-def _tables_in(file: Path, skipped: list[str]) -> list[Source]:
-    whole = [Source(file, file.stat().st_size, partition=_partition(file))]
-    if not read_bytes(file, 4).startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return whole
+def _tables_in_file(file: Path) -> FoundSources:
+    if read_bytes(file, 4).startswith(_ZIP_SIGNATURES):
+        members = _members(file)
+        is_workbook = any(member.filename in _WORKBOOK_MEMBERS for member in members)
+        if not is_workbook:
+            return _tables_in_archive(file, members)
+    whole_file = Source(file, file.stat().st_size, partition=_partition(file))
+    return FoundSources([whole_file], [])
+
+
+def _members(file: Path) -> list[zipfile.ZipInfo]:
     try:
         with zipfile.ZipFile(file) as archive:
-            members = [info for info in archive.infolist() if not info.is_dir()]
+            members = [member for member in archive.infolist() if not member.is_dir()]
     except zipfile.BadZipFile as error:
         raise UserError(f"{file}: the zip archive is cut short or damaged. Download it again.") from error
-    if any(info.filename in ("[Content_Types].xml", "mimetype") for info in members):  # a workbook
-        return whole
-    members = [info for info in members if not PurePosixPath(info.filename).name.startswith(".")]
-    tables = [info for info in members if len(members) == 1 or info.filename.lower().endswith(TABLE_SUFFIXES)]
-    skipped += sorted(info.filename for info in {*members} - {*tables})
-    if not tables:
+    return sorted(members, key=lambda member: member.filename)
+
+
+def _tables_in_archive(file: Path, members: list[zipfile.ZipInfo]) -> FoundSources:
+    visible = [member for member in members if not PurePosixPath(member.filename).name.startswith(".")]
+    sources = []
+    skipped = []
+    for member in visible:
+        if len(visible) == 1 or _has_table_suffix(member.filename):  # a lone member is the table, whatever its name
+            sources.append(Source(file, member.file_size, member.filename))
+        else:
+            skipped.append(member.filename)
+    if not sources:
         raise UserError(f"{file}: the zip archive holds no CSV or other table. Check the path.")
-    return [Source(file, info.file_size, info.filename) for info in sorted(tables, key=lambda info: info.filename)]
+    return FoundSources(sources, skipped)
