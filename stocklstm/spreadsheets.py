@@ -16,18 +16,29 @@ _FORMULA = r"^(\s*[=+@]|\s*-.*[^\d.e-]|[\t\r])"
 def escape_formulas(table: pa.Table) -> tuple[pa.Table, int]:
     """Put an apostrophe before each text cell that would run as a formula. Also returns how many were changed."""
     changed = 0
-    for i, column in enumerate(table.columns):
-        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-            risky = pc.match_substring_regex(column, _FORMULA)
-            changed += pc.sum(risky).as_py() or 0
-            marked = pc.utf8_replace_slice(column, 0, 0, "'")
-            table = table.set_column(i, table.column_names[i], pc.if_else(risky, marked, column))
+    for position, column in enumerate(table.columns):
+        if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+            continue
+        is_formula = pc.match_substring_regex(column, _FORMULA)
+        with_apostrophe = pc.utf8_replace_slice(column, 0, 0, "'")
+        escaped = pc.if_else(is_formula, with_apostrophe, column)
+        table = table.set_column(position, table.column_names[position], escaped)
+        changed += pc.sum(is_formula).as_py() or 0
     return table, changed
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    names = escape_formulas(pa.table({"name": [*map(str, frame.columns)]}))[0]["name"]
-    frame = frame.set_axis(names.to_pylist(), axis=1)
-    texts = {name: "string" for name in frame.columns if frame[name].dtype == object}
+    """Without the index, and with formulas escaped in the columns' names as well as in the cells."""
+    frame = frame.set_axis(_escaped_names(frame), axis=1)
+    # A column of Python objects may mix types, which Arrow refuses.
+    as_text = {name: "string" for name in frame.columns if frame[name].dtype == object}
+    table = pa.Table.from_pandas(frame.astype(as_text), preserve_index=False)
+    table, _ = escape_formulas(table)
     with atomic_file(path) as file:
-        pyarrow.csv.write_csv(escape_formulas(pa.Table.from_pandas(frame.astype(texts), preserve_index=False))[0], file)
+        pyarrow.csv.write_csv(table, file)
+
+
+def _escaped_names(frame: pd.DataFrame) -> list[str]:
+    names = pa.table({"name": [str(name) for name in frame.columns]})
+    escaped, _ = escape_formulas(names)
+    return escaped["name"].to_pylist()

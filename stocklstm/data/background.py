@@ -9,9 +9,12 @@ Item = TypeVar("Item")
 
 
 def prefetch(items: Iterator[Item], depth: int = 1) -> Generator[Item, None, None]:
-    """The same items, made by another thread up to `depth` ahead of their use."""
-    with ThreadPoolExecutor(1, "stocklstm-ahead") as thread:
+    """The same items, made by another thread up to `depth` ahead of their use. No item may be None."""
+    with ThreadPoolExecutor(max_workers=1, thread_name_prefix="stocklstm-ahead") as thread:
         coming = deque(thread.submit(next, items, None) for _ in range(depth))
-        while (item := coming.popleft().result()) is not None:
+        while True:
+            item = coming.popleft().result()
+            if item is None:
+                return
             coming.append(thread.submit(next, items, None))
             yield item

@@ -15,6 +15,7 @@ from stocklstm.errors import Stopped, UserError
 from stocklstm.lightning_internals import abandon_other_ranks
 
 Shared = TypeVar("Shared")
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
 
 
 class Cluster:
@@ -23,49 +24,39 @@ class Cluster:
     _was_launched = False  # a second process group in one script would race with the end of the first, and can hang
 
     def __init__(self, accelerator: str, devices: Any, num_nodes: int) -> None:
-        self.devices = _launched_here() if devices == "auto" else devices
-        if "LOCAL_WORLD_SIZE" in os.environ and num_nodes == 1:  # torchrun: count nodes, or each trains alone
-            num_nodes = int(os.environ["WORLD_SIZE"]) // _launched_here()
-        self.num_nodes = num_nodes
-        self._fabric: Fabric | None = None
-        self.local_size = self.size = 1
-        self.rank = 0
-        if num_nodes == 1 and (len(self.devices) == 1 if isinstance(self.devices, list) else str(self.devices) == "1"):
-            if _launched_here() > 1:
-                raise UserError(
-                    f"torchrun started {_launched_here()} processes, and --trainer.devices is {devices}. Remove it."
-                )
-            return
-        if "ipykernel" in sys.modules:
-            raise UserError("Several devices cannot start from a notebook. Run `stocklstm fit` in a terminal.")
-        try:
-            strategy = DDPStrategy(process_group_backend=backend_for(accelerator))
-            fabric = Fabric(accelerator=accelerator, devices=self.devices, num_nodes=num_nodes, strategy=strategy)
-        except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
-            raise UserError(f"--trainer.devices={devices}: {error}") from error
-        self.local_size = len(getattr(fabric.strategy, "parallel_devices", []))
-        self.size = self.local_size * num_nodes
-        if self.size > 1:
-            if Cluster._was_launched:
-                raise UserError("A script can fit on several devices only once. Start a new process for each fit.")
-            Cluster._was_launched = True
-            fabric.launch()
-            self._fabric, self.rank = fabric, fabric.global_rank
+        # Without torchrun, "auto" is one device: a small LSTM rarely gains from more GPUs.
+        self.devices = _processes_started_here() if devices == "auto" else devices
+        self.num_nodes = _count_nodes(num_nodes)
+
+        fabric = None
+        if self.num_nodes == 1 and _is_one_device(self.devices):
+            _require_one_process(devices)
+            self.local_size = 1
+        else:
+            fabric = _make_fabric(accelerator, self.devices, self.num_nodes)
+            self.local_size = len(getattr(fabric.strategy, "parallel_devices", []))
+        self.size = self.local_size * self.num_nodes
+
+        self._fabric = fabric if self.size > 1 else None
+        if self._fabric:
+            self._launch(self._fabric)
+        self.rank = self._fabric.global_rank if self._fabric else 0
 
     def from_first(self, decide: Callable[[], Shared]) -> Shared:
         """The first rank decides and all get its answer, or its error."""
         if self._fabric is None:
             return decide()
-        answer: tuple[Any, str | None] = (None, None)
+        answer: Any = None
+        problem = None
         if self.rank == 0:
             try:
-                answer = (decide(), None)
+                answer = decide()
             except UserError as error:
-                answer = (None, str(error))
-        value, problem = self._fabric.broadcast(answer)
+                problem = str(error)
+        answer, problem = self._fabric.broadcast((answer, problem))
         if problem:
             raise UserError(problem)
-        return value
+        return answer
 
     def __enter__(self) -> "Cluster":
         return self
@@ -77,8 +68,15 @@ class Cluster:
             torch.distributed.destroy_process_group()
             return
         abandon_other_ranks(self._fabric)
-        if isinstance(error, RuntimeError) and re.search("(closed|reset) by (remote )?peer", str(error)):
+        if _is_lost_peer(error):
             raise UserError("Another rank has ended, so this one ends too. Its own message says why.") from error
+
+    @staticmethod
+    def _launch(fabric: Fabric) -> None:
+        if Cluster._was_launched:
+            raise UserError("A script can fit on several devices only once. Start a new process for each fit.")
+        Cluster._was_launched = True
+        fabric.launch()
 
 
 def backend_for(accelerator: str) -> str:
@@ -87,9 +85,46 @@ def backend_for(accelerator: str) -> str:
 
 
 def is_first_process() -> bool:
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    return all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES)
 
 
-def _launched_here() -> int:
-    """The processes that torchrun started on this node, or else 1: a small LSTM rarely gains from more GPUs."""
+def _processes_started_here() -> int:
+    """How many torchrun started on this node, or 1 without torchrun."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def _count_nodes(asked: int) -> int:
+    """Under torchrun the default of one node gives way to the real number, or each node would train alone."""
+    if asked == 1 and "LOCAL_WORLD_SIZE" in os.environ:
+        return int(os.environ["WORLD_SIZE"]) // _processes_started_here()
+    return asked
+
+
+def _is_one_device(devices: Any) -> bool:
+    if isinstance(devices, list):
+        return len(devices) == 1
+    return str(devices) == "1"
+
+
+def _require_one_process(devices: Any) -> None:
+    processes = _processes_started_here()
+    if processes > 1:
+        raise UserError(f"torchrun started {processes} processes, and --trainer.devices is {devices}. Remove it.")
+
+
+def _make_fabric(accelerator: str, devices: Any, num_nodes: int) -> Fabric:
+    if "ipykernel" in sys.modules:
+        raise UserError("Several devices cannot start from a notebook. Run `stocklstm fit` in a terminal.")
+    try:
+        strategy = DDPStrategy(process_group_backend=backend_for(accelerator))
+        return Fabric(accelerator=accelerator, devices=devices, num_nodes=num_nodes, strategy=strategy)
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
+        raise UserError(f"--trainer.devices={devices}: {error}") from error
+
+
+def _is_lost_peer(error: BaseException) -> bool:
+    """gloo raises a plain RuntimeError when another rank has ended, so only its text can tell.
+
+    Nothing but the wording of the last message depends on this: the run ends either way.
+    """
+    return isinstance(error, RuntimeError) and bool(re.search("(closed|reset) by (remote )?peer", str(error)))

@@ -9,6 +9,9 @@ TORCH_VERSION = "2.13.0"
 DRIVER_FOR_CUDA = {12: 525, 13: 580}
 # Debian 12's pip, 23.0.1, refuses packages on PyTorch's index for how their names are spelled there.
 UPGRADE_PIP = ("install", "--upgrade", "pip")
+_CUDA_OF_BUILD = {"cu126": 12, "cu130": 13}
+# An old nvidia-smi refuses the first query, since it does not know compute_cap.
+_QUERIES = ("name,driver_version,compute_cap", "name,driver_version")
 
 
 @dataclass(frozen=True)
@@ -24,34 +27,42 @@ class Gpu:
 
     @property
     def has_tensor_cores(self) -> bool:
-        return (self.capability or (0, 0)) >= (7, 0) and "GTX" not in self.name  # a GTX 16xx is 7.5 but has none
+        if self.capability is None or "GTX" in self.name:  # a GTX 16xx is 7.5 but has none
+            return False
+        return self.capability >= (7, 0)
 
 
 def gpus_in_machine() -> list[Gpu]:
     """What the driver sees, whether or not torch can."""
     program = shutil.which("nvidia-smi")
-    for fields in ("name,driver_version,compute_cap", "name,driver_version") if program else ():
+    if program is None:
+        return []
+    for fields in _QUERIES:
+        command = [program, f"--query-gpu={fields}", "--format=csv,noheader"]
         try:
-            query = [str(program), f"--query-gpu={fields}", "--format=csv,noheader"]
-            lines = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout
+            answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
         except (OSError, subprocess.SubprocessError):
             continue
-        return [_gpu(line) for line in lines.splitlines() if "," in line]
+        return [_parse_gpu(line) for line in answer.stdout.splitlines() if "," in line]
     return []
 
 
 def build_for(gpu: Gpu) -> str:
     """CUDA 13 builds, which a plain `pip install torch` gives, start at compute capability 7.5 and driver 580."""
-    capability = gpu.capability or (0, 0)
-    old_driver = (gpu.driver_major or DRIVER_FOR_CUDA[13]) < DRIVER_FOR_CUDA[13]
-    return "cu126" if capability < (7, 5) or (old_driver and capability < (10, 0)) else "cu130"
+    if gpu.capability is None or gpu.capability < (7, 5):
+        return "cu126"
+    if gpu.capability >= (10, 0):  # cu126 has no kernels for these, whatever the driver
+        return "cu130"
+    return "cu126" if _driver_is_older_than(gpu, DRIVER_FOR_CUDA[13]) else "cu130"
 
 
 def driver_problem(gpu: Gpu) -> str | None:
+    """What no build of torch can mend."""
     if gpu.capability and gpu.capability < (5, 0):
         return f"No build of torch {TORCH_VERSION} supports the {gpu.name}."
-    needed = DRIVER_FOR_CUDA[int(build_for(gpu)[2:4])]
-    if (gpu.driver_major or needed) < needed:
+    cuda = _CUDA_OF_BUILD[build_for(gpu)]
+    needed = DRIVER_FOR_CUDA[cuda]
+    if _driver_is_older_than(gpu, needed):
         return f"The NVIDIA driver is {gpu.driver}, and the {gpu.name} needs {needed} or newer. Update the driver."
     return None
 
@@ -60,7 +71,21 @@ def pip_arguments(build: str) -> list[str]:
     return ["install", f"torch=={TORCH_VERSION}+{build}", "--index-url", f"https://download.pytorch.org/whl/{build}"]
 
 
-def _gpu(line: str) -> Gpu:
+def _driver_is_older_than(gpu: Gpu, version: int) -> bool:
+    """A driver whose version is unknown is trusted."""
+    if not gpu.driver_major:
+        return False
+    return gpu.driver_major < version
+
+
+def _parse_gpu(line: str) -> Gpu:
     name, driver, *rest = (field.strip() for field in line.split(","))
-    major, _, minor = (rest[0] if rest else "").partition(".")
-    return Gpu(name, (int(major), int(minor)) if major.isdigit() and minor.isdigit() else None, driver)
+    capability = _parse_capability(rest[0]) if rest else None
+    return Gpu(name, capability, driver)
+
+
+def _parse_capability(text: str) -> tuple[int, int] | None:
+    major, _, minor = text.partition(".")
+    if major.isdigit() and minor.isdigit():
+        return int(major), int(minor)
+    return None

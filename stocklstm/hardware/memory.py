@@ -19,9 +19,16 @@ _CPU_STATE_VALUES = 1024 * 21 * DEFAULT_STATE_WIDTH
 _VALUES_PER_STATE = 14
 _VALUES_PER_INPUT = 5  # the batch, its padded copy, cuDNN's own, and two prefetched batches
 _DAYS_THAT_FILL_A_GPU = 1 << 15
-_ACTIVATION_SHARE = 0.25
-_CONTEXT_BYTES = 1 << 30
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_ACTIVATION_SHARE = 0.25  # of a GPU's memory, for one micro-batch
+_CONTEXT_BYTES = 1 << 30  # for CUDA itself
+_MOST_VALUES_IN_TENSOR = 1 << 30  # cuDNN indexes with signed 32 bits; stay at half of that
+_GATES = 4
+_BYTES_TO_TRAIN_A_WEIGHT = 16  # four floats: the weight, its gradient and Adam's two moments
+
+# The parameters of glibc's mallopt.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
 
 
 def input_dtype(precision: str, device_type: str) -> torch.dtype:
@@ -32,19 +39,26 @@ def input_dtype(precision: str, device_type: str) -> torch.dtype:
 
 
 def micro_batch_size(days: int, state_width: int, dtype: torch.dtype, gpu_bytes: int | None, features: int = 0) -> int:
-    """How many sequences of this length it holds. `gpu_bytes` is from `usable_gpu_bytes`, or None off a GPU."""
+    """How many sequences of this length a micro-batch holds. `gpu_bytes` is `usable_gpu_bytes`, or None off a GPU."""
     if gpu_bytes is None:
-        return max(64, _CPU_STATE_VALUES // (days * max(state_width, features // 2)) // 8 * 8)
-    values = days * (state_width * _VALUES_PER_STATE + features * _VALUES_PER_INPUT)
-    by_memory = int(gpu_bytes * _ACTIVATION_SHARE) // (values * dtype.itemsize)
-    by_indexing = 2**30 // (days * max(4 * state_width, features))  # cuDNN indexes with 32 bits; stay at half
+        width = max(state_width, features // 2)
+        by_cache = _CPU_STATE_VALUES // (days * width)
+        return max(64, _down_to_multiple_of_8(by_cache))
+
+    values_in_sequence = days * (state_width * _VALUES_PER_STATE + features * _VALUES_PER_INPUT)
+    by_memory = int(gpu_bytes * _ACTIVATION_SHARE) // (values_in_sequence * dtype.itemsize)
+    widest_tensor = max(_GATES * state_width, features)
+    by_indexing = _MOST_VALUES_IN_TENSOR // (days * widest_tensor)
     most = min(by_memory, by_indexing)
-    return most // 8 * 8 or max(1, most)
+    if most < 8:
+        return max(1, most)
+    return _down_to_multiple_of_8(most)
 
 
 def scoring_limit(days: int, training_days: int) -> int:
     """The most sequences to score at once on a GPU: a training step's worth of days, or enough to keep the GPU busy."""
-    return max(1, max(training_days, _DAYS_THAT_FILL_A_GPU) // days)
+    days_at_once = max(training_days, _DAYS_THAT_FILL_A_GPU)
+    return max(1, days_at_once // days)
 
 
 def usable_gpu_bytes(device: torch.device) -> int:
@@ -61,6 +75,7 @@ def gpu_memory(device: torch.device) -> tuple[int, int]:
 
 
 def panel_fits(panel_bytes: int, free_bytes: int, gpu_bytes: int) -> bool:
+    """Whether the panel can stay on the GPU beside a micro-batch."""
     return panel_bytes + gpu_bytes * _ACTIVATION_SHARE + _CONTEXT_BYTES <= free_bytes
 
 
@@ -70,16 +85,25 @@ def keep_freed_memory() -> bool:
     if sys.platform != "linux" or platform.libc_ver()[0] != "glibc":
         return False
     mallopt = ctypes.CDLL(None).mallopt
-    # Older glibc caps the threshold at 32 MB; there, turn mapping off instead.
-    unmapped = mallopt(_M_MMAP_THRESHOLD, 1 << 30) or mallopt(_M_MMAP_MAX, 0)
-    return bool(unmapped and mallopt(_M_TRIM_THRESHOLD, 2**31 - 1))
+    # Large blocks must come from the heap, since a mapped one is given back at once. Older glibc caps the threshold
+    # at 32 MB; there, turn mapping off instead.
+    uses_heap = mallopt(_M_MMAP_THRESHOLD, 1 << 30) or mallopt(_M_MMAP_MAX, 0)
+    if not uses_heap:
+        return False
+    return bool(mallopt(_M_TRIM_THRESHOLD, 2**31 - 1))
 
 
 def require_room_for_weights(count: int) -> None:
-    """Before they are made: the system would end the process without a word. Each has a gradient and two moments."""
-    needed, memory = 16 * count, this_machine().memory_bytes
-    if needed > max(memory, this_machine().gpu_bytes or 0):
+    """Call it before the weights are made, or the system may end the process without a message."""
+    machine = this_machine()
+    needed = _BYTES_TO_TRAIN_A_WEIGHT * count
+    if needed > max(machine.memory_bytes, machine.gpu_bytes or 0):
         raise UserError(
             f"The model has {count:,} weights. Training them takes {needed / 1e9:,.0f} GB, and this machine has "
-            f"{memory / 1e9:,.0f}. Lower --model.hidden_size, num_layers, head_sizes or pad_features_to."
+            f"{machine.memory_bytes / 1e9:,.0f}. Lower --model.hidden_size, num_layers, head_sizes or pad_features_to."
         )
+
+
+def _down_to_multiple_of_8(count: int) -> int:
+    """Tensor cores and vector registers work in eights."""
+    return count // 8 * 8

@@ -23,39 +23,33 @@ def requeue_after(signal_number: int) -> None:
     """Requeue the job if the signal was the time limit's. Call it once the run is saved and its locks are free."""
     time_is_short.clear()
     job = os.environ.get("SLURM_JOB_ID")
-    if signal_number != TIME_LIMIT or not job or os.environ.get("SLURM_PROCID", "0") != "0":
+    if signal_number != TIME_LIMIT or not job or not _is_first_task():
         return
     print(f"The time limit is near: requeueing Slurm job {job}.", flush=True)
     try:
         subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        cause = str(getattr(error, "stderr", None) or error).strip()
-        fix = "Add `#SBATCH --requeue`, and submit it again."
-        raise UserError(f"Slurm job {job} is saved, but `scontrol requeue` failed: {cause}. {fix}") from error
+    except subprocess.CalledProcessError as error:
+        raise _requeue_failed(job, error.stderr or str(error)) from error
+    except OSError as error:
+        raise _requeue_failed(job, str(error)) from error
 
 
 def check_tasks(devices: int, nodes: int) -> None:
     """Training needs one task for each device. Otherwise tasks would train apart, or wait for each other for ever."""
     tasks = _tasks()
-    if tasks is None or (_is_shell() and os.environ.get("SLURM_PROCID", "0") == "0"):
+    if tasks is None:
         return
-    has_nodes = int(os.environ.get("SLURM_NNODES", "1"))
-    spread = set(re.findall(r"(\d+)(?:\(x\d+\))?", os.environ.get("SLURM_TASKS_PER_NODE", str(devices))))
-    if (tasks, has_nodes, spread) != (devices * nodes, nodes, {str(devices)}):
-        fix = f"Write `#SBATCH --nodes={nodes} --ntasks-per-node={devices}` in place of any -n or --ntasks"
-        if tasks % has_nodes == 0 and tasks != devices * nodes:
-            fix += f", or pass --trainer.devices={tasks // has_nodes} --trainer.num_nodes={has_nodes}"
-        raise UserError(
-            f"Slurm gave {tasks} task(s) on {has_nodes} node(s), and the run uses {devices} device(s) on each of "
-            f"{nodes} node(s). {fix}. For more cores, use --cpus-per-task."
-        )
-    if tasks > 1 and (_is_batch_script() or _is_shell()):
+    if _is_shell() and _is_first_task():
+        return
+    _require_task_for_each_device(tasks, devices, nodes)
+    if tasks > 1 and not _was_started_by_srun():
         raise UserError(f"The job's {tasks} tasks were not started. Use sbatch, and put `srun` before `stocklstm fit`.")
     os.environ["SLURM_NTASKS_PER_NODE"] = str(devices)  # Lightning refuses a plain --ntasks, even a right one
 
 
 def require_one_task(command: str) -> None:
-    if (tasks := _tasks() or 1) > 1 and not _is_batch_script() and not _is_shell():
+    tasks = _tasks() or 1
+    if tasks > 1 and _was_started_by_srun():
         raise UserError(f"srun started `stocklstm {command}` {tasks} times, and it is one process. Write `srun -n 1`.")
 
 
@@ -63,10 +57,47 @@ def gives_each_task_its_cores() -> bool:
     return _tasks() is not None and "SLURM_CPUS_PER_TASK" in os.environ
 
 
+def _requeue_failed(job: str, cause: str) -> UserError:
+    fix = "Add `#SBATCH --requeue`, and submit it again."
+    return UserError(f"Slurm job {job} is saved, but `scontrol requeue` failed: {cause.strip()}. {fix}")
+
+
+def _require_task_for_each_device(tasks: int, devices: int, nodes: int) -> None:
+    job_nodes = int(os.environ.get("SLURM_NNODES", "1"))
+    has_right_total = tasks == devices * nodes
+    if has_right_total and job_nodes == nodes and _every_node_has(devices):
+        return
+    fix = f"Write `#SBATCH --nodes={nodes} --ntasks-per-node={devices}` in place of any -n or --ntasks"
+    if not has_right_total and tasks % job_nodes == 0:
+        fix += f", or pass --trainer.devices={tasks // job_nodes} --trainer.num_nodes={job_nodes}"
+    raise UserError(
+        f"Slurm gave {tasks} task(s) on {job_nodes} node(s), and the run uses {devices} device(s) on each of "
+        f"{nodes} node(s). {fix}. For more cores, use --cpus-per-task."
+    )
+
+
+def _every_node_has(tasks: int) -> bool:
+    """Slurm writes "4(x2),3" for two nodes with four tasks and one with three."""
+    spread = os.environ.get("SLURM_TASKS_PER_NODE", str(tasks))
+    counts = re.findall(r"(\d+)(?:\(x\d+\))?", spread)
+    return set(counts) == {str(tasks)}
+
+
 def _tasks() -> int | None:
     """None outside Slurm, and under torchrun, which starts the processes itself."""
     tasks = os.environ.get("SLURM_NTASKS")
-    return int(tasks) if tasks and "LOCAL_WORLD_SIZE" not in os.environ else None
+    if not tasks or "LOCAL_WORLD_SIZE" in os.environ:
+        return None
+    return int(tasks)
+
+
+def _is_first_task() -> bool:
+    return os.environ.get("SLURM_PROCID", "0") == "0"
+
+
+def _was_started_by_srun() -> bool:
+    """Only then does every task of the job run this command."""
+    return not _is_batch_script() and not _is_shell()
 
 
 def _is_batch_script() -> bool:

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -33,49 +34,72 @@ _CONVERTER_CODE = (
 )
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A table's place in the cache. Its folder is named `NAME-STATE`, and a new state replaces the earlier ones."""
+
+    cache: Path
+    name: str  # of the data, with a hash of its path and of the reading options
+    state: str  # a hash of the files as they are now, and of the code that converts them
+
+    @classmethod
+    def of(cls, path: str, sources: list[Source], options: DataOptions, trained_on: str | None) -> "_Entry":
+        full_path = Path(path).expanduser().resolve()
+        reading = short_hash([str(full_path), options.changed_reading_options(), trained_on])
+        return cls(options.cache, f"{data_name(path)}-{reading}", _hash_of_state(sources, options))
+
+    @property
+    def folder(self) -> Path:
+        return self.cache / f"{self.name}-{self.state}"
+
+    def whole_table(self) -> Table | None:
+        """None if the table is missing or damaged."""
+        try:
+            return Table.open(self.folder)
+        except (UserError, TypeError):
+            return None
+
+    def folders_of_any_state(self) -> list[Path]:
+        return [path for path in self.cache.glob(f"{self.name}-*") if path.is_dir() and path.suffix != ".partial"]
+
+
 def cached_table(options: DataOptions) -> Table | None:
     """The table, if the file as it is now has been converted with these options."""
-    path = options.path or str(_built_in_sample(options.cache))
-    return _whole_table(
-        options.cache / f"{_prefix(path, options, None)}-{_hash_of_files(find_sources(path)[0], options)}"
-    )
+    path = _data_path(options)
+    sources = find_sources(path).sources
+    return _Entry.of(path, sources, options, trained_on=None).whole_table()
 
 
 def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
-    path = options.path or str(_built_in_sample(options.cache))
+    """The table from the cache, converted first if need be.
+
+    `trained_on` is the kind of file that a checkpoint was trained on, when this file is to be scored by it.
+    """
+    path = _data_path(options)
     sources, skipped = find_sources(path)
     if skipped:
         console.warn(f"{path}: passed over what is empty or no table: {', '.join(skipped[:10])}.")
-    # A folder is named by two hashes: of the path and the reading options, then of the files and of our own code.
-    prefix, state = _prefix(path, options, trained_on), _hash_of_files(sources, options)
-    folder = options.cache / f"{prefix}-{state}"
-    if table := _whole_table(folder):
+
+    entry = _Entry.of(path, sources, options, trained_on)
+    table = entry.whole_table()
+    if table:
         return table
-    with build_lock(options.cache / prefix), console.muted(False):
-        if table := _whole_table(folder):  # the process that held the lock built it
+    with build_lock(options.cache / entry.name), console.muted(False):
+        table = entry.whole_table()  # another process may have built it while this one waited for the lock
+        if table:
             return table
-        earlier = [old for old in options.cache.glob(f"{prefix}-*") if old.is_dir() and old.suffix != ".partial"]
-        reason = "it has changed, or stocklstm has" if earlier else "first use"
-        reason = "its cache is damaged" if folder in earlier else reason
-        console.say(f"Converting {path} to Parquet ({reason}).")
+        console.say(f"Converting {path} to Parquet ({_reason_to_convert(entry)}).")
         started = time.perf_counter()
-        scratch = options.cache / f"{prefix}.partial"
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
-        try:
-            convert(path, sources, options, scratch, trained_on)
-            if _hash_of_files(sources, options) != state:
-                raise DataUnavailable(
-                    f"{path}: it changed while it was read. Wait until it is written, then run again."
-                )
-            for old in earlier:
-                shutil.rmtree(old, ignore_errors=True)
-            scratch.rename(folder)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-            pa.default_memory_pool().release_unused()
+        _build(entry, path, sources, options, trained_on)
         console.say(f"Converted in {time.perf_counter() - started:.1f} s.")
-    return Table.open(folder)
+    return Table.open(entry.folder)
+
+
+def remove_table(folder: Path) -> None:
+    """Remove a table's folder and the lock that it was built under."""
+    shutil.rmtree(folder, ignore_errors=True)
+    name, _, _state = folder.name.rpartition("-")
+    _lock_file(folder.with_name(name)).unlink(missing_ok=True)
 
 
 @contextmanager
@@ -83,7 +107,7 @@ def build_lock(target: Path) -> Iterator[None]:
     """Be the only process that builds `target`. The system frees the lock if this one is killed."""
     with writing(target.parent, _FIX):
         target.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(target.with_name(f".{target.name}.lock"))
+        lock = FileLock(_lock_file(target))
         try:
             lock.acquire(timeout=0.5)
         except Timeout:
@@ -95,23 +119,47 @@ def build_lock(target: Path) -> Iterator[None]:
             lock.release()
 
 
-def _prefix(path: str, options: DataOptions, trained_on: str | None) -> str:
-    reading = [str(Path(path).expanduser().resolve()), options.changed_reading_options(), trained_on]
-    return f"{data_name(path)}-{short_hash(reading)}"
+def _lock_file(target: Path) -> Path:
+    return target.with_name(f".{target.name}.lock")
 
 
-def _whole_table(folder: Path) -> Table | None:
+def _reason_to_convert(entry: _Entry) -> str:
+    earlier = entry.folders_of_any_state()
+    if entry.folder in earlier:
+        return "its cache is damaged"
+    if earlier:
+        return "it has changed, or stocklstm has"
+    return "first use"
+
+
+def _build(entry: _Entry, path: str, sources: list[Source], options: DataOptions, trained_on: str | None) -> None:
+    scratch = entry.cache / f"{entry.name}.partial"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
     try:
-        return Table.open(folder)
-    except (UserError, TypeError):
-        return None
+        convert(path, sources, options, scratch, trained_on)
+        if _hash_of_state(sources, options) != entry.state:
+            raise DataUnavailable(f"{path}: it changed while it was read. Wait until it is written, then run again.")
+        for folder in entry.folders_of_any_state():
+            shutil.rmtree(folder, ignore_errors=True)
+        scratch.rename(entry.folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        pa.default_memory_pool().release_unused()
 
 
-def _hash_of_files(sources: list[Source], options: DataOptions) -> str:
-    sources = sources + [source for key, path in options.side_files for source in find_sources(path, key)[0]]
-    stats = [(source.path.name, source.member or source.partition, source.path.stat()) for source in sources]
-    files = [(name, member, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, member, stat in stats]
+def _hash_of_state(sources: list[Source], options: DataOptions) -> str:
+    all_sources = list(sources)
+    for option, path in options.side_files:
+        all_sources += find_sources(path, option).sources
+    files = [_state_of_file(source) for source in all_sources]
     return short_hash([files, list(BUILT_IN), _hash_of_converter()])
+
+
+def _state_of_file(source: Source) -> tuple[object, ...]:
+    """Hashing the content would take as long as reading it. ctime shows a change that keeps the size and mtime."""
+    stat = source.path.stat()
+    return source.path.name, source.member or source.partition, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 @cache
@@ -122,10 +170,14 @@ def _hash_of_converter() -> str:
     return short_hash([file.read_text(encoding="utf-8") for file in files])
 
 
+def _data_path(options: DataOptions) -> str:
+    return options.path or str(_built_in_sample(options.cache))
+
+
 def _built_in_sample(folder: Path) -> Path:
     path = folder / f"{SAMPLE_NAME}.csv"
     if not path.exists():
         with build_lock(path):
-            if not path.exists():
+            if not path.exists():  # another process may have written it meanwhile
                 write_sample(path)
     return path

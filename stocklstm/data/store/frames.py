@@ -2,14 +2,13 @@
 
 import hashlib
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stocklstm.data.store.cache import build_lock
+from stocklstm.data.store.cache import build_lock, remove_table
 from stocklstm.data.table import FACTS
 from stocklstm.errors import UserError
 from stocklstm.storage import read_json, write_bytes
@@ -23,12 +22,56 @@ def store_frame(frame: pd.DataFrame, cache: Path, keep: bool = True) -> str:
 
     A run needs its copy for good. Without `keep`, as for a prediction, only the latest few stay.
     """
-    frame = _with_index_as_columns(pd.DataFrame(frame))
+    content = _as_parquet(_with_index_as_columns(pd.DataFrame(frame)))
+    digest = hashlib.sha256(content).hexdigest()[:16]
+    path = cache / "frames" / digest / "dataframe.parquet"
+    marker = path.with_name(_DISPOSABLE)
+    with build_lock(cache / "frames"):
+        is_kept_for_a_run = path.exists() and not marker.exists()
+        if keep:
+            marker.unlink(missing_ok=True)
+        elif not is_kept_for_a_run:
+            write_bytes(marker, b"")  # the marker's time says when the copy was last used
+        if not path.exists():
+            write_bytes(path, content)
+        _remove_old_copies(cache)
+    return str(path)
+
+
+def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """The index's levels come first. One that has no name, or that a column repeats, is left out."""
+    levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
+    folded_names = {str(name).casefold() for name in frame.columns}
+    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    for level in reversed(levels):
+        name = _name_of_level(level, levels, folded_names)
+        if name and name not in frame.columns:
+            frame.insert(0, name, level.array)
+    return frame
+
+
+def _name_of_level(level: pd.Index, levels: list[pd.Index], folded_column_names: set[str]) -> str | None:
+    """A level without a name is the date if it holds dates, and the id if it stands beside them."""
+    if level.name is not None:
+        return str(level.name)
+    if _holds_dates(level):
+        role = "date"
+    elif len(levels) == 2 and any(_holds_dates(each) for each in levels):
+        role = "id"
+    else:
+        return None  # it only numbers the rows
+    return None if role in folded_column_names else role
+
+
+def _holds_dates(level: pd.Index) -> bool:
+    return isinstance(level, pd.DatetimeIndex | pd.PeriodIndex) or level.inferred_type == "date"
+
+
+def _as_parquet(frame: pd.DataFrame) -> pa.Buffer:
     columns = {}
-    for position, name in enumerate(map(str, frame.columns)):
+    for name, column in frame.items():
         if name in columns:
             raise UserError(f"The DataFrame has two columns named {name!r}. Rename or drop one.")
-        column = frame.iloc[:, position]
         try:
             columns[name] = _as_arrow(column)
         except (pa.ArrowException, TypeError, ValueError) as error:
@@ -36,47 +79,36 @@ def store_frame(frame: pd.DataFrame, cache: Path, keep: bool = True) -> str:
             raise UserError(f"The DataFrame's column {name!r} ({column.dtype}) cannot be stored. {fix}") from error
     content = pa.BufferOutputStream()
     pq.write_table(pa.table(columns), content, use_dictionary=False, compression="none")
-    data = content.getvalue()
-    path = cache / "frames" / hashlib.sha256(data).hexdigest()[:16] / "dataframe.parquet"
-    with build_lock(cache / "frames"):
-        marker = path.with_name(_DISPOSABLE)
-        if keep:
-            marker.unlink(missing_ok=True)
-        elif marker.exists() or not path.exists():
-            write_bytes(marker, b"")
-        if not path.exists():
-            write_bytes(path, data)
-        _remove_old_copies(cache)
-    return str(path)
-
-
-def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """A level without a name is the date if it holds dates, and the id if it stands beside them. Others number rows."""
-    levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
-    dated = [isinstance(level, pd.DatetimeIndex | pd.PeriodIndex) or level.inferred_type == "date" for level in levels]
-    present = {str(name).casefold() for name in frame.columns}
-    frame = frame.set_axis([*map(str, frame.columns)], axis=1)
-    for level, is_date in reversed(list(zip(levels, dated, strict=True))):
-        guess = "date" if is_date else "id" if any(dated) and len(levels) == 2 else None
-        name = str(level.name) if level.name is not None else None if guess in present else guess
-        if name and name not in frame.columns:
-            frame.insert(0, name, level.array)
-    return frame
-
-
-def _remove_old_copies(cache: Path) -> None:
-    newest_first = sorted(cache.glob(f"frames/*/{_DISPOSABLE}"), key=lambda marker: -marker.stat().st_mtime_ns)
-    for copy in (marker.parent for marker in newest_first[DISPOSABLE_COPIES_KEPT:]):
-        for facts in cache.glob(f"dataframe-*/{FACTS}"):
-            with suppress(UserError):
-                if Path(read_json(facts, "table")["source"]).parent.name == copy.name:
-                    shutil.rmtree(facts.parent, ignore_errors=True)
-                    (cache / f".{facts.parent.name.rpartition('-')[0]}.lock").unlink(missing_ok=True)
-        shutil.rmtree(copy, ignore_errors=True)
+    return content.getvalue()
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:
+    """Numbers and times stay as they are, and all else becomes text."""
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp(how="end")
-    plain = pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column)
-    return pa.array(column if plain else column.astype(object).astype("string"), from_pandas=True)
+    is_number_or_time = pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column)
+    if not is_number_or_time:
+        column = column.astype(object).astype("string")
+    return pa.array(column, from_pandas=True)
+
+
+def _remove_old_copies(cache: Path) -> None:
+    markers = cache.glob(f"frames/*/{_DISPOSABLE}")
+    newest_first = sorted(markers, key=lambda marker: marker.stat().st_mtime_ns, reverse=True)
+    for marker in newest_first[DISPOSABLE_COPIES_KEPT:]:
+        copy_folder = marker.parent
+        for table_folder in _tables_made_from(copy_folder, cache):
+            remove_table(table_folder)
+        shutil.rmtree(copy_folder, ignore_errors=True)
+
+
+def _tables_made_from(copy_folder: Path, cache: Path) -> list[Path]:
+    folders = []
+    for facts in cache.glob(f"dataframe-*/{FACTS}"):
+        try:
+            source = Path(read_json(facts, "table")["source"])
+        except UserError:  # damaged, so there is no telling where it came from
+            continue
+        if source.parent.name == copy_folder.name:
+            folders.append(facts.parent)
+    return folders
