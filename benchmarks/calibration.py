@@ -10,6 +10,7 @@ import pandas as pd
 import stocklstm
 from benchmarks.bench import Bench
 from stocklstm import console
+from stocklstm.config.settings import Settings
 from stocklstm.research.evaluation import evaluate_predictions
 from stocklstm.research.holdings import Holding
 from stocklstm.research.out_of_sample import out_of_sample
@@ -53,7 +54,7 @@ def _judged(bench: Bench, name: str, prices: pd.DataFrame, seed: int) -> dict[st
     options = {"data.cache_dir": folder, "trainer.default_root_dir": folder, "seed_everything": seed}
     options |= {"data.horizon": MARKETS[name][-1], "model.hidden_size": 16, "model.num_layers": 1}
     with console.muted():
-        frame, data = out_of_sample(stocklstm.fit("cpu", options | {"data.path": prices}), [])
+        frame, data = out_of_sample(stocklstm.fit("cpu", options | {"data.path": prices}), Settings.of("report"))
     found = evaluate_predictions(frame, Holding(data.samples.table, data.options.label_lag))
     better = found.tables["against_baselines"].set_index(["baseline", "measure"]).model_is["class prior"] == "better"
     return {

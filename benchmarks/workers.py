@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.baselines import Network, WalkedWindows, turn_on
 from stocklstm import StepTimer, StockLSTM
-from stocklstm.config.parser import Config
+from stocklstm.config.parsing import parse_settings
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.plan import TrainingPlan
 from stocklstm.hardware import memory
@@ -44,7 +44,10 @@ class TakeTurns(lightning.Callback):
 
 def fit(*args: str) -> None:
     """The real `stocklstm fit`, with its default logging, profiler and timer."""
-    train(Config([*args, "--trainer.max_epochs=1000", "--trainer.limit_val_batches=0"]), extras=[TakeTurns()])
+    train(
+        parse_settings("fit", [*args, "--trainer.max_epochs=1000", "--trainer.limit_val_batches=0"]),
+        extras=[TakeTurns()],
+    )
 
 
 def fit_streamed(*args: str) -> None:
@@ -55,7 +58,7 @@ def fit_streamed(*args: str) -> None:
 
 def bare(*args: str) -> None:
     """The same batches, model and optimizer, with no Lightning, metrics or logging."""
-    config = Config(args)
+    config = parse_settings("fit", args)
     data, accelerator = assembly.load_data(config), assembly.accelerator_for(config)
     chosen, k = assembly.placement_for(config, accelerator, data), data.labels_per_sequence
     precision, dtype, model = chosen.precision, chosen.dtype, assembly.make_model(config, data).to(chosen.device)
@@ -173,22 +176,22 @@ def run(*args: str) -> dict[str, Any]:
             if trainer.global_step == 1 and not first:
                 first.append(time.perf_counter() - started)
 
-    finished = train(Config(args), started, [FirstStep()])
+    finished = train(parse_settings("fit", args), started, [FirstStep()])
     curve = json.loads(finished.metrics.to_json(orient="records"))
     return finished.summary | {"first_step_seconds": first[0], "curve": curve, "folder": str(finished.folder.resolve())}
 
 
 def validate(*args: str) -> dict[str, Any]:
-    return evaluate(Config(args), "val")
+    return evaluate(parse_settings("validate", args), "val")
 
 
 def test(*args: str) -> dict[str, Any]:
-    return evaluate(Config(args), "test")
+    return evaluate(parse_settings("test", args), "test")
 
 
 def convert(*args: str) -> dict[str, Any]:
     started = time.perf_counter()
-    table = assembly.load_data(Config(args)).samples.table
+    table = assembly.load_data(parse_settings("fit", args)).samples.table
     return {"seconds": time.perf_counter() - started, "rows": table.rows, "stocks": len(table.ids)}
 
 

@@ -11,18 +11,23 @@ from typing import Any
 
 from tqdm import tqdm
 
-_muted = _bars_muted = False
+_muted = False
+_bars_muted = False
 
 
 @contextmanager
 def muted(mute: bool = True, keep_progress: bool = False) -> Iterator[None]:
     """Hide messages and progress, as on ranks other than 0 and in a study's runs. `mute=False` shows them again."""
     global _muted, _bars_muted
-    before, _muted, _bars_muted = (_muted, _bars_muted), mute, mute and (_bars_muted or not keep_progress)
+    was_muted = _muted
+    bars_were_muted = _bars_muted
+    _muted = mute
+    _bars_muted = mute and (bars_were_muted or not keep_progress)
     try:
         yield
     finally:
-        _muted, _bars_muted = before
+        _muted = was_muted
+        _bars_muted = bars_were_muted
 
 
 def say(message: str) -> None:
@@ -57,6 +62,11 @@ def labelled(label: str, text: str, indent: int = 11) -> str:
 
 def item(label: str, text: str, indent: int = 11) -> None:
     say(labelled(label, text, indent))
+
+
+def path_item(label: str, path: object) -> None:
+    """As `item`, but never wrapped, so that a path or a command can be copied."""
+    say(f"{label:<11}{path}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:

@@ -17,12 +17,21 @@ class DataUnavailable(UserError):
     """The data is missing, or is not what it was. The options are not at fault, so the same command may work later."""
 
 
+class OutOfMemory(UserError):
+    """The same options may work later, when other programs hold less memory."""
+
+
 class Stopped(BaseException):
     """A signal asked the run to stop, and it has been saved."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.signal_number = signal_number
+
+    @property
+    def exit_status(self) -> int:
+        """What a shell reports for a process that this signal has ended."""
+        return 128 + self.signal_number
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

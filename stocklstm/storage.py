@@ -1,5 +1,6 @@
 """Writes that leave a whole file or none, and reads that check a format's version."""
 
+import errno
 import hashlib
 import json
 import os
@@ -17,12 +18,14 @@ from stocklstm.errors import UserError
 _FORMATS = ("config", "table", "checkpoint", "run", "doctor", "evaluation", "study", "trials", "trial", "timing")
 FORMAT_VERSIONS = dict.fromkeys(_FORMATS, 1)
 _PAUSES_SECONDS = (0, 0.05, 0.25, 1)
-_stood_in: set[Path] = set()
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # only a write fails in these ways
+_stood_in: set[Path] = set()  # the locked files for which this process has written a stand-in
 
 
 def plain(value: Any) -> Any:
     """NumPy's and pandas' values as Python's own, which alone load from a checkpoint with `weights_only`."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     return value
@@ -30,17 +33,32 @@ def plain(value: Any) -> Any:
 
 @contextmanager
 def writing(path: Path, fix: str = "Free some space, or choose a folder that you can write to.") -> Iterator[None]:
-    """Turn a full disk or a read-only folder into a message."""
+    """Turn a full disk or a read-only folder into a message. Any other failure, such as a lost connection, passes."""
     try:
         yield
     except OSError as error:
+        if error.errno not in _NO_ROOM and not _is_about(error, path):
+            raise
         raise UserError(f"{path}: cannot write here: {error.strerror or error}. {fix}") from error
+
+
+def _is_about(error: OSError, path: Path) -> bool:
+    """True if it names the path, its partial file, a file inside it or a folder on the way to it."""
+    if not isinstance(error.filename, str | os.PathLike):
+        return False
+    named = Path(error.filename).absolute()
+    path = path.absolute()
+    return named == _partial(path) or named.is_relative_to(path) or path.is_relative_to(named)
+
+
+def _partial(path: Path) -> Path:
+    return path.parent / f".{path.name}.partial"
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[IO[bytes]]:
     """Write beside `path`, flush to the disk, then rename, so that no reader ever sees half a file."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = _partial(path)
     with writing(path):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -62,23 +80,28 @@ def stand_in(path: Path) -> Path:
 
 def _put_in_place(partial: Path, path: Path) -> None:
     """Windows refuses to replace a file that is open: for a moment in a virus scanner, or for hours in Excel."""
-    is_table = path.suffix.lower() == ".csv"
-    for pause in _PAUSES_SECONDS:
-        time.sleep(pause)
-        with suppress(PermissionError):
-            partial.replace(path)
-            if path in _stood_in:  # remove the stand-in, but only if this process wrote it
-                _stood_in.remove(path)
-                with suppress(OSError):
-                    stand_in(path).unlink()
-            return
-    if not is_table:
+    if _replaced_after_waiting(partial, path):
+        if path in _stood_in:
+            _stood_in.remove(path)
+            with suppress(OSError):
+                stand_in(path).unlink()
+        return
+    if path.suffix.lower() != ".csv":
         fix = "Close it in the program that has it open, or check its permissions."
         raise UserError(f"{path}: cannot replace it. {fix}")
     partial.replace(stand_in(path))
     if path not in _stood_in:
         console.warn(f"{path} is open in another program, so its new content is in {stand_in(path).name}.")
     _stood_in.add(path)
+
+
+def _replaced_after_waiting(partial: Path, path: Path) -> bool:
+    for pause in _PAUSES_SECONDS:
+        time.sleep(pause)
+        with suppress(PermissionError):
+            partial.replace(path)
+            return True
+    return False
 
 
 def _sync(descriptor: int) -> None:

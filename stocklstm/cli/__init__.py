@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple, NoReturn
 
 from stocklstm import __version__
@@ -30,12 +31,13 @@ COMMANDS = {
     "import": ("import_weights", "turn the state_dict of your own LSTM into a run"),
     "export": ("export", "write a run's model for ONNX or plain PyTorch"),
 }
-_TAKE_NO_CONFIG = ("sample", "compare", "report", "watch", "export")
-_HELP_FLAGS = {"-h", "--help"}
+_TAKE_NO_CONFIG = ("sample", "compare", "watch", "export")
 _LISTED = "\n".join(f"  {name:<14}{line}" for name, (_, line) in COMMANDS.items())
 HELP = f"""usage: stocklstm COMMAND [options]
 
-Train LSTMs on stock data fast, and see where the time goes.\n\n{_LISTED}
+Train LSTMs on stock data fast, and see where the time goes.
+
+{_LISTED}
 
 Try it on synthetic data:  stocklstm fit --config configs/v100.yaml
 Then on your own:          stocklstm fit --config configs/v100.yaml --data.path=FILE
@@ -49,22 +51,33 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     # Until training installs its own handler, unwind on SIGTERM so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    if sys.argv[1:2] != ["watch"]:
+    words = sys.argv[1:]
+    command = words[0] if words else None
+    if command != "watch":  # a watched script keeps its own signals
         slurm.listen()
-    if sys.argv[1:2] and sys.argv[1] in COMMANDS and not _HELP_FLAGS & set(sys.argv):
-        _import_without_gc(sys.argv[1])
-    sys.exit(run(sys.argv[1:], started))
+    if command in COMMANDS and not _asks_for_help(words):
+        _import_without_gc(command)
+    sys.exit(run(words, started))
 
 
 def _import_without_gc(command: str) -> None:
     """Importing torch and Lightning creates a million lasting objects, and the collector takes seconds to scan them."""
     gc.disable()
     try:
-        import_module(f"stocklstm.cli.{COMMANDS[command][0]}")
+        _module_of(command)
     except KeyboardInterrupt:
         sys.exit(_interrupted())
     gc.freeze()
     gc.enable()
+
+
+def _module_of(command: str) -> ModuleType:
+    module_name, _ = COMMANDS[command]
+    return import_module(f"stocklstm.cli.{module_name}")
+
+
+def _asks_for_help(words: Sequence[str]) -> bool:
+    return "-h" in words or "--help" in words
 
 
 def _interrupted() -> int:
@@ -82,12 +95,13 @@ def run(words: Sequence[str], started: float | None = None) -> int:
     try:
         if command not in COMMANDS:
             raise UserError(f"unknown command {command!r}.{suggestion(command, COMMANDS)} --help lists them.")
-        if command not in _TAKE_NO_CONFIG and _HELP_FLAGS & set(words):
-            from stocklstm.config.commands import help_text
+        if command not in _TAKE_NO_CONFIG and _asks_for_help(words):
+            from stocklstm.config.help import help_text
 
             print(help_text(command))
             return 0
-        return import_module(f"stocklstm.cli.{COMMANDS[command][0]}").run(Call(command, list(words[1:]), started)) or 0
+        status = _module_of(command).run(Call(command, list(words[1:]), started))
+        return status or 0
     except BrokenPipeError:  # as in `stocklstm fit --help | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -1,7 +1,7 @@
 from stocklstm.cli import Call
-from stocklstm.config.parser import Config
+from stocklstm.config.parsing import parse_settings
 from stocklstm.doctor.examine import examine
 
 
 def run(call: Call) -> None:
-    examine(Config(call.args, call.command))
+    examine(parse_settings(call.command, call.args))

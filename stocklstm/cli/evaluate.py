@@ -1,7 +1,8 @@
 from stocklstm.cli import Call
-from stocklstm.config.parser import Config
+from stocklstm.config.parsing import parse_settings
 from stocklstm.training.evaluate import evaluate
 
 
 def run(call: Call) -> None:
-    evaluate(Config(call.args, call.command), "val" if call.command == "validate" else "test")
+    period = "val" if call.command == "validate" else "test"
+    evaluate(parse_settings(call.command, call.args), period)

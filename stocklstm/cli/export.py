@@ -2,6 +2,8 @@ from pathlib import Path
 
 from stocklstm.cli import Call
 from stocklstm.cli.plain_parser import PlainParser
+from stocklstm.config.assignments import Source
+from stocklstm.config.settings import Settings
 from stocklstm.exchange.exporting import export
 
 
@@ -14,6 +16,7 @@ def run(call: Call) -> None:
     parser.add_argument("--model.network", dest="network", metavar="CLASS", help="your own class, if the run has one")
     parser.add_argument("--overwrite", action="store_true", help="replace a file that is no earlier export")
     args = parser.parse_args(call.args)
-    export(
-        args.run, args.output.expanduser(), [f"--model.network={args.network}"] if args.network else [], args.overwrite
-    )
+    settings = Settings.of(call.command)
+    if args.network:
+        settings = settings.with_values({"model.network": args.network}, Source.COMMAND_LINE)
+    export(args.run, args.output.expanduser(), settings, args.overwrite)

@@ -4,18 +4,20 @@ from contextlib import redirect_stdout
 
 from stocklstm import console
 from stocklstm.cli import Call
-from stocklstm.config.parser import Config
+from stocklstm.config.commands import PrepareOptions
+from stocklstm.config.parsing import parse_settings
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.training.assembly import load_data
 
 
 def run(call: Call) -> None:
-    config = Config(call.args, call.command)
-    with redirect_stdout(sys.stderr if config["json"] else sys.stdout):
-        samples = load_data(config).samples
+    settings = parse_settings(call.command, call.args)
+    as_json = settings.own_options(PrepareOptions).json
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        samples = load_data(settings).samples
         samples.require_for_training()
         facts = data_facts(samples)
         show_data(samples, facts)
-        console.say(f"{'Parquet':<11}{facts['parquet']} (fingerprint {facts['fingerprint']})")
-    if config["json"]:
+        console.path_item("Parquet", f"{facts['parquet']} (fingerprint {facts['fingerprint']})")
+    if as_json:
         print(json.dumps(facts, indent=2))

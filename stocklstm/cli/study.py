@@ -1,6 +1,6 @@
 from stocklstm import console
 from stocklstm.cli import Call
-from stocklstm.config.parser import Config
+from stocklstm.config.parsing import parse_settings
 from stocklstm.errors import Stopped
 from stocklstm.hardware import slurm
 from stocklstm.studies.sweep import run_sweep
@@ -8,12 +8,12 @@ from stocklstm.studies.walk_forward import run_walk_forward
 
 
 def run(call: Call) -> int:
-    command = run_sweep if call.command == "sweep" else run_walk_forward
+    run_study = run_sweep if call.command == "sweep" else run_walk_forward
     slurm.require_one_task(call.command)
     try:
-        command(Config(call.args, call.command))
+        run_study(parse_settings(call.command, call.args))
     except Stopped as stop:
         console.say(f"Stopped and saved. To continue:\n  {console.command_line('stocklstm', call.command, *call.args)}")
         slurm.requeue_after(stop.signal_number)
-        return 128 + stop.signal_number
+        return stop.exit_status
     return 0

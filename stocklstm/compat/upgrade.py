@@ -6,7 +6,7 @@ An option that is newer than a stored run needs no entry here if its default is 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stocklstm.config.options import OPTIONS, DataOptions, ModelOptions, ReadingOptions
+from stocklstm.config.options import DATE_KEYS, OPTIONS, RUN_KEYS, DataOptions, ModelOptions, ReadingOptions, iso_date
 from stocklstm.storage import plain
 
 # How runs behaved before these options existed, where that is not today's default.
@@ -45,7 +45,37 @@ def upgrade_checkpoint(content: Mapping[str, Any]) -> dict[str, Any]:
     upgraded = dict(content)
     upgraded["StockDataModule"] = upgrade_data_state(content["StockDataModule"])
     upgraded["hyper_parameters"] = _with_later_fields(content["hyper_parameters"], ModelOptions.declared())
+    record = _run_record(content)
+    if record:
+        options = with_later_options(record["options"], RUN_KEYS)
+        upgraded["callbacks"] = content["callbacks"] | {"RunRecord": record | {"options": options}}
     return upgraded
+
+
+def checkpoint_options(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that a checkpoint holds, by dotted key."""
+    options = {f"model.{name}": value for name, value in content["hyper_parameters"].items()}
+    options |= {f"data.{name}": value for name, value in content["StockDataModule"]["options"].items()}
+    record = _run_record(content)
+    if record:
+        options |= {key: value for key, value in record["options"].items() if key in RUN_KEYS}
+    return {key: value for key, value in options.items() if key in OPTIONS}
+
+
+def upgrade_study(study: Mapping[str, Any]) -> dict[str, Any]:
+    """A study.json. It holds no option that depends on the machine, and no ckpt_path."""
+    keys = [key for key, option in OPTIONS.items() if not option.policy.per_machine and key != "ckpt_path"]
+    options = with_later_options(study["options"], keys)
+    for name in DATE_KEYS:  # they were stored as the user had spelled them
+        options[f"data.{name}"] = iso_date(name, options[f"data.{name}"])
+    return dict(study) | {"options": options}
+
+
+def upgrade_trial(trial: Mapping[str, Any]) -> dict[str, Any]:
+    """One of a sweep's trials. Its error's text was once the only record of why it had failed."""
+    error = trial.get("error") or ""
+    can_retry = error.startswith("Out of memory") or ": no such file" in error
+    return {"can_retry": can_retry} | dict(trial)
 
 
 def upgrade_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,6 +90,10 @@ def upgrade_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 def upgrade_doctor_result(result: Mapping[str, Any]) -> dict[str, Any]:
     return {"kernel": former_value("model.kernel")} | dict(result)
+
+
+def _run_record(content: Mapping[str, Any]) -> dict[str, Any] | None:
+    return content.get("callbacks", {}).get("RunRecord")
 
 
 def _with_later_fields(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""From config files and the command line to typed options. `options` declares each one, and `parser` reads them."""
+"""Words, files and dicts are parsed once, by `parsing`, into the frozen `Settings` that the rest of the code uses."""

@@ -1,8 +1,6 @@
-"""Find and read YAML configs, with errors that name the file and the line."""
+"""Find, read and write configs. An error names the file and the line."""
 
-import json
-import os
-import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,21 +8,29 @@ from typing import Any
 import yaml
 
 from stocklstm import console
+from stocklstm.config.assignments import Origin, Source
+from stocklstm.config.options import SECTION_NAMES
+from stocklstm.config.yaml_text import dump, load_words
 from stocklstm.errors import UserError
-from stocklstm.storage import FORMAT_VERSIONS, plain, read_bytes
+from stocklstm.storage import FORMAT_VERSIONS, read_bytes
 from stocklstm.user_files import detect_encoding
 
-SECTION_NAMES = ("data", "model", "trainer")
 _VERSION = FORMAT_VERSIONS["config"]
 _PACKAGE = Path(__file__).parent.parent
+# A wheel holds the configs inside the package, and a clone beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
 @dataclass(frozen=True)
 class ConfigFile:
     path: Path
-    values: dict[str, Any]  # by dotted key, such as data.path
+    values: dict[str, Any]  # by dotted key, such as data.path. They have no types yet.
     lines: dict[str, int]
+
+    def origin_of(self, key: str) -> Origin:
+        is_shipped = (SHIPPED / self.path.name).exists()  # by name, since a clone has its own copies
+        source = Source.SHIPPED_CONFIG if is_shipped else Source.CONFIG
+        return Origin(source, self.path, self.lines.get(key, 1))
 
 
 def find_config(name: str) -> Path:
@@ -41,68 +47,77 @@ def find_config(name: str) -> Path:
 
 def read_config(name: str) -> ConfigFile:
     path = find_config(name)
-    content = read_bytes(path)
-    text = "\n".join(line.rstrip() for line in content.decode(detect_encoding(content), "replace").splitlines())
+    text = _read_text(path)
     try:
         root = yaml.compose(text, yaml.SafeLoader)
-        nested = yaml.load(text, _Loader) or {}
+        content = load_words(text) or {}
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        raise UserError(f"{place}: not valid YAML: {cause}. Write `key: value`, and indent with spaces.") from error
-    if not isinstance(nested, dict):
+        raise _not_yaml(path, error) from error
+    if not isinstance(content, dict):
         raise UserError(f"{path}: not a config. It needs `key: value` lines, under data:, model: and trainer:.")
-    if not nested:
+    if root is None or not content:
         console.warn(f"{path} sets nothing.")
-    values = flattened(nested)
-    version = values.pop("format_version", _VERSION)
-    if version not in (_VERSION, str(_VERSION)):
+        return ConfigFile(path, {}, {})
+    values = flattened(content)
+    version = str(values.pop("format_version", _VERSION))
+    if version != str(_VERSION):
         fix = "Upgrade stocklstm."
         raise UserError(f"{path}: its format is version {version}, and this stocklstm reads {_VERSION}. {fix}")
-    return ConfigFile(path, values, _key_lines(path, root) if root and nested else {})
+    return ConfigFile(path, values, _key_lines(path, root))
 
 
-def flattened(content: dict[Any, Any]) -> dict[str, Any]:
+def flattened(content: Mapping[Any, Any]) -> dict[str, Any]:
     """{"data": {"path": p}} as {"data.path": p}."""
     values: dict[str, Any] = {}
     for key, value in content.items():
-        if key in SECTION_NAMES and (isinstance(value, dict) or value is None):
-            values |= {f"{key}.{inner}": item for inner, item in (value or {}).items()}
+        if key in SECTION_NAMES and value is None:
+            continue
+        if key in SECTION_NAMES and isinstance(value, Mapping):
+            values |= {f"{key}.{inner}": item for inner, item in value.items()}
         else:
             values[str(key)] = value
     return values
 
 
-def config_text(values: dict[str, Any], comment: str) -> str:
-    """A config file that sets these dotted keys."""
-    nested: dict[str, Any] = {"format_version": _VERSION}
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """{"data.path": p} as {"data": {"path": p}}."""
+    content: dict[str, Any] = {}
     for key, value in values.items():
         section, _, inner = key.partition(".")
-        nested[section] = nested.get(section, {}) | {inner: value} if inner else value
-    return "".join(f"# {line}\n" for line in comment.splitlines()) + yaml.safe_dump(nested, sort_keys=False)
+        if inner:
+            content.setdefault(section, {})[inner] = value
+        else:
+            content[key] = value
+    return content
 
 
-def as_argument(value: Any) -> str:
-    """A value as it is written on the command line."""
-    value = plain(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return json.dumps(value, default=str) if value is None or isinstance(value, bool | list | dict) else str(value)
+def config_text(values: Mapping[str, Any], comment: str = "") -> str:
+    """A config file that sets these dotted keys."""
+    heading = "".join(f"# {line}\n" for line in comment.splitlines())
+    return heading + dump({"format_version": _VERSION} | nested(values))
 
 
-class _Loader(yaml.SafeLoader):
-    """Unlike plain YAML, it reads 1e-3 as a number, and leaves dates as text for the options to check."""
+def _read_text(path: Path) -> str:
+    content = read_bytes(path)
+    text = content.decode(detect_encoding(content), "replace")
+    # YAML refuses a tab at the end of a line, where no one can see it.
+    return "\n".join(line.rstrip() for line in text.splitlines())
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
+def _not_yaml(path: Path, error: yaml.YAMLError) -> UserError:
+    place = str(path)
+    cause = str(error).splitlines()[0]
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        place = f"{path}, line {error.problem_mark.line + 1}"
+        cause = error.problem or cause
+    return UserError(f"{place}: not valid YAML: {cause}. Write `key: value`, and indent with spaces.")
 
 
 def _key_lines(path: Path, node: yaml.Node, prefix: str = "") -> dict[str, int]:
     lines: dict[str, int] = {}
     for key_node, value_node in node.value:
-        key, line = f"{prefix}{key_node.value}", key_node.start_mark.line + 1
+        key = f"{prefix}{key_node.value}"
+        line = key_node.start_mark.line + 1
         if key in lines:  # YAML would silently keep the last one
             raise UserError(f"{path}, line {line}: {key!r} is already set on line {lines[key]}. Keep one of them.")
         lines[key] = line

@@ -21,22 +21,46 @@ class Join:
 
     @classmethod
     def of(cls, entry: Any) -> "Join":
-        values = dict(entry) if isinstance(entry, dict) else {"path": entry}
-        keys = [each.name for each in fields(cls)]
-        for key in values.keys() - keys:
-            raise UserError(f"--data.join has no key {key!r}.{suggestion(str(key), keys)} It takes: {', '.join(keys)}.")
+        """`entry` is a path, or a dict of the fields."""
+        values = entry if isinstance(entry, dict) else {"path": entry}
+        known = [each.name for each in fields(cls)]
+        for key in values:
+            if key not in known:
+                hint = suggestion(str(key), known)
+                raise UserError(f"--data.join has no key {key!r}.{hint} It takes: {', '.join(known)}.")
         if not isinstance(values.get("path"), str | os.PathLike):
             raise UserError(f"--data.join: {entry!r} names no file. Write [vix.csv] or [{{path: vix.csv, lag: 1}}].")
-        for key in ("lag", "max_age"):
-            if (days := values.get(key)) is not None and not (isinstance(days, int) and 0 <= days <= _MOST_DAYS):
-                raise UserError(f"--data.join: {key} is {days!r}. Give whole calendar days, from 0 to {_MOST_DAYS}.")
-        if (columns := values.get("columns")) is not None:
-            values["columns"] = [*map(str, columns if isinstance(columns, list) else [columns])]
-        values |= {key: str(values[key]) for key in ("date_column", "id_column") if values.get(key)}
-        return cls(**values | {"path": os.fspath(values["path"])})
+        return cls(
+            path=os.fspath(values["path"]),
+            lag=_days("lag", values.get("lag")),
+            max_age=_days("max_age", values.get("max_age")),
+            columns=_names(values.get("columns")),
+            date_column=_name(values.get("date_column")),
+            id_column=_name(values.get("id_column")),
+        )
 
-    @classmethod
-    def plain(cls, entry: Any, change_path: Callable[[str], str] = str) -> str | dict[str, Any]:
-        """The entry as it was given, with its path as text, which a checkpoint can hold."""
-        path = change_path(cls.of(entry).path)
-        return entry | {"path": path} if isinstance(entry, dict) else path
+
+def with_path_changed(entry: Any, change: Callable[[str], str]) -> str | dict[str, Any]:
+    """The entry in the form in which it was given, which is how a checkpoint holds it."""
+    path = change(Join.of(entry).path)
+    if isinstance(entry, dict):
+        return entry | {"path": path}
+    return path
+
+
+def _days(key: str, days: Any) -> int | None:
+    if days is None or (isinstance(days, int) and 0 <= days <= _MOST_DAYS):
+        return days
+    raise UserError(f"--data.join: {key} is {days!r}. Give whole calendar days, from 0 to {_MOST_DAYS}.")
+
+
+def _names(columns: Any) -> list[str] | None:
+    if columns is None:
+        return None
+    if isinstance(columns, list):
+        return [str(column) for column in columns]
+    return [str(columns)]
+
+
+def _name(column: Any) -> str | None:
+    return str(column) if column else None

@@ -1,13 +1,15 @@
-"""How an option is declared, and what it may do in a resume, a sweep, a study and a comparison."""
+"""What an option may do in a resume, in scoring, in fine-tuning and in a study, and which commands use it."""
 
-import math
-from collections.abc import Mapping
-from copy import copy
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, ClassVar, Literal, get_args, get_origin
 
-from stocklstm.errors import UserError, require_in_range
+TRAINING = ("fit", "walk-forward", "sweep")
+MEASURING = (*TRAINING, "doctor")
+EVALUATING = ("validate", "test")
+SCORING = (*EVALUATING, "predict")
+RUNNING_A_MODEL = (*MEASURING, *SCORING)
+CUTTING_WINDOWS = (*MEASURING, "prepare", "import")
+EVERY_COMMAND = (*RUNNING_A_MODEL, "prepare", "import")
 
 
 class Rule(Enum):
@@ -19,53 +21,34 @@ class Rule(Enum):
     IGNORED = "not taken"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Policy:
-    resume: Rule
-    scoring: Rule
-    fine_tuning: Rule
+    resume: Rule = Rule.IGNORED
+    scoring: Rule = Rule.IGNORED
+    fine_tuning: Rule = Rule.IGNORED
     commands: tuple[str, ...]  # those that use the option, and so list it in their help
     searchable: bool = True  # False if trials that differ in it cannot be ranked by validation loss
     per_machine: bool = False  # its value depends on the machine, so it may change when a study is continued
 
 
-@dataclass(frozen=True)
-class Option:
-    default: Any
-    meaning: str
-    policy: Policy
-    least: float | None = None
-    most: float = math.inf
-    # For an option that was added later: the value to assume for runs and studies stored before it existed.
-    formerly: Any = None
-    # For `compare`: each phase whose time the option can change, with its rank as a cause (1 is the likeliest).
-    cause_of: Mapping[str, int] = field(default_factory=dict)
+# Options that the weights depend on.
+ARCHITECTURE = Policy(resume=Rule.FIXED, scoring=Rule.FIXED, fine_tuning=Rule.FIXED, commands=MEASURING)
+INPUTS = replace(ARCHITECTURE, commands=CUTTING_WINDOWS)
+TARGET = replace(INPUTS, searchable=False)
+WINDOW = replace(INPUTS, fine_tuning=Rule.INHERITED)
 
+# Options that say how a file is written, and which of its rows count.
+PARSING = Policy(resume=Rule.SAME_DATA, scoring=Rule.INHERITED, fine_tuning=Rule.INHERITED, commands=EVERY_COMMAND)
+FILTER = replace(PARSING, searchable=False)
+SIDE_FILE = replace(FILTER, per_machine=True)
+SPLIT_DATE = Policy(resume=Rule.FIXED, commands=(*CUTTING_WINDOWS, *EVALUATING), searchable=False)
 
-def option(default: Any, meaning: str, policy: Policy, **details: Any) -> Any:
-    """A dataclass field. `details` are further fields of `Option`, or exceptions to the policy."""
-    exceptions = {each.name: details.pop(each.name) for each in fields(Policy) if each.name in details}
-    metadata = {"option": Option(default, meaning, replace(policy, **exceptions), **details)}
-    if isinstance(default, list | dict):
-        return field(default_factory=lambda: copy(default), metadata=metadata)
-    return field(default=default, metadata=metadata)
+# Options that say how training goes.
+BATCHING = Policy(resume=Rule.FIXED, scoring=Rule.INHERITED, commands=MEASURING)
+TUNING = Policy(resume=Rule.INHERITED, scoring=Rule.INHERITED, commands=MEASURING)
+LOOP = Policy(resume=Rule.INHERITED, commands=TRAINING)
 
-
-@dataclass(frozen=True)
-class Options:
-    """A section of a config. Its values are checked here, so that a call from Python gets the same errors."""
-
-    prefix: ClassVar[str] = ""
-
-    @classmethod
-    def declared(cls) -> dict[str, Option]:
-        return {cls.prefix + each.name: each.metadata["option"] for each in fields(cls)}
-
-    def __post_init__(self) -> None:
-        for each in fields(self):
-            key, value, declared = self.prefix + each.name, getattr(self, each.name), each.metadata["option"]
-            if get_origin(each.type) is Literal and value not in get_args(each.type):
-                raise UserError(f"--{key} is {value!r}. Choose one of: {', '.join(get_args(each.type))}.")
-            for number in value if isinstance(value, list | tuple) else [value]:
-                if declared.least is not None and number is not None:
-                    require_in_range(key, number, declared.least, declared.most)
+# A stranger's checkpoint must not choose where files are written or name a class, so these are never taken from one.
+UNSAVED = Policy(commands=TRAINING)
+PER_MACHINE = Policy(commands=RUNNING_A_MODEL, searchable=False, per_machine=True)
+ONE_COMMAND = Policy(commands=EVERY_COMMAND, searchable=False)

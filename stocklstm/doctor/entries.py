@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from stocklstm.config.options import FORMER_VALUES, OPTIONS
+from stocklstm.compat.upgrade import upgrade_doctor_result, upgrade_summary
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import find_run
 from stocklstm.storage import read_bytes, read_json
@@ -55,6 +55,8 @@ def read_entry(name: str) -> Entry:
 
 
 def _entry(name: str, content: dict[str, Any], kind: str, path: Path) -> Entry:
+    if kind != "timing":
+        content = upgrade_doctor_result(content) if kind == "doctor" else upgrade_summary(content)
     rate = float(content["samples_per_second"])
     if not 0 < rate < float("inf"):
         raise UserError(f"{path}: no training step was timed in it. Give one that trained.")
@@ -82,11 +84,10 @@ def _facts(content: dict[str, Any], kind: str) -> dict[str, Any]:
     facts["memory_gb"] = round(machine["memory_bytes"] / 1e9)
     if kind != "timing":
         facts |= {
-            "kernel": content.get("kernel", FORMER_VALUES["model.kernel"]),
+            "kernel": content["kernel"],
             "data": content["data"]["fingerprint"],
         }
-    former = {key.rpartition(".")[2]: value for key, value in FORMER_VALUES.items() if OPTIONS[key].cause_of}
-    return (former if kind == "run" else {}) | facts | content["settings"]
+    return facts | content["settings"]
 
 
 def _curve(metrics: Path) -> pd.DataFrame | None:

@@ -9,7 +9,7 @@ import torch
 from stocklstm import console
 from stocklstm.config.commands import DoctorOptions
 from stocklstm.config.files import config_text
-from stocklstm.config.parser import Config
+from stocklstm.config.settings import Settings
 from stocklstm.doctor import experiments as lab
 from stocklstm.doctor.findings import findings
 from stocklstm.doctor.results import save_chart, show_result
@@ -27,8 +27,8 @@ from stocklstm.training.advice import advice_for
 from stocklstm.training.log_filters import quiet_libraries
 
 
-def examine(config: Config) -> None:
-    options = config.section(DoctorOptions)
+def examine(config: Settings) -> None:
+    options = config.own_options(DoctorOptions)
     folder = Path(options.output) if options.output else config.root / "doctor" / config.name
     with quiet_libraries(), compute_settings(config.run.threads):
         result = _measure(config, options.seconds)
@@ -40,7 +40,7 @@ def examine(config: Config) -> None:
     show_result(result, folder)
 
 
-def _measure(config: Config, seconds: float) -> dict[str, Any]:
+def _measure(config: Settings, seconds: float) -> dict[str, Any]:
     machine = this_machine()
     accelerator = "cpu" if gpu_problem(machine) else assembly.accelerator_for(config)
     data = assembly.load_data(config)
@@ -52,9 +52,9 @@ def _measure(config: Config, seconds: float) -> dict[str, Any]:
         raise UserError("`stocklstm doctor` measures the first GPU. Choose another with CUDA_VISIBLE_DEVICES.")
     model, k = assembly.make_model(config, data), data.labels_per_sequence
     sizes = data.batch_size, chosen.micro_batch_size(data, model, k)
-    base = Setting(accelerator, chosen.precision, config["model.layout"], *sizes, torch.get_num_threads())
+    base = Setting(accelerator, chosen.precision, config.model.layout, *sizes, torch.get_num_threads())
     base = lab.with_kernel(replace(base, labels_per_sequence=k), model)
-    bench, advice = Bench(data, config["model"].as_dict()), advice_for(data, accelerator)
+    bench, advice = Bench(data, config.model.as_dict()), advice_for(data, accelerator)
 
     resolved = ("threads", "batch_size", "micro_batch_size", "labels_per_sequence")
     settings = assembly.compared_settings(config, **{key: getattr(base, key) for key in resolved})

@@ -11,16 +11,16 @@ import torch
 from torch import nn
 
 from stocklstm import console
-from stocklstm.config.parser import Config
+from stocklstm.config.settings import Settings
 from stocklstm.data.table import FEATURE_FILE
 from stocklstm.data.windows.scaling import Scaler
 from stocklstm.errors import UserError
 from stocklstm.model.module import StockLSTM
-from stocklstm.run_store.checkpoints import StoredCheckpoint, find_checkpoint
+from stocklstm.run_store.checkpoints import StoredCheckpoint, checkpoint_at
 from stocklstm.run_store.folds import is_study
 from stocklstm.storage import read_bytes, write_bytes, write_json
+from stocklstm.training import inheritance
 from stocklstm.training.assembly import load_weights
-from stocklstm.training.inheritance import inherit_for_scoring
 
 
 class ScaledModel(nn.Module):
@@ -38,7 +38,7 @@ class ScaledModel(nn.Module):
         return self.model.task.predictions(self.model(x.transpose(0, 1))[0])
 
 
-def export(run: str, output: Path, args: list[str], overwrite: bool) -> None:
+def export(run: str, output: Path, config: Settings, overwrite: bool) -> None:
     writers = {".onnx": _write_onnx, ".pth": _write_plain, ".pt": _write_plain}
     if output.suffix.lower() not in writers:
         raise UserError(f"--output is {str(output)!r}. Give a name that ends in .onnx or .pth.")
@@ -49,9 +49,10 @@ def export(run: str, output: Path, args: list[str], overwrite: bool) -> None:
         raise UserError(f"{output}: it exists, and is no earlier export. Choose another --output, or pass --overwrite.")
     if is_study(Path(run).expanduser()):
         raise UserError(f"{run}: it holds several models. Give one of the runs inside it.")
-    saved, config = find_checkpoint(run, Path(run), lambda: None), Config(args, "predict")
-    inherit_for_scoring(config, saved)
-    fitted, options = saved.fitted, config["model"].as_dict() | {"kernel": "torch", "layout": "dense"}
+    saved = checkpoint_at(Path(run))
+    config = inheritance.for_scoring(config, saved)
+    fitted = saved.fitted
+    options: dict[str, Any] = config.model.as_dict() | {"kernel": "torch", "layout": "dense"}
     sizes: dict[str, Any] = {"num_features": len(fitted.scaler.features), "num_classes": len(fitted.classes) or 1}
     sizes["longest_sequence"] = config["data.look_back"]
     model = StockLSTM(**options, **sizes, look_back=config["data.look_back"], target_scale=fitted.target_scale)
@@ -77,7 +78,7 @@ def _scaling(scaler: Scaler) -> dict[str, list[float]]:
     return dict(zip(("center", "scale", "limit"), map(list, zip(*rows, strict=True)), strict=True))
 
 
-def _facts(saved: StoredCheckpoint, config: Config) -> dict[str, Any]:
+def _facts(saved: StoredCheckpoint, config: Settings) -> dict[str, Any]:
     fitted, look_back = saved.fitted, config["data.look_back"]
     scaler = fitted.scaler
     given = f"float32 [batch, {look_back}, {len(scaler.features)}], oldest row first, NaN for a blank: "

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from stocklstm import __version__, console
-from stocklstm.config.parser import Config
+from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.errors import UserError
@@ -21,14 +21,13 @@ from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.training import assembly
 
 
-def import_weights(path: Path, config: Config) -> Run:
+def import_weights(path: Path, config: Settings) -> Run:
     weights = read_plain_weights(path)
     if config["data.path"] is None:
         raise UserError("`stocklstm import` needs the file that the weights were trained on. Add --data.path=FILE.")
     shape = {"network": "lstm", "hidden_size": weights.hidden_size, "num_layers": len(weights.layers)}
-    for key, value in (shape | {"head_sizes": weights.head_sizes[:-1]}).items():
-        config[f"model.{key}"] = value
-    config["data.labels_per_sequence"] = 1  # it was trained on exact windows, and so must be scored on them
+    config = config.with_values({"model": shape | {"head_sizes": weights.head_sizes[:-1]}})
+    config = config.with_values({"data.labels_per_sequence": 1})  # it was trained on exact windows
     data = assembly.load_data(config)
     data.samples.require("train")
     show_data(data.samples, facts := data_facts(data.samples))
@@ -94,7 +93,7 @@ def _as_ours(path: Path, weights: PlainWeights, model: StockLSTM) -> Weights:
     return ours
 
 
-def _assumed(weights: PlainWeights, config: Config, data: StockDataModule) -> list[str]:
+def _assumed(weights: PlainWeights, config: Settings, data: StockDataModule) -> list[str]:
     """What a state_dict does not say."""
     options, table = data.options, data.samples.table
     scaling = (

@@ -8,7 +8,7 @@ import torch
 
 from stocklstm import console
 from stocklstm.data.table import Table
-from stocklstm.training.evaluate import Trained
+from stocklstm.training.trained import Trained
 
 DAYS_READ = 400_000  # by the network, for each feature. It bounds the time that this takes.
 

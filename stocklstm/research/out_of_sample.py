@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stocklstm import console
+from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.table import FEATURE_FILE, Table
 from stocklstm.data.windows.samples import Samples
@@ -15,8 +16,8 @@ from stocklstm.errors import UserError
 from stocklstm.research.contest import Contest
 from stocklstm.research.forecasters import baseline_forecasts
 from stocklstm.run_store.run import Run
-from stocklstm.training.evaluate import Trained
-from stocklstm.training.predict import as_frame, ensemble, scored_tables
+from stocklstm.training.scoring import as_frame, scored_tables
+from stocklstm.training.trained import Trained, ensemble
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,15 @@ def with_truth(frame: pd.DataFrame, samples: Samples, end_rows: np.ndarray) -> p
     return frame.assign(**{"class" if samples.table.classes else "label": samples.labels[end_rows]}, end_row=end_rows)
 
 
-def out_of_sample(run: Run, args: list[str]) -> tuple[pd.DataFrame, StockDataModule]:
-    with tested(run, args) as test:
+def out_of_sample(run: Run, settings: Settings) -> tuple[pd.DataFrame, StockDataModule]:
+    with tested(run, settings) as test:
         return test.frame(), test.trained.data
 
 
 @contextmanager
-def tested(run: Run, args: list[str], start: str | None = None) -> Iterator[Tested]:
+def tested(run: Run, settings: Settings, start: str | None = None) -> Iterator[Tested]:
     """On the run's own data, its test period. On another file, every window from `start`, if the run saw none."""
-    with ensemble(args, [str(run.folder)]) as (trained,):
+    with ensemble(settings, [str(run.folder)]) as (trained,):
         samples, fitted = trained.data.samples, trained.saved.fitted
         table, test_start = samples.table, fitted.dates["test_start"]
         if not table.dates or not fitted.seen_until:

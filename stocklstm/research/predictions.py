@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from stocklstm import console
-from stocklstm.config.options import FORMER_VALUES, NETWORKS
-from stocklstm.config.parser import Config
+from stocklstm.config.options import NETWORKS
+from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.overview import data_facts
 from stocklstm.data.windows.samples import Samples
@@ -18,14 +18,13 @@ from stocklstm.research.contest import Contest
 from stocklstm.research.forecasters import MODEL, TREES, Forecaster, baseline_forecasts
 from stocklstm.research.out_of_sample import out_of_sample, tested, with_truth
 from stocklstm.research.score_files import read_scores
-from stocklstm.run_store.checkpoints import StoredCheckpoint, find_checkpoint
+from stocklstm.run_store.checkpoints import best_of
 from stocklstm.run_store.folds import TEST_PREDICTIONS, Fold
 from stocklstm.run_store.run import Run
 from stocklstm.storage import atomic_file
 from stocklstm.training.assembly import load_data
-from stocklstm.training.evaluate import load_trained_data
-from stocklstm.training.inheritance import saved_options
-from stocklstm.training.predict import outcomes
+from stocklstm.training.scoring import outcomes
+from stocklstm.training.trained import load_trained_data
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,10 @@ class Predictions:
     by_seed: dict[int, pd.DataFrame] = field(default_factory=dict)  # the model's columns, row by row as in `frame`
 
 
-def of_run(run: Run, args: list[str], start: str | None, baselines: bool = True) -> Predictions:
+def of_run(run: Run, settings: Settings, start: str | None, baselines: bool = True) -> Predictions:
     if run.summary["status"] != "finished":
         console.warn(f"{run.folder} has not finished; this is its best checkpoint so far.")
-    with tested(run, args_for(run, args), start) as test:
+    with tested(run, settings, start) as test:
         data = test.trained.data
         facts = run.summary["data"]
         test.notes.extend(
@@ -55,45 +54,44 @@ def of_run(run: Run, args: list[str], start: str | None, baselines: bool = True)
         return Predictions(test.frame(baselines), data.samples, _model(run), facts, data.scoring, test.notes, [run])
 
 
-def of_walk_forward(folds: list[Fold], args: list[str]) -> Predictions:
+def of_walk_forward(folds: list[Fold], settings: Settings) -> Predictions:
     """The seeds' average."""
     runs = [run for fold in folds for run in fold.runs.values()]
-    config = Config([word for word in args if not word.startswith("--model.network")], "predict")
-    samples = load_trained_data(config, _checkpoint(runs[0])).samples
+    samples = load_trained_data(settings, best_of(runs[0])).samples
     if samples.is_new_data:
         cause = "not the data that the walk-forward was trained on"
         raise UserError(
             f"{samples.options.file_names}: {cause}. Give that with --data.path; `stocklstm predict` takes any."
         )
     frames = {
-        seed: pd.concat([fold_predictions(fold.runs[seed], args) for fold in folds], ignore_index=True)
+        seed: pd.concat([fold_predictions(fold.runs[seed], settings) for fold in folds], ignore_index=True)
         for seed in folds[0].runs
     }
     first = next(iter(frames.values()))
     by_seed = {seed: frame.filter(regex=r"^(p_\d+|score)$") for seed, frame in frames.items()}
     joined = first.assign(**pd.DataFrame(sum(by_seed.values()) / len(by_seed)))
-    scoring = runs[-1].summary["settings"].get("scoring", FORMER_VALUES["data.scoring"])
+    scoring = runs[-1].summary["settings"]["scoring"]
     return Predictions(joined, samples, _model(runs[0]), runs[0].summary["data"], scoring, [], runs, folds, by_seed)
 
 
-def fold_predictions(run: Run, args: list[str]) -> pd.DataFrame:
+def fold_predictions(run: Run, settings: Settings) -> pd.DataFrame:
     """A fold's, which are kept in its folder. Those of an older release lack a baseline, and are made again."""
     path = run.folder / TEST_PREDICTIONS
     if not path.exists() or TREES.key not in pq.read_schema(path).names:
         with console.muted(keep_progress=True):
-            frame = out_of_sample(run, [*args_for(run, args), "--trainer.precision=32-true"])[0]
+            frame = out_of_sample(run, settings.without(["trainer.precision"]))[0]
         with atomic_file(path) as file:
             frame.to_parquet(file, index=False)
     return pd.read_parquet(path)
 
 
-def of_file(path: Path, args: list[str]) -> Predictions:
+def of_file(path: Path, settings: Settings) -> Predictions:
     """The baselines learn from the data before the file's first date."""
-    config = Config(["--data.look_back=1", *args], "predict")  # so that a young stock's scores count too
-    if config["data.path"] is None:
+    if not settings.is_given("data.look_back"):  # so that a young stock's scores count too
+        settings = settings.with_values({"data.look_back": 1})
+    if settings.data.path is None:
         raise UserError(f"{path}: a file of predictions needs the data that it predicts. Add --data.path=FILE.")
-    config["data.split"] = "none"
-    samples = load_data(config).samples
+    samples = load_data(settings.with_values({"data.split": "none"})).samples
     table, candidates = samples.table, samples.all_end_rows(labelled=True)
     scores, total = read_scores(path, table, candidates)
     end_rows, first = scores.index.to_numpy(), int(table.index["day"][scores.index].min())
@@ -102,11 +100,16 @@ def of_file(path: Path, args: list[str]) -> Predictions:
         notes.append(
             f"{total - len(scores):,} of its {total:,} scores are left out: they have no labelled sample in the data."
         )
-    config["data.split"] = "date"
-    config["data.val_start"], config["data.test_start"] = (str(table.calendar[day]) for day in (first * 5 // 6, first))
-    has_history = first > 2 * (config["data.label_lag"] + table.horizon) + 12
-    data = load_data(config) if has_history else StockDataModule(**samples.options.as_dict() | {"scaling": "none"})
-    if not has_history:
+    has_history = first > 2 * (settings.data.label_lag + table.horizon) + 12
+    if has_history:
+        split = {
+            "data.split": "date",
+            "data.val_start": str(table.calendar[first * 5 // 6]),
+            "data.test_start": str(table.calendar[first]),
+        }
+        data = load_data(settings.with_values(split))
+    else:
+        data = StockDataModule(**samples.options.as_dict() | {"scaling": "none"})
         notes.append("The data has too few dates before the first score for a baseline to learn from.")
     frame = pd.concat(
         [each.to_pandas(date_as_object=False) for _, each in outcomes(data.load(), end_rows)], ignore_index=True
@@ -116,20 +119,6 @@ def of_file(path: Path, args: list[str]) -> Predictions:
     return Predictions(frame, data.samples, replace(MODEL, name=path.stem), data_facts(data.samples), None, notes)
 
 
-def args_for(run: Run, args: list[str]) -> list[str]:
-    """Of several classes that the user has named, a run gets only its own."""
-    own = f"--model.network={_network(run)}"
-    return [word for word in args if word == own or not word.startswith("--model.network=")]
-
-
-def _checkpoint(run: Run) -> StoredCheckpoint:
-    return find_checkpoint(str(run.folder), run.folder, lambda: None)
-
-
-def _network(run: Run) -> str:
-    return saved_options(_checkpoint(run))["model.network"]
-
-
 def _model(run: Run) -> Forecaster:
-    network = _network(run)
+    network = best_of(run).options["model.network"]
     return replace(MODEL, name=NETWORKS.get(network) or network.replace(":", ".").rpartition(".")[2])

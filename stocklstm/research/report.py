@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stocklstm.config.assignments import Source
 from stocklstm.config.commands import ReportOptions
 from stocklstm.config.options import iso_date
+from stocklstm.config.settings import Settings
 from stocklstm.data.store.frames import store_frame
 from stocklstm.errors import UserError
+from stocklstm.python_calls import Overrides, settings_of_call, with_scored_data
 from stocklstm.research import predictions
 from stocklstm.research.evaluation import Evaluation, evaluate_predictions
 from stocklstm.research.factors import read_factors
@@ -26,8 +29,7 @@ from stocklstm.research.rivals import with_rival
 from stocklstm.run_store.folds import is_study, stored_folds
 from stocklstm.run_store.run import find_run
 from stocklstm.storage import plain, read_json
-from stocklstm.training.arguments import Overrides, arguments, with_data
-from stocklstm.training.predict import ensemble
+from stocklstm.training.trained import ensemble
 
 PathLike = str | os.PathLike
 
@@ -75,16 +77,18 @@ def report(
         def as_path(item: Any) -> str:
             return store_frame(item, Path(scratch)) if isinstance(item, pd.DataFrame) else os.fspath(item)
 
-        for name in options.keys() & {"costs", "factors", "against"}:
-            items = options[name] if isinstance(options[name], list) else [options[name]]
-            options[name] = items if name == "costs" else [*map(as_path, items)]
+        for name, value in options.items():
+            if ReportOptions.declared()[name].names_files:
+                items = value if isinstance(value, list) else [value]
+                options[name] = [as_path(item) for item in items]
         if isinstance(run, pd.DataFrame):
             options.setdefault("output", "dataframe-report")
-        return make_report(Path(as_path(run)), with_data(arguments(None, overrides), data), ReportOptions(**options))
+        settings = settings_of_call("report", None, overrides).with_values(options, Source.PYTHON)
+        return make_report(Path(as_path(run)), with_scored_data(settings, data))
 
 
-def make_report(path: Path, args: list[str], options: ReportOptions) -> Report:
-    """`args` are keys of a config, such as where the data is and which device to use."""
+def make_report(path: Path, settings: Settings) -> Report:
+    options = settings.own_options(ReportOptions)
     start, _ = iso_date("start", options.start), iso_date("end", options.end)
     if options.factors:
         read_factors(options.factors, [])  # so that a bad file is refused before the work
@@ -93,7 +97,7 @@ def make_report(path: Path, args: list[str], options: ReportOptions) -> Report:
         if options.importance:
             raise UserError(f"{path}: --importance needs a model, and this is a file. Give a run.")
         folder = path.with_name(f"{path.stem}-report")
-        return judge(predictions.of_file(path, args), folder, path.name, "", args, options)
+        return judge(predictions.of_file(path, settings), folder, path.name, "", settings, options)
     if is_study(path):
         stored = read_json(path / "study.json", "study").get("report", {})
         is_sorted_anew = options.groups or options.top
@@ -102,18 +106,20 @@ def make_report(path: Path, args: list[str], options: ReportOptions) -> Report:
             for key, value in stored.items()
             if not getattr(options, key) and (key == "costs" or not is_sorted_anew)
         }
-        found = predictions.of_walk_forward(stored_folds(path), args)
+        found = predictions.of_walk_forward(stored_folds(path), settings)
         config = (path / "base.yaml").read_text(encoding="utf-8")
-        return judge(found, path, path.resolve().name, config, args, replace(options, **kept))
+        return judge(found, path, path.resolve().name, config, settings, replace(options, **kept))
     run = find_run(path)
-    found, config = predictions.of_run(run, args, start), (run.folder / "config.yaml").read_text(encoding="utf-8")
-    return judge(found, run.folder, "/".join(run.folder.resolve().parts[-2:]), config, args, options)
+    found, config = predictions.of_run(run, settings, start), (run.folder / "config.yaml").read_text(encoding="utf-8")
+    return judge(found, run.folder, "/".join(run.folder.resolve().parts[-2:]), config, settings, options)
 
 
-def judge(found: Predictions, folder: Path, title: str, config: str, args: list[str], options: ReportOptions) -> Report:
+def judge(
+    found: Predictions, folder: Path, title: str, config: str, settings: Settings, options: ReportOptions
+) -> Report:
     frame, notes, forecasters = _between(found.frame, options), [*found.notes], [found.model, *BASELINES]
     for path in options.against:
-        frame = with_rival(frame, found, Path(path).expanduser(), args, options, forecasters, notes)
+        frame = with_rival(frame, found, Path(path).expanduser(), settings, options, forecasters, notes)
     holding = Holding(found.samples.table, found.samples.options.label_lag)
     evaluation = evaluate_predictions(frame, holding, options, forecasters)
     evaluation.notes[:0] = notes
@@ -128,7 +134,7 @@ def judge(found: Predictions, folder: Path, title: str, config: str, args: list[
         }
         evaluation.tables |= {"folds": _folds(found), "seeds": _spread(by_seed)}
     if options.importance:
-        evaluation.tables["importance"], evaluation.method["importance_samples"] = _importance(found, frame, args)
+        evaluation.tables["importance"], evaluation.method["importance_samples"] = _importance(found, frame, settings)
         if fixed := evaluation.tables["importance"].query("loss_increase == 0").feature.tolist():
             evaluation.notes.append(
                 f"Importance cannot be measured for what is the same for all stocks: {', '.join(fixed)}."
@@ -147,7 +153,7 @@ def _between(frame: pd.DataFrame, options: ReportOptions) -> pd.DataFrame:
     return frame
 
 
-def _importance(found: Predictions, frame: pd.DataFrame, args: list[str]) -> tuple[pd.DataFrame, int]:
+def _importance(found: Predictions, frame: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, int]:
     """Each run is measured on its own dates."""
     spans = [
         (run, fold.dates["test_start"], fold.dates["test_end"]) for fold in found.folds for run in fold.runs.values()
@@ -156,7 +162,7 @@ def _importance(found: Predictions, frame: pd.DataFrame, args: list[str]) -> tup
     samples = 0
     for run, first, last in spans or [(found.runs[0], frame.date.min(), frame.date.max())]:
         if len(end_rows := frame.end_row[frame.date.between(first, last)].to_numpy()):
-            with ensemble(predictions.args_for(run, args), [str(run.folder)]) as (trained,):
+            with ensemble(settings, [str(run.folder)]) as (trained,):
                 increases, count = loss_increases(trained, np.sort(end_rows), 1 / len(found.runs))
             sums, samples = [*sums, increases], samples + count
     means = (pd.concat(sums, axis=1).sum(axis=1) / samples).sort_values(ascending=False)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from stocklstm.config.commands import ReportOptions
 from stocklstm.config.options import iso_date
+from stocklstm.config.settings import Settings
 from stocklstm.data.read.side_files import matching_key
 from stocklstm.errors import UserError
 from stocklstm.research import predictions
@@ -21,7 +22,7 @@ def with_rival(
     frame: pd.DataFrame,
     ours: Predictions,
     path: Path,
-    args: list[str],
+    settings: Settings,
     options: ReportOptions,
     forecasters: list[Forecaster],
     notes: list[str],
@@ -30,9 +31,9 @@ def with_rival(
     table, end_rows, key = ours.samples.table, frame.end_row.to_numpy(), f"rival{len(forecasters)}"
     if path.is_dir():
         if is_study(path):
-            rival = predictions.of_walk_forward(stored_folds(path), args)
+            rival = predictions.of_walk_forward(stored_folds(path), settings)
         else:
-            rival = predictions.of_run(find_run(path), args, iso_date("start", options.start), baselines=False)
+            rival = predictions.of_run(find_run(path), settings, iso_date("start", options.start), baselines=False)
         numbers = {matching_key(word): number for number, word in enumerate(table.ids)}
         stock = np.array([numbers.get(matching_key(word), -1) for word in rival.samples.table.ids])
         stock = stock[rival.samples.table.stock_of(rival.frame.end_row.to_numpy())]

@@ -12,32 +12,46 @@ from typing import Any
 import torch
 
 from stocklstm import console
+from stocklstm.compat.upgrade import checkpoint_options, upgrade_checkpoint
 from stocklstm.data.windows.samples import FittedData
 from stocklstm.errors import UserError
-from stocklstm.run_store.run import Run, find_run
+from stocklstm.run_store.run import Run
 from stocklstm.storage import check_stamp, read_bytes, write_bytes
 
-LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
+LAST = "last.ckpt"
+PREVIOUS = "previous.ckpt"
 
 
 class DamagedCheckpoint(UserError):
-    pass
+    """The one before it may still be whole."""
 
 
 @dataclass(frozen=True)
 class StoredCheckpoint:
-    """A checkpoint that has been read and checked."""
+    """A checkpoint that has been read, checked and brought up to today's form."""
 
     path: Path
     content: dict[str, Any]
+    fitted: FittedData
+    options: dict[str, Any]  # by dotted key
+    newer_options: frozenset[str]  # those that did not exist when it was stored. `options` has their former values.
 
     @property
     def data(self) -> dict[str, Any]:
         return self.content["StockDataModule"]
 
     @property
-    def fitted(self) -> FittedData:
-        return FittedData.from_dict(self.data)
+    def step(self) -> int:
+        return self.content["global_step"]
+
+    @property
+    def is_imported(self) -> bool:
+        return "imported_from" in self.content
+
+    @property
+    def event_sizes(self) -> dict[str, int]:
+        """How long each of TensorBoard's files was when this was saved."""
+        return self.content["callbacks"].get("Saver", {}).get("events", {})
 
     @property
     def progress(self) -> dict[str, Any] | None:
@@ -56,30 +70,39 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
 def read_checkpoint(path: Path) -> StoredCheckpoint:
     if not path.is_file():
         raise UserError(f"{path}: no such checkpoint. Give a .ckpt file or a run folder.")
+    stored = _load(path)
+    check_stamp(path, stored, "checkpoint")
+    try:
+        content = upgrade_checkpoint(stored)
+        fitted = FittedData.from_dict(content["StockDataModule"])
+        options = checkpoint_options(content)
+        newer_options = frozenset(options.keys() - checkpoint_options(stored).keys())
+        if "state_dict" not in content:
+            raise KeyError("state_dict")
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        fix = "Give one trained with a StockDataModule."
+        raise UserError(f"{path}: it lacks its scaler or its options. {fix}") from error
+    return StoredCheckpoint(path, content, fitted, options, newer_options)
+
+
+def _load(path: Path) -> Any:
     read_bytes(path, 0)  # report a permission error as such, and not as a damaged checkpoint
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch.load ignores the checksums
                 raise zipfile.BadZipFile("a checksum is wrong")
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         fix = "Give a checkpoint that stocklstm wrote."
         raise UserError(f"{path}: refused: it holds objects that could run code. {fix}") from error
     except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError, ValueError, KeyError) as error:
         raise DamagedCheckpoint(f"{path}: damaged, or not a checkpoint. Copy it again, or use another.") from error
-    check_stamp(path, content, "checkpoint")
-    saved = StoredCheckpoint(path, content)
-    try:
-        _ = saved.fitted, dict(saved.data["options"]), dict(content["hyper_parameters"]), content["state_dict"]
-    except (KeyError, TypeError, ValueError) as error:
-        fix = "Give one trained with a StockDataModule."
-        raise UserError(f"{path}: it lacks its scaler or its options. {fix}") from error
-    return saved
 
 
 def read_latest(run: Run) -> StoredCheckpoint | None:
     """last.ckpt, or the one before if that is damaged. None if the run has saved nothing yet."""
-    last, previous = run.last_checkpoint, run.last_checkpoint.with_name(PREVIOUS)
+    last = run.last_checkpoint
+    previous = last.with_name(PREVIOUS)
     if last.exists():
         try:
             return read_checkpoint(last)
@@ -94,20 +117,32 @@ def read_latest(run: Run) -> StoredCheckpoint | None:
 
 
 def find_checkpoint(ckpt_path: str, runs: Path, choose: Callable[[], Run | None]) -> StoredCheckpoint:
-    """`last` or `best` of the run in `runs` that `choose` gives, a run folder's best, or a file."""
-    path = Path(ckpt_path).expanduser()
-    if ckpt_path in ("last", "best"):
-        if (run := choose()) is None:
-            fix = "Give the run's --config and data, or a .ckpt file."
-            raise UserError(f"--ckpt_path={ckpt_path}: {runs} holds no run. {fix}")
-    elif path.is_dir():
-        run = find_run(path)
-    else:
-        return read_checkpoint(path)
-    if ckpt_path != "last" and run.best_checkpoint.exists():
+    """As `checkpoint_at`. The words `last` and `best` mean that checkpoint of the run in `runs` that `choose` gives."""
+    if ckpt_path not in ("last", "best"):
+        return checkpoint_at(Path(ckpt_path))
+    run = choose()
+    if run is None:
+        fix = "Give the run's --config and data, or a .ckpt file."
+        raise UserError(f"--ckpt_path={ckpt_path}: {runs} holds no run. {fix}")
+    return _require_latest(run) if ckpt_path == "last" else best_of(run)
+
+
+def checkpoint_at(path: Path) -> StoredCheckpoint:
+    """A file, or the best of a run folder."""
+    path = path.expanduser()
+    return best_of(Run(path)) if path.is_dir() else read_checkpoint(path)
+
+
+def best_of(run: Run) -> StoredCheckpoint:
+    if run.best_checkpoint.exists():
         return read_checkpoint(run.best_checkpoint)
-    if (saved := read_latest(run)) is None:
+    saved = _require_latest(run)
+    console.warn(f"{run.folder} has no best.ckpt yet. Using {saved.path.name}.")
+    return saved
+
+
+def _require_latest(run: Run) -> StoredCheckpoint:
+    saved = read_latest(run)
+    if saved is None:
         raise UserError(f"{run.folder}: it holds no checkpoint. Give the folder of a run that has trained.")
-    if ckpt_path != "last":
-        console.warn(f"{run.folder} has no best.ckpt yet. Using {saved.path.name}.")
     return saved

@@ -30,16 +30,24 @@ def stored_folds(folder: Path) -> list[Fold]:
     planned = read_json(folder / "study.json", "study")["options"].get("the folds")
     if planned is None:
         raise UserError(f"{folder}: this is a sweep, which writes its own results. Give a run inside it.")
-    begun = sorted(
-        int(match[1]) for path in folder.iterdir() if (match := re.fullmatch(r"fold_0_seed_(\d+)", path.name))
-    )
-    runs = {seed: [Run(folder / fold_name(number, seed)) for number in range(len(planned))] for seed in begun}
-    seeds = [seed for seed in begun if all(map(_has_ended, runs[seed]))]
-    if not seeds:
+    runs_by_seed = {
+        seed: [Run(folder / fold_name(number, seed)) for number in range(len(planned))] for seed in _seeds_begun(folder)
+    }
+    finished = {seed: runs for seed, runs in runs_by_seed.items() if all(map(_has_ended, runs))}
+    if not finished:
         raise UserError(f"{folder}: this walk-forward has not finished. Run its command again to continue it.")
-    return [Fold(dates, {seed: runs[seed][number] for seed in seeds}) for number, dates in enumerate(planned)]
+    return [
+        Fold(dates, {seed: runs[number] for seed, runs in finished.items()}) for number, dates in enumerate(planned)
+    ]
+
+
+def _seeds_begun(folder: Path) -> list[int]:
+    matches = [re.fullmatch(r"fold_0_seed_(\d+)", path.name) for path in folder.iterdir()]
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def _has_ended(run: Run) -> bool:
-    is_saved = run.best_checkpoint.exists() and (run.folder / "summary.json").exists()
-    return is_saved and (run.summary["status"] == "finished" or (run.folder / TEST_PREDICTIONS).exists())
+    if not run.best_checkpoint.exists() or not (run.folder / "summary.json").exists():
+        return False
+    # A fold that trainer.max_time stopped has ended too, once it has been scored.
+    return run.summary["status"] == "finished" or (run.folder / TEST_PREDICTIONS).exists()

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from stocklstm.compat.upgrade import upgrade_summary
 from stocklstm.errors import UserError
 from stocklstm.storage import flush_to_disk, read_bytes, read_json, stand_in, writing
 
@@ -32,7 +33,9 @@ class Run:
     def __post_init__(self) -> None:
         folder = Path(self.folder)
         versions = _versions(folder)
-        object.__setattr__(self, "folder", folder / f"version_{max(versions)}" if versions else folder)
+        if versions:
+            folder = folder / f"version_{max(versions)}"
+        object.__setattr__(self, "folder", folder)
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -40,14 +43,16 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
-        return read_json(self.folder / "summary.json", "run")
+        return upgrade_summary(read_json(self.folder / "summary.json", "run"))
 
     @property
     def metrics(self) -> pd.DataFrame:
         """The content of metrics.csv: a row for each epoch."""
         path = self.folder / "metrics.csv"
-        is_stale = stand_in(path).exists() and stand_in(path).stat().st_mtime_ns > path.stat().st_mtime_ns
-        return pd.read_csv(io.BytesIO(read_bytes(stand_in(path) if is_stale else path)))
+        while_locked = stand_in(path)
+        if while_locked.exists() and while_locked.stat().st_mtime_ns > path.stat().st_mtime_ns:
+            path = while_locked
+        return pd.read_csv(io.BytesIO(read_bytes(path)))
 
     @property
     def last_checkpoint(self) -> Path:
@@ -104,6 +109,7 @@ def write_lock(folder: Path) -> Iterator[None]:
 
 
 def event_sizes(folder: Path) -> dict[str, int]:
+    """The length of each of TensorBoard's files, once it is safely on the disk."""
     files = list(folder.glob(_EVENTS))
     for file in files:
         flush_to_disk(file)
@@ -121,5 +127,7 @@ def rewind_events(folder: Path, sizes: dict[str, int]) -> None:
 
 
 def _versions(parent: Path) -> list[int]:
-    names = [child.name for child in parent.iterdir() if child.is_dir()] if parent.is_dir() else []
-    return [int(match[1]) for name in names if (match := re.fullmatch(r"version_(\d+)", name))]
+    if not parent.is_dir():
+        return []
+    matches = [re.fullmatch(r"version_(\d+)", child.name) for child in parent.iterdir() if child.is_dir()]
+    return [int(match[1]) for match in matches if match]

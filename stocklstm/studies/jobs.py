@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,26 +39,36 @@ def results_of(
     try:
         with engine as submit:
             yield from _as_finished(tasks, submit, options.jobs)
-    except (KeyboardInterrupt, SystemExit) as error:  # `cli.main` turns SIGTERM into SystemExit
-        raise Stopped(signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM) from None
+    except KeyboardInterrupt:
+        raise Stopped(signal.SIGINT) from None
+    except SystemExit:  # `cli.main` turns SIGTERM into this
+        raise Stopped(signal.SIGTERM) from None
 
 
 def _as_finished(tasks: Iterator[Callable[[], Result]], submit: Submit, jobs: int) -> Iterator[Result]:
     running: list[Any] = []
     with console.progress("Runs finished", None, " runs", unit_scale=False) as bar:
         while True:
-            while len(running) < jobs and (task := next(tasks, None)):
+            for task in islice(tasks, jobs - len(running)):
                 running.append(submit(partial(_outcome, task)))
             if not running:
                 return
-            while (job := next((job for job in running if job.done()), None)) is None:
-                _stop_if_time_is_short()
-                time.sleep(0.1)
+            job = _first_to_finish(running)
             running.remove(job)
             bar.update()
-            if isinstance(outcome := job.result(), BaseException):
+            outcome = job.result()
+            if isinstance(outcome, BaseException):
                 raise outcome
             yield outcome
+
+
+def _first_to_finish(running: list[Any]) -> Any:
+    while True:
+        for job in running:
+            if job.done():
+                return job
+        _stop_if_time_is_short()
+        time.sleep(0.1)
 
 
 def _stop_if_time_is_short() -> None:
@@ -78,15 +89,17 @@ def _outcome(task: Callable[[], Any]) -> Any:
 
 @contextmanager
 def _processes(jobs: int) -> Iterator[Submit]:
-    context, earlier = multiprocessing.get_context("spawn"), set(multiprocessing.active_children())
+    context = multiprocessing.get_context("spawn")
+    not_ours = set(multiprocessing.active_children())
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
     threads = max(1, this_machine().cores // jobs)
-    pool = ProcessPoolExecutor(jobs, context, _start_worker, (context.Value("i", 0), gpus, threads))
+    workers_started = context.Value("i", 0)
+    pool = ProcessPoolExecutor(jobs, context, _start_worker, (workers_started, gpus, threads))
     try:
         yield pool.submit
     except BaseException as error:
-        workers = set(multiprocessing.active_children()) - earlier
+        workers = set(multiprocessing.active_children()) - not_ours
         for worker in workers:
             worker.terminate()  # one that is training saves first
         for worker in workers:
@@ -106,7 +119,8 @@ def _start_worker(started: Any, gpus: list[str], threads: int) -> None:
     slurm.listen()
     tqdm.set_lock(threading.RLock())  # tqdm's default is a semaphore, which a worker that ends abruptly would leak
     with started.get_lock():
-        number, started.value = started.value, started.value + 1
+        number = started.value
+        started.value += 1
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)]
     torch.set_num_threads(min(threads, torch.get_num_threads()))

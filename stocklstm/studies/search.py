@@ -1,78 +1,120 @@
 """Propose a sweep's next trial, from a grid or through Optuna. All state is the list of earlier trials."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
-from stocklstm.config.files import SECTION_NAMES
-from stocklstm.config.options import policy_of
+from stocklstm.config.assigning import CONFIG, require_known
+from stocklstm.config.commands import SweepOptions
+from stocklstm.config.options import SECTION_NAMES, policy_of
 from stocklstm.errors import UserError
+from stocklstm.studies.trials import Trial
+
+Space = dict[str, Any]  # for each dotted key, a list of values or a range {low, high, log}
+_OPTUNA_TRIALS = 20
+_RANDOM_TRIALS_FIRST = 5
 
 
-@dataclass
-class Trial:
-    number: int
-    values: dict[str, Any]
-    status: str = "running"  # then finished, pruned or failed
-    losses: list[float] = field(default_factory=list)  # the best so far, at each validation
-    pruned: bool = False
-    error: str | None = None
-    seconds: dict[str, float] = field(default_factory=dict)
-    samples_per_second: float | None = None
-    val_labels: int | None = None
+@dataclass(frozen=True)
+class Grid:
+    combinations: list[dict[str, Any]]
+
+    @property
+    def count(self) -> int:
+        return len(self.combinations)
+
+    def next_values(self, earlier: list[Trial]) -> dict[str, Any]:
+        return self.combinations[len(earlier)]
 
 
-def check_space(space: dict[str, Any], method: str) -> None:
+@dataclass(frozen=True)
+class OptunaSearch:
+    """Optuna cannot hold a value such as head_sizes, so it chooses among listed values by their positions."""
+
+    space: Space
+    count: int
+    seed: int
+
+    def next_values(self, earlier: list[Trial]) -> dict[str, Any]:
+        """A new Optuna study is given all earlier trials each time, so an interruption changes no later proposal."""
+        optuna = _import_optuna()
+        distributions = {key: _distribution(optuna, values) for key, values in self.space.items()}
+        seed = (self.seed + len(earlier)) % 2**32
+        study = optuna.create_study(
+            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS_FIRST, seed=seed)
+        )
+        for trial, loss in _with_losses(earlier):
+            params = {key: self._as_param(key, value) for key, value in trial.values.items()}
+            study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=loss))
+        asked = study.ask(distributions).params
+        return {key: self._as_value(key, param) for key, param in asked.items()}
+
+    def _as_param(self, key: str, value: Any) -> Any:
+        return self.space[key].index(value) if isinstance(self.space[key], list) else value
+
+    def _as_value(self, key: str, param: Any) -> Any:
+        return self.space[key][param] if isinstance(self.space[key], list) else param
+
+
+Search = Grid | OptunaSearch
+
+
+def search_of(options: SweepOptions, seed: int) -> Search:
+    space = options.search
     if not space:
         raise UserError("Nothing to search. Give values for a key, as in --search.model.learning_rate=[0.001,0.003].")
     for key, values in space.items():
-        if not policy_of(key).searchable or key in ("config", *SECTION_NAMES):
-            fix = "Remove it."
-            raise UserError(f"--search.{key}: trials that differ in it cannot be compared by validation loss. {fix}")
-        if _is_range(values) and method == "grid":
+        _check_searched(key, values, options.method)
+    if options.method == "optuna":
+        return OptunaSearch(space, options.trials or _OPTUNA_TRIALS, seed)
+    combinations = itertools.islice(itertools.product(*space.values()), options.trials)
+    return Grid([dict(zip(space, values, strict=True)) for values in combinations])
+
+
+def _check_searched(key: str, values: Any, method: str) -> None:
+    if not policy_of(key).searchable or key in (CONFIG, *SECTION_NAMES):
+        raise UserError(f"--search.{key}: trials that differ in it cannot be compared by validation loss. Remove it.")
+    if _is_range(values):
+        if method == "grid":
             raise UserError(f"--search.{key} is a range. List its values, or add --method=optuna.")
-        if not _is_range(values) and not (isinstance(values, list) and values):
-            fix = "Give a list, or a range such as {low: 0.001, high: 0.01, log: true}."
-            raise UserError(f"--search.{key} is {values!r}. {fix}")
-
-
-def grid(space: dict[str, Any]) -> list[dict[str, Any]]:
-    return [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
-
-
-def ask_optuna(space: dict[str, Any], earlier: list[Trial], seed: int) -> dict[str, Any]:
-    """A new Optuna study is given all earlier trials each time, so an interruption changes no later proposal."""
-    try:
-        import optuna
-        from optuna import distributions
-    except ImportError:
-        raise UserError("--method=optuna needs Optuna. Run: pip install optuna") from None
-
-    def distribution(values: Any) -> Any:
-        if isinstance(values, list):  # by position, since Optuna cannot hold a list such as head_sizes
-            return distributions.CategoricalDistribution(range(len(values)))
-        whole = isinstance(values["low"], int) and isinstance(values["high"], int)
-        kind: Any = distributions.IntDistribution if whole else distributions.FloatDistribution
-        return kind(values["low"], values["high"], log=values.get("log", False))
-
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    shapes = {key: distribution(values) for key, values in space.items()}
-    sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=(seed + len(earlier)) % 2**32)
-    study = optuna.create_study(sampler=sampler)
-    earlier = [trial for trial in earlier if trial.status != "running"]
-    worst = max((trial.losses[-1] for trial in earlier if trial.losses), default=None)
-    for trial in earlier if worst is not None else []:
-        values = trial.values.items()
-        params = {key: space[key].index(value) if isinstance(space[key], list) else value for key, value in values}
-        loss = worst if trial.status == "failed" else trial.losses[-1]  # steer away from what fails
-        study.add_trial(optuna.trial.create_trial(params=params, distributions=shapes, value=loss))
-    asked = study.ask(shapes).params.items()
-    return {key: space[key][value] if isinstance(space[key], list) else value for key, value in asked}
+    elif not isinstance(values, list) or not values:
+        fix = "Give a list, or a range such as {low: 0.001, high: 0.01, log: true}."
+        raise UserError(f"--search.{key} is {values!r}. {fix}")
+    require_known("sweep", key, "--search: ")
 
 
 def _is_range(values: Any) -> bool:
-    if not isinstance(values, dict) or not {"low", "high"} <= values.keys() <= {"low", "high", "log"}:
+    if not isinstance(values, dict) or values.keys() - {"log"} != {"low", "high"}:
         return False
-    low, high = values["low"], values["high"]
-    numbers = isinstance(low, int | float) and isinstance(high, int | float)
-    return numbers and low < high and (low > 0 or not values.get("log"))
+    low = values["low"]
+    high = values["high"]
+    if not isinstance(low, int | float) or not isinstance(high, int | float):
+        return False
+    return low < high and (low > 0 or not values.get("log"))
+
+
+def _with_losses(trials: list[Trial]) -> list[tuple[Trial, float]]:
+    """Those that have ended. One that failed gets the worst loss, to steer the search away from it."""
+    ended = [trial for trial in trials if trial.status != "running"]
+    losses = [trial.losses[-1] for trial in ended if trial.losses]
+    if not losses:
+        return []
+    return [(trial, max(losses) if trial.status == "failed" else trial.losses[-1]) for trial in ended]
+
+
+def _distribution(optuna: ModuleType, values: Any) -> Any:
+    if isinstance(values, list):
+        return optuna.distributions.CategoricalDistribution(range(len(values)))
+    is_whole = isinstance(values["low"], int) and isinstance(values["high"], int)
+    kind = optuna.distributions.IntDistribution if is_whole else optuna.distributions.FloatDistribution
+    return kind(values["low"], values["high"], log=values.get("log", False))
+
+
+def _import_optuna() -> ModuleType:
+    try:
+        import optuna
+    except ImportError:
+        raise UserError("--method=optuna needs Optuna. Run: pip install optuna") from None
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    return optuna

@@ -30,7 +30,8 @@ def slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Callable[[Callab
     given = {name.replace("-", "_"): value for name, value in options.items()}
     minutes = given.pop("minutes", 60)
     # Our own signal in place of submitit's, which would requeue without saving.
-    ours = {"requeue": True, "signal": f"USR1@{min(120, 20 * minutes)}"}
+    seconds_of_warning = min(120, 20 * minutes)
+    ours = {"requeue": True, "signal": f"USR1@{seconds_of_warning}"}
     executor.update_parameters(job_name="stocklstm", time=minutes, additional_parameters=ours | given)
     cluster = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
     jobs: list[Any] = []
@@ -48,19 +49,25 @@ def slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Callable[[Callab
     try:
         yield submit
     finally:
-        if unfinished := [job for job in jobs if not job.paths.result_pickle.exists()]:
-            console.say(f"Cancelling {len(unfinished)} Slurm job(s). Those that are training save first.")
-        for job in unfinished:
-            with suppress(OSError):
-                job.cancel(check=False)
+        _cancel_unfinished(jobs)
+
+
+def _cancel_unfinished(jobs: list[Any]) -> None:
+    unfinished = [job for job in jobs if not job.paths.result_pickle.exists()]
+    if unfinished:
+        console.say(f"Cancelling {len(unfinished)} Slurm job(s). Those that are training save first.")
+    for job in unfinished:
+        with suppress(OSError):
+            job.cancel(check=False)
 
 
 def _in_job(task: Callable[[], Any]) -> Any:
     """A job that is stopped leaves no result: it is requeued, by us or after preemption, or else it has failed."""
     slurm.listen()
-    if isinstance(outcome := task(), Stopped):
+    outcome = task()
+    if isinstance(outcome, Stopped):
         slurm.requeue_after(outcome.signal_number)
-        sys.exit(128 + outcome.signal_number)
+        sys.exit(outcome.exit_status)
     return outcome
 
 
@@ -68,14 +75,18 @@ class _SlurmJob:
     """submitit asks `sacct` whether a job lives, which not every cluster has. This asks `squeue`."""
 
     def __init__(self, job: Any) -> None:
-        self._job, self._asked, self._misses = job, time.monotonic(), 0
+        self._job = job
+        self._asked_at = time.monotonic()
+        self._times_missed = 0  # in a row, in the queue
 
     def done(self) -> bool:
-        if time.monotonic() - self._asked > _POLL_SECONDS:
+        if time.monotonic() - self._asked_at > _POLL_SECONDS:
             queue = subprocess.run(["squeue", "--me", "-h", "-o", "%i"], capture_output=True, text=True)
             is_gone = queue.returncode == 0 and self._job.job_id not in queue.stdout.split()
-            self._asked, self._misses = time.monotonic(), self._misses + 1 if is_gone else 0
-        return self._job.paths.result_pickle.exists() or self._misses > 1  # a shared disk may show the result late
+            self._asked_at = time.monotonic()
+            self._times_missed = self._times_missed + 1 if is_gone else 0
+        # A shared disk may show the result late, so a job that has left the queue gets one more poll.
+        return self._job.paths.result_pickle.exists() or self._times_missed > 1
 
     def result(self) -> Any:
         import submitit

@@ -7,45 +7,54 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import LambdaCallback
 
 from stocklstm import console
-from stocklstm.config.files import flattened
-from stocklstm.config.options import FORMER_VALUES, OPTIONS, DataOptions, policy_of
-from stocklstm.config.parser import Config
+from stocklstm.compat.older_runs import with_former_values
+from stocklstm.compat.upgrade import upgrade_study
+from stocklstm.config.assignments import Source
+from stocklstm.config.commands import JobOptions
+from stocklstm.config.options import OPTIONS, DataOptions, policy_of
+from stocklstm.config.settings import Settings
 from stocklstm.data.store.cache import load_table
 from stocklstm.data.windows.samples import Samples
 from stocklstm.errors import DataUnavailable, UserError
 from stocklstm.run_store.run import Run, write_lock
-from stocklstm.storage import read_json, stamp, write_json, write_text, writing
-from stocklstm.training.arguments import arguments
-from stocklstm.training.assembly import load_data
+from stocklstm.storage import FORMAT_VERSIONS, read_json, stamp, write_json, write_text, writing
 from stocklstm.training.fit import train
+
+_THE_DATA = "the data"  # among a study's recorded options, its table's fingerprint
 
 
 @dataclass(frozen=True)
 class Study:
     folder: Path
-    command: str
+    base: Settings  # it gives every option, so that a run that continues takes none from its checkpoint
     data: DataOptions
     fingerprint: str
-    scoring_args: list[str]  # what a checkpoint cannot know: where the data is now, and what runs it
 
     @property
-    def base_config(self) -> Path:
-        return self.folder / "base.yaml"
+    def scoring(self) -> Settings:
+        """For scoring its runs: only what a checkpoint cannot know, such as where the data is now and what runs it."""
+        values = {"model.network": self.base.model.network}
+        for key, option in OPTIONS.items():
+            if option.policy.per_machine and "predict" in option.policy.commands and self.base[key] is not None:
+                values[key] = self.base[key]
+        return Settings.of("report").with_values(values, Source.PYTHON)
+
+    def settings_with(self, overrides: Mapping[str, Any]) -> Settings:
+        return self.base.with_values(overrides, Source.PYTHON)
 
     def train(self, name: str, overrides: Mapping[str, Any], callbacks: Sequence[Callback] = ()) -> Run:
         """Start the run of this name, continue it, or return it if it has finished."""
         place = {"name": name, "trainer.default_root_dir": self.folder, "ckpt_path": "last"}
-        config = Config(arguments(self.base_config, {**overrides, **place}), self.command)
+        settings = self.settings_with({**overrides, **place})
         with console.muted(keep_progress=True):
             self.require_same_data()
             # Again once the run has read the file, since that may change at any moment.
             check = LambdaCallback(setup=lambda *_, **__: self.require_same_data())
-            return train(config, extras=[*callbacks, check])
+            return train(settings, extras=[*callbacks, check])
 
     def require_same_data(self) -> None:
         """By the study's own reading options, since a sweep's trials may read the file for other features."""
@@ -60,59 +69,74 @@ class Study:
             )
 
 
-def load_study_data(config: Config) -> Samples:
-    """A study that was begun earlier reads its file as it did then."""
-    if (path := _folder(config) / "study.json").exists():
-        stored = read_json(path, "study")["options"]
-        config.keep_former_values(stored)
-        if "data.reading_version" in stored and not config.is_given("data.reading_version"):
-            config["data.reading_version"] = stored["data.reading_version"]
-    return load_data(config).samples
-
-
-def _folder(config: Config) -> Path:
-    return config.root / (config.name if config.run.name else f"{config.name}-{config.command}")
+def as_it_was_begun(settings: Settings) -> Settings:
+    """A study that exists already keeps what no command offers to change, such as the rules that it reads files by."""
+    path = _folder(settings) / "study.json"
+    if not path.exists():
+        return settings
+    stored = read_json(path, "study")
+    options = upgrade_study(stored)["options"]
+    settings = with_former_values(settings, options.keys() - stored["options"].keys())
+    hidden = [key for key, option in OPTIONS.items() if not option.policy.commands]
+    return settings.with_values({key: options[key] for key in hidden if not settings.is_given(key)})
 
 
 @contextmanager
-def open_study(config: Config, samples: Samples, plan: dict[str, Any], **recorded: Any) -> Iterator[Study]:
-    """Refuses a folder that was begun with other options, whose finished runs would be silently reused."""
-    devices = config["trainer.devices"]
-    if config["trainer.num_nodes"] > 1 or (
-        len(devices) != 1 if isinstance(devices, list) else str(devices) not in ("auto", "1")
-    ):
-        fix = "Remove --trainer.devices and --trainer.num_nodes; --jobs runs several at once."
-        raise UserError(f"`stocklstm {config.command}` trains each run on one device. {fix}")
-    if isinstance(devices, list) and config["jobs"] > 1:
-        fix = "Remove --trainer.devices, and choose them with CUDA_VISIBLE_DEVICES."
-        raise UserError(f"--jobs shares out all GPUs. {fix}")
-    if config.run.ckpt_path not in (None, "last"):
-        raise UserError(f"`stocklstm {config.command}` continues by itself. Remove --ckpt_path.")
-    if isinstance(config["seed_everything"], bool):
-        fix = "Give a number."
-        raise UserError(f"--seed_everything: `stocklstm {config.command}` needs one seed for all its runs. {fix}")
-    local = {key: config[key] for key in OPTIONS if policy_of(key).per_machine and "predict" in policy_of(key).commands}
-    local = {key: value for key, value in local.items() if value is not None} | {
-        "model.network": config["model.network"]
-    }
-    study = Study(_folder(config), config.command, samples.options, samples.table.fingerprint, arguments(None, local))
+def open_study(settings: Settings, samples: Samples, plan: dict[str, Any], **recorded: Any) -> Iterator[Study]:
+    """`plan` must stay the same for the study to continue, as its options must. `recorded` is only kept."""
+    _require_options_for_a_study(settings)
+    values = settings.run_values()
+    base = Settings.of(settings.command).with_values(values, Source.PYTHON)
+    study = Study(_folder(settings), base, samples.options, samples.table.fingerprint)
+    portable = {key: value for key, value in values.items() if not policy_of(key).per_machine}
+    version = {"format_version": FORMAT_VERSIONS["config"]}
+    options = _as_json_gives_back(version | portable | plan | {_THE_DATA: study.fingerprint})
+
     path = study.folder / "study.json"
-    base = config.as_yaml()
-    options = {key: value for key, value in flattened(yaml.safe_load(base)).items() if not policy_of(key).per_machine}
-    now = json.loads(json.dumps(options | plan | {"the data": samples.table.fingerprint}, default=str))
     with writing(study.folder):
         study.folder.mkdir(parents=True, exist_ok=True)
     with write_lock(study.folder):
         if path.exists():
-            stored = read_json(path, "study")["options"]
-            before = {key: value for key, value in FORMER_VALUES.items() if key in now} | stored
-            if before["the data"] != now["the data"]:
-                cause = f"it was begun on other data (fingerprint {before['the data']}, not {now['the data']})"
-                raise UserError(f"{study.folder}: {cause}. Give the same data to continue, or a new --name.")
-            for key in (key for key in before if now.get(key) != before[key]):
-                cause = f"it was begun with {key} {before[key]}, and now that is {now.get(key)}"
-                raise UserError(f"{study.folder}: {cause}. Restore it to continue, or give a new --name.")
+            stored = read_json(path, "study")
+            _require_same_options(study.folder, upgrade_study(stored)["options"], options)
             console.say(f"Continuing in {study.folder}.")
-        write_json(path, stamp("study") | {"options": stored if path.exists() else now} | recorded)
-        write_text(study.base_config, base)
+            options = stored["options"]  # not upgraded, so that the options that are newer than it stay known
+        write_json(path, stamp("study") | {"options": options} | recorded)
+        write_text(study.folder / "base.yaml", settings.as_yaml())
         yield study
+
+
+def _folder(settings: Settings) -> Path:
+    name = settings.name if settings.run.name else f"{settings.name}-{settings.command}"
+    return settings.root / name
+
+
+def _as_json_gives_back(content: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(content, default=str))
+
+
+def _require_options_for_a_study(settings: Settings) -> None:
+    command = f"`stocklstm {settings.command}`"
+    devices = settings.trainer.devices
+    is_one_device = len(devices) == 1 if isinstance(devices, list) else devices in ("auto", 1)
+    if settings.trainer.num_nodes > 1 or not is_one_device:
+        fix = "Remove --trainer.devices and --trainer.num_nodes; --jobs runs several at once."
+        raise UserError(f"{command} trains each run on one device. {fix}")
+    if isinstance(devices, list) and settings.own_options(JobOptions).jobs > 1:
+        fix = "Remove --trainer.devices, and choose them with CUDA_VISIBLE_DEVICES."
+        raise UserError(f"--jobs shares out all GPUs. {fix}")
+    if settings.run.ckpt_path not in (None, "last"):
+        raise UserError(f"{command} continues by itself. Remove --ckpt_path.")
+    if isinstance(settings.run.seed_everything, bool):
+        raise UserError(f"--seed_everything: {command} needs one seed for all its runs. Give a number.")
+
+
+def _require_same_options(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Or the runs that have finished would be reused as if they had been trained with the new options."""
+    if before[_THE_DATA] != now[_THE_DATA]:
+        cause = f"it was begun on other data (fingerprint {before[_THE_DATA]}, not {now[_THE_DATA]})"
+        raise UserError(f"{folder}: {cause}. Give the same data to continue, or a new --name.")
+    for key, value in before.items():
+        if now.get(key) != value:
+            cause = f"it was begun with {key} {value}, and now that is {now.get(key)}"
+            raise UserError(f"{folder}: {cause}. Restore it to continue, or give a new --name.")

@@ -8,11 +8,12 @@ from itertools import pairwise, product
 from stocklstm import console
 from stocklstm.config.commands import JobOptions, ReportOptions, WalkForwardOptions
 from stocklstm.config.options import DataOptions
-from stocklstm.config.parser import Config
+from stocklstm.config.settings import Settings
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.data.table import Table
 from stocklstm.data.windows.samples import Samples
 from stocklstm.errors import UserError
+from stocklstm.python_calls import ConfigSource, Overrides, settings_of_call
 from stocklstm.research import predictions
 from stocklstm.research.factors import read_factors
 from stocklstm.research.report import Report, judge
@@ -20,8 +21,8 @@ from stocklstm.run_store.folds import Fold, fold_name
 from stocklstm.run_store.run import Run
 from stocklstm.storage import atomic_file
 from stocklstm.studies.jobs import results_of
-from stocklstm.studies.study import Study, load_study_data, open_study
-from stocklstm.training.arguments import ConfigSource, Overrides, arguments
+from stocklstm.studies.study import Study, as_it_was_begun, open_study
+from stocklstm.training.assembly import load_data
 from stocklstm.training.fit import stops_as_interrupts
 
 FoldDates = dict[str, str]
@@ -31,13 +32,15 @@ _MOST_FOLDS = 1000
 def walk_forward(config: ConfigSource = None, overrides: Overrides = None) -> Report:
     """Do all that `stocklstm walk-forward` does, and return the report. The arguments are those of `fit`."""
     with stops_as_interrupts():
-        return run_walk_forward(Config(arguments(config, overrides), "walk-forward"))
+        return run_walk_forward(settings_of_call("walk-forward", config, overrides))
 
 
-def run_walk_forward(config: Config) -> Report:
-    options, samples = config.section(WalkForwardOptions), load_study_data(config)
-    table, seeds = samples.table, list(dict.fromkeys(options.seeds)) or [int(config["seed_everything"])]
-    if options.test_days and config.is_given("folds"):
+def run_walk_forward(settings: Settings) -> Report:
+    options = settings.own_options(WalkForwardOptions)
+    settings = as_it_was_begun(settings)
+    samples = load_data(settings).samples
+    table, seeds = samples.table, list(dict.fromkeys(options.seeds)) or [int(settings.run.seed_everything)]
+    if options.test_days and settings.is_given("folds"):
         raise UserError("--test_days sets the number of folds. Remove --folds; --data.test_end ends the last.")
     if options.factors:
         read_factors(options.factors, [])  # so that a bad file is refused before the work
@@ -54,14 +57,14 @@ def run_walk_forward(config: Config) -> Report:
     show_data(samples, data_facts(samples))
 
     shown = {key: getattr(options, key) for key in ("groups", "top", "costs")}
-    with open_study(config, samples, {"the folds": folds}, report=shown) as study:
+    with open_study(settings, samples, {"the folds": folds}, report=shown) as study:
         runs = _run_folds(study, folds, seeds, options)
         trained = [Fold(dates, {seed: runs[number, seed] for seed in seeds}) for number, dates in enumerate(folds)]
-        found = predictions.of_walk_forward(trained, study.scoring_args)
+        found = predictions.of_walk_forward(trained, study.scoring)
         with atomic_file(study.folder / "predictions.parquet") as file:
             found.frame.drop(columns="end_row").to_parquet(file, index=False)
         judging = ReportOptions(**shown, factors=options.factors)
-        return judge(found, study.folder, study.folder.name, config.as_yaml(), [], judging)
+        return judge(found, study.folder, study.folder.name, settings.as_yaml(), study.scoring, judging)
 
 
 def plan_folds(table: Table, data: DataOptions, options: WalkForwardOptions) -> list[FoldDates]:
@@ -126,5 +129,5 @@ def _run_fold(study: Study, number: int, fold: FoldDates, seed: int) -> tuple[in
     run = study.train(
         fold_name(number, seed), {f"data.{key}": date for key, date in fold.items()} | {"seed_everything": seed}
     )
-    predictions.fold_predictions(run, study.scoring_args)
+    predictions.fold_predictions(run, study.scoring)
     return number, seed, run

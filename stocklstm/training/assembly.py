@@ -1,5 +1,6 @@
-"""From a config to objects: the steps that training and scoring share."""
+"""From settings to objects: the steps that training and scoring share."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from lightning.pytorch.plugins.environments import ClusterEnvironment, Lightning
 
 from stocklstm import console
 from stocklstm.config.options import OPTIONS
-from stocklstm.config.parser import Config
+from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.errors import UserError
 from stocklstm.hardware import slurm
@@ -50,42 +51,46 @@ class Placement:
     def facts(self) -> dict[str, Any]:
         """What a run's summary and a doctor's result both record, and `compare` reads."""
         machine = this_machine()
-        name = machine.gpu.name if self.accelerator == "cuda" and machine.gpu else machine.cpu
-        facts = {"device": self.accelerator, "device_name": name, "precision": self.precision}
-        return facts | {"machine": machine.as_dict()}
+        return {
+            "device": self.accelerator,
+            "device_name": machine.gpu.name if self.accelerator == "cuda" and machine.gpu else machine.cpu,
+            "precision": self.precision,
+            "machine": machine.as_dict(),
+        }
 
 
-def accelerator_for(config: Config) -> str:
-    choice = choose_accelerator(config["trainer.accelerator"], this_machine(), on_sample=config["data.path"] is None)
+def accelerator_for(settings: Settings) -> str:
+    choice = choose_accelerator(settings.trainer.accelerator, this_machine(), on_sample=settings.data.path is None)
     if choice.note:
         console.say(choice.note)
-    devices = count_devices(config["trainer.devices"], choice.value, this_machine())
-    if config.command == "fit":
-        slurm.check_tasks(devices, config["trainer.num_nodes"])
+    devices = count_devices(settings.trainer.devices, choice.value, this_machine())
+    if settings.command == "fit":
+        slurm.check_tasks(devices, settings.trainer.num_nodes)
     else:
-        slurm.require_one_task(config.command)
+        slurm.require_one_task(settings.command)
     return choice.value
 
 
-def placement_for(config: Config, accelerator: str, data: StockDataModule) -> Placement:
-    choice = choose_precision(config["trainer.precision"], accelerator, this_machine(), data.fits_fp16)
+def placement_for(settings: Settings, accelerator: str, data: StockDataModule) -> Placement:
+    choice = choose_precision(settings.trainer.precision, accelerator, this_machine(), data.fits_fp16)
     if choice.note:
         console.warn(choice.note)
-    devices = config["trainer.devices"]
-    return Placement(accelerator, choice.value, devices[0] if isinstance(devices, list) and devices else 0)
+    devices = settings.trainer.devices
+    index = devices[0] if isinstance(devices, list) and devices else 0
+    return Placement(accelerator, choice.value, index)
 
 
-def load_data(config: Config, saved: StoredCheckpoint | None = None) -> StockDataModule:
+def load_data(settings: Settings, saved: StoredCheckpoint | None = None) -> StockDataModule:
     """Make the data module and load it, which converts the file unless the cache has it."""
-    data = StockDataModule(**config.data.with_absolute_paths().as_dict())
+    data = StockDataModule(**settings.data.with_absolute_paths().as_dict())
     if saved:
         data.use_fitted_state(saved.data)
     data.load()
     return data
 
 
-def make_model(config: Config, data: StockDataModule, weights: StoredCheckpoint | None = None) -> StockLSTM:
-    model = StockLSTM(**config["model"].as_dict(), **data.model_arguments())
+def make_model(settings: Settings, data: StockDataModule, weights: StoredCheckpoint | None = None) -> StockLSTM:
+    model = StockLSTM(**settings.model.as_dict(), **data.model_arguments())
     if weights:
         load_weights(model, weights)
     return model
@@ -100,7 +105,8 @@ def load_weights(model: StockLSTM, saved: StoredCheckpoint) -> None:
 
 def prepare_kernel(model: StockLSTM, placement: Placement, sequences: int) -> Kernel:
     """Choose the kernel for this micro-batch size. Compile it now, while Ctrl-C still takes effect at once."""
-    model.micro_batch_size, kernel = sequences, placement.kernel(model, sequences)
+    model.micro_batch_size = sequences
+    kernel = placement.kernel(model, sequences)
     if kernel.name == "fused":
         from stocklstm.model.networks.fused.compiling import compiled
 
@@ -111,12 +117,18 @@ def prepare_kernel(model: StockLSTM, placement: Placement, sequences: int) -> Ke
 
 
 def sequences_in_micro_batch(batch_size: int, labels_per_sequence: int, micro_batch_size: int, ranks: int = 1) -> int:
-    return min(micro_batch_size, -(-batch_size // (labels_per_sequence * ranks)))
+    sequences_in_step = math.ceil(batch_size / (labels_per_sequence * ranks))
+    return min(micro_batch_size, sequences_in_step)
 
 
 def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -> Trainer:
-    fixed: dict[str, Any] = {"enable_progress_bar": False, "enable_model_summary": False}
-    fixed |= {"accelerator": placement.accelerator, "precision": placement.precision}
+    """`arguments` are the user's, and `ours` override them."""
+    fixed: dict[str, Any] = {
+        "accelerator": placement.accelerator,
+        "precision": placement.precision,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
     options = arguments | fixed | ours
     plugins = as_list(options.get("plugins"))
     if not torch.distributed.is_initialized() and not any(isinstance(each, ClusterEnvironment) for each in plugins):
@@ -129,10 +141,12 @@ def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -
 
 def as_list(value: Any) -> list[Any]:
     """Lightning takes one callback, logger or plugin, a list of them, None or a bool."""
-    return list(value) if isinstance(value, list | tuple) else [] if value in (None, True, False) else [value]
+    if value is None or isinstance(value, bool):
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def compared_settings(config: Config, **resolved: Any) -> dict[str, Any]:
+def compared_settings(settings: Settings, **resolved: Any) -> dict[str, Any]:
     """For `compare`: the resolved value of each option that affects speed. Kernel and precision are stored apart."""
-    given = {key.rpartition(".")[2]: config[key] for key, declared in OPTIONS.items() if declared.cause_of}
+    given = {key.rpartition(".")[2]: settings[key] for key, declared in OPTIONS.items() if declared.cause_of}
     return {name: value for name, value in (given | resolved).items() if name not in ("kernel", "precision")}

@@ -4,119 +4,146 @@ from pathlib import Path
 from typing import Any
 
 from stocklstm import console
-from stocklstm.config.options import (
-    FORMER_VALUES,
-    IGNORED,
-    NETWORKS,
-    OPTIONS,
-    RunOptions,
-    TrainerOptions,
-    default_val_stride,
-    policy_of,
-)
-from stocklstm.config.parser import Config
+from stocklstm.compat.older_runs import with_former_values
+from stocklstm.config.options import NETWORKS, OPTIONS, default_val_stride
 from stocklstm.config.policies import Rule
+from stocklstm.config.settings import Settings
 from stocklstm.data.table import FACTS
 from stocklstm.errors import UserError
 from stocklstm.model.networks.custom import must_be_named
 from stocklstm.run_store.checkpoints import StoredCheckpoint
 from stocklstm.storage import plain
 
-# The model and the data module store their own options. The run's record stores these.
-RUN_KEYS = [key for key in RunOptions.declared() | TrainerOptions.declared() if policy_of(key).resume is not IGNORED]
+Rules = dict[str, Rule]  # by dotted key
+_LIMITS = ("trainer.max_epochs", "trainer.max_steps")
 
 
-def inherit_for_resume(config: Config, saved: StoredCheckpoint) -> list[str]:
-    """Returns the changes that take effect, in words."""
+def for_resume(settings: Settings, saved: StoredCheckpoint) -> Settings:
     if saved.progress is None:
         raise UserError(f"{saved.path}: `stocklstm fit` did not write it, so it cannot be resumed. Use --init_from.")
-    rules, before = {key: policy_of(key).resume for key in OPTIONS}, saved_options(saved)
-    # If the user gives max_epochs or max_steps, inherit neither, so that the run ends at the limit that was given.
-    has_limit = config["trainer.max_epochs"] is not None or config["trainer.max_steps"] != -1
-    limits = {key: Rule.IGNORED for key in rules if has_limit and key.startswith("trainer.max_")}
-    _inherit(config, saved, rules | limits)
-    for key in FORMER_VALUES.keys() - _stored_options(saved).keys():
-        if policy_of(key).per_machine and config[key] == before[key]:
-            console.say(f"This run keeps {key} {before[key]}, with which it began. Try --{key}={OPTIONS[key].default}.")
-    _keep_scoring(config, saved)
-    if config["seed_everything"] is True:
-        config["seed_everything"] = before["seed_everything"]
-    _refuse_changes(config, saved, rules, "Restore it to resume, or start a new run without --ckpt_path.")
-    changed = [key for key, rule in rules.items() if rule is Rule.INHERITED and config[key] != before.get(key)]
-    return [f"{key} from {before.get(key)} to {config[key]}" for key in changed]
+    rules = {key: option.policy.resume for key, option in OPTIONS.items()}
+    # If the user gives one limit, inherit neither, so that the run ends at the limit that was given.
+    if settings.trainer.max_epochs is not None or settings.trainer.max_steps != -1:
+        rules |= dict.fromkeys(_LIMITS, Rule.IGNORED)
+    settings = _inherit(settings, saved, rules)
+    _offer_newer_defaults(settings, saved)
+    settings = _scoring_as_it_was(settings, saved)
+    if settings.run.seed_everything is True:  # the seed was drawn when the run began
+        settings = settings.with_values({"seed_everything": saved.options["seed_everything"]})
+    _refuse_changes(settings, saved, rules, "Restore it to resume, or start a new run without --ckpt_path.")
+    return settings
 
 
-def inherit_for_fine_tuning(config: Config, saved: StoredCheckpoint) -> None:
-    rules = {key: policy_of(key).fine_tuning for key in OPTIONS}
-    _inherit(config, saved, rules)
-    _refuse_changes(config, saved, rules, "Remove the option, or train from scratch.")
+def changes_in_resume(settings: Settings, saved: StoredCheckpoint) -> list[str]:
+    """The changes that take effect, in words."""
+    may_change = [key for key, option in OPTIONS.items() if option.policy.resume is Rule.INHERITED]
+    changed = [key for key in may_change if settings[key] != saved.options[key]]
+    return [f"{key} from {saved.options[key]} to {settings[key]}" for key in changed]
 
 
-def inherit_for_scoring(config: Config, saved: StoredCheckpoint, needs_model: bool = True) -> None:
+def for_fine_tuning(settings: Settings, saved: StoredCheckpoint) -> Settings:
+    rules = {key: option.policy.fine_tuning for key, option in OPTIONS.items()}
+    settings = _inherit(settings, saved, rules)
+    _refuse_changes(settings, saved, rules, "Remove the option, or train from scratch.")
+    return settings
+
+
+def for_scoring(settings: Settings, saved: StoredCheckpoint, needs_model: bool = True) -> Settings:
     """Split dates are not taken here. They hold only for the same data, and `Samples` finds out whether it is."""
-    rules = {key: policy_of(key).scoring for key in OPTIONS}
-    # A checkpoint older than a portable option, such as model.kernel, never chose its value, so use today's default.
-    rules |= {key: Rule.IGNORED for key in OPTIONS.keys() - _stored_options(saved).keys() if policy_of(key).per_machine}
-    rules |= {} if needs_model else {"model.network": Rule.IGNORED}
+    rules = {key: option.policy.scoring for key, option in OPTIONS.items()}
+    for key in saved.newer_options:
+        if OPTIONS[key].policy.per_machine:  # the run never chose it, and today's default gives the same scores
+            rules[key] = Rule.IGNORED
+    if not needs_model:
+        rules["model.network"] = Rule.IGNORED
     if not saved.fitted.seen_until:  # its rows have no dates, so there is nothing to split by
         rules["data.split"] = Rule.INHERITED
-    _inherit(config, saved, rules)
-    _keep_scoring(config, saved)
-    _refuse_changes(config, saved, rules, "Remove the option; the checkpoint brings its own.")
+    settings = _inherit(settings, saved, rules)
+    settings = _scoring_as_it_was(settings, saved)
+    _refuse_changes(settings, saved, rules, "Remove the option; the checkpoint brings its own.")
+    return settings
 
 
-def saved_options(saved: StoredCheckpoint) -> dict[str, Any]:
-    return FORMER_VALUES | _stored_options(saved)
+def naming_its_network(settings: Settings, saved: StoredCheckpoint) -> Settings:
+    """Where several runs are loaded, the user names a class for each. This keeps only the checkpoint's own."""
+    network = saved.options["model.network"]
+    if network in settings.named_networks:
+        return settings.with_values({"model.network": network})
+    if settings.named_networks:
+        return settings.without(["model.network"])
+    return settings
 
 
-def _stored_options(saved: StoredCheckpoint) -> dict[str, Any]:
-    options = {f"model.{key}": value for key, value in saved.content["hyper_parameters"].items()}
-    options |= {f"data.{key}": value for key, value in saved.data["options"].items()}
-    run = (saved.progress or {}).get("options", {})
-    return options | {key: run[key] for key in RUN_KEYS if key in run and not isinstance(run[key], dict | list)}
-
-
-def _inherit(config: Config, saved: StoredCheckpoint, rules: dict[str, Rule]) -> None:
-    options, keys = saved_options(saved), [key for key, rule in rules.items() if rule is not Rule.IGNORED]
-    if any(Path(str(options.get("data.cache_dir"))).glob(f"*/{FACTS}")):  # trust it only if it is a cache
-        keys.append("data.cache_dir")
-    if "model.network" in keys and options["model.network"] not in NETWORKS:
-        if not config.is_given("model.network"):
-            raise UserError(f"{saved.path}: {must_be_named(options['model.network'])}")
-        keys.remove("model.network")
+def _inherit(settings: Settings, saved: StoredCheckpoint, rules: Rules) -> Settings:
+    taken = {key: value for key, value in saved.options.items() if rules[key] is not Rule.IGNORED}
+    if _is_a_cache(saved.options["data.cache_dir"]):
+        taken["data.cache_dir"] = saved.options["data.cache_dir"]
+    if "model.network" in taken and taken["model.network"] not in NETWORKS:
+        class_path = taken.pop("model.network")  # a checkpoint must never choose what is imported
+        if not settings.is_given("model.network"):
+            raise UserError(f"{saved.path}: {must_be_named(class_path)}")
     try:
-        config.inherit({key: options[key] for key in keys if key in options})
-    except (UserError, TypeError) as error:
+        settings = settings.inheriting(taken)
+    except UserError as error:
         raise UserError(f"{saved.path}: its options cannot be used: {error}") from error
-    if "imported_from" in saved.content:  # its shape came from its weights, whatever the config of the import said
-        for key in (
-            key for key in keys if key in options and rules.get(key) is Rule.FIXED and not config.is_users(key)
-        ):
-            config[key] = options[key]
+    if saved.is_imported:  # its shape came from its weights, so a shipped config's shape does not apply
+        fixed = [key for key in taken if rules[key] is Rule.FIXED and not settings.is_users(key)]
+        settings = settings.with_values({key: taken[key] for key in fixed})
+    return settings
 
 
-def _keep_scoring(config: Config, saved: StoredCheckpoint) -> None:
-    config.keep_former_values(_stored_options(saved))
+def _is_a_cache(folder: object) -> bool:
+    """A stranger's checkpoint could name any folder, so one is used only if it already holds converted tables."""
+    return any(Path(str(folder)).glob(f"*/{FACTS}"))
+
+
+def _offer_newer_defaults(settings: Settings, saved: StoredCheckpoint) -> None:
+    """A resumed run keeps even the options that only affect speed, so that it stays exact."""
+    for key in sorted(saved.newer_options):
+        option = OPTIONS[key]
+        former = saved.options[key]
+        if option.policy.per_machine and settings[key] == former and former != option.default:
+            console.say(f"This run keeps {key} {former}, with which it began. Try --{key}={option.default}.")
+
+
+def _scoring_as_it_was(settings: Settings, saved: StoredCheckpoint) -> Settings:
+    settings = with_former_values(settings, saved.newer_options)
     # The default val_stride depends on data.scoring. Keep the old stride, so that validation uses the same dates.
-    if config["data.val_stride"] is None and config["data.scoring"] != saved_options(saved)["data.scoring"]:
-        config["data.val_stride"] = _default_val_stride(saved)
+    if settings.data.val_stride is None and settings.data.scoring != saved.options["data.scoring"]:
+        return settings.with_values({"data.val_stride": _default_val_stride(saved)})
+    return settings
 
 
 def _default_val_stride(saved: StoredCheckpoint) -> int:
-    return default_val_stride(saved_options(saved)["data.scoring"], saved.fitted.horizon)
+    return default_val_stride(saved.options["data.scoring"], saved.fitted.horizon)
 
 
-def _refuse_changes(config: Config, saved: StoredCheckpoint, rules: dict[str, Rule], fix: str) -> None:
-    before, fitted = saved_options(saved), saved.fitted
-    now = {f"data.{key}": value for key, value in config.data.as_dict().items()}
-    # Giving the very value that a default resolved to does not count as a change.
-    resolved: dict[str, Any] = {"label": fitted.label, "horizon": fitted.horizon, "classes": fitted.classes or None}
-    resolved |= {**fitted.dates, "features": fitted.scaler.features, "val_stride": _default_val_stride(saved)}
+def _refuse_changes(settings: Settings, saved: StoredCheckpoint, rules: Rules, fix: str) -> None:
+    """Giving the very value that a default came to does not count as a change."""
+    resolved = _resolved_defaults(saved)
+    fixed = [key for key, rule in rules.items() if rule is Rule.FIXED]
     changes = []
-    for key in (key for key, rule in rules.items() if rule is Rule.FIXED):
-        default = resolved.get(key.removeprefix("data."))
-        value, was = (default if each is None else plain(each) for each in (now.get(key, config[key]), before.get(key)))
-        if value != was:
-            changes.append(f"{key} is {value}, but the checkpoint has {was}")
+    for key in fixed:
+        now = _or_default(settings[key], resolved.get(key))
+        before = _or_default(saved.options.get(key), resolved.get(key))
+        if now != before:
+            changes.append(f"{key} is {now}, but the checkpoint has {before}")
     if changes:
         raise UserError(f"{saved.path}: {'; '.join(changes)}. {fix}")
+
+
+def _resolved_defaults(saved: StoredCheckpoint) -> dict[str, Any]:
+    """What the options that were left open came to in this run."""
+    fitted = saved.fitted
+    dates = {f"data.{name}": date for name, date in fitted.dates.items()}
+    return dates | {
+        "data.label": fitted.label,
+        "data.horizon": fitted.horizon,
+        "data.classes": fitted.classes or None,
+        "data.features": fitted.scaler.features,
+        "data.val_stride": _default_val_stride(saved),
+    }
+
+
+def _or_default(value: Any, default: Any) -> Any:
+    return default if value is None else plain(value)

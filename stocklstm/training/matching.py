@@ -1,56 +1,91 @@
 """Which of a name's runs `--ckpt_path=last` or `best` means: the newest whose options match the command's."""
 
-from contextlib import suppress
 from typing import Any
 
-import yaml
-
 from stocklstm import console
-from stocklstm.config.files import as_argument, flattened
-from stocklstm.config.options import DATE_KEYS, OPTIONS, SCORING, iso_date, policy_of
-from stocklstm.config.parser import Config
-from stocklstm.config.policies import Rule
+from stocklstm.config.assigning import assign
+from stocklstm.config.files import read_config
+from stocklstm.config.options import DATE_KEYS, OPTIONS, iso_date
+from stocklstm.config.policies import TRAINING, Rule
+from stocklstm.config.settings import Settings
+from stocklstm.config.yaml_text import as_argument
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import Run, runs_in
-from stocklstm.storage import plain
+
+# The options that a resume cannot change. Files may have moved, so paths are left out, and so is any option that no
+# command offers: those always come from the checkpoint.
+_COMPARED = [
+    key
+    for key, option in OPTIONS.items()
+    if option.policy.resume in (Rule.FIXED, Rule.SAME_DATA) and not option.policy.per_machine and option.policy.commands
+]
+_DATES = [f"data.{name}" for name in DATE_KEYS]
 
 
-def matching_run(config: Config) -> Run | None:
+def matching_run(settings: Settings) -> Run | None:
     """If none matches, the newest: it is then refused, by the options that differ."""
-    differences = {run: _differences(config, run) for run in runs_in(config.root / config.name)}
-    if exact := next((run for run, found in differences.items() if not found), None):
-        return exact
-    # An option that the command leaves out is taken from the checkpoint.
-    possible = {run: found for run, found in differences.items() if not any(map(config.is_given, found))}
+    runs = runs_in(settings.root / settings.name)
+    if not runs:
+        return None
+    differences = {run: _differences(settings, run) for run in runs}
+    exact = [run for run in runs if not differences[run]]
+    if exact:
+        return exact[0]
+    # A run that differs only in options that the command leaves out will do, since those come from its checkpoint.
+    possible = [run for run in runs if not any(map(settings.is_given, differences[run]))]
     if not possible:
-        return next(iter(differences), None)
-    newest, *older = possible
-    if config.command not in SCORING:
-        for other in (other for other in older if possible[other] != possible[newest]):
-            both = ", and ".join(f"{run.folder.name} has {_words(possible[run])}" for run in (newest, other))
-            raise UserError(f"{newest.folder.parent}: {both}. Add the options of one of them, or give its folder.")
-        console.say(f"Continuing {newest.folder}, which has {_words(possible[newest])}.")
+        return runs[0]
+    newest = possible[0]
+    if settings.command in TRAINING:
+        _require_alike(possible, differences)
+        console.say(f"Continuing {newest.folder}, which has {_listed(differences[newest])}.")
     return newest
 
 
-def _differences(config: Config, run: Run) -> dict[str, Any]:
-    """The run's values of the options that cannot change in a resume, where the command's are others."""
-    stored, resolved = {}, {}
-    with suppress(OSError, yaml.YAMLError, UserError, KeyError, AttributeError):  # a damaged file is told of later
-        stored = flattened(yaml.safe_load((run.folder / "config.yaml").read_bytes()))
-        data = run.summary["data"]  # spelling out what a default came to is no difference
-        resolved = {f"data.{key}": value for key, value in (data | data["split"]).items()}
-    now = {key: plain(config[key]) for key in OPTIONS if policy_of(key).resume in (Rule.FIXED, Rule.SAME_DATA)}
-    now |= {f"data.{key}": getattr(config.data, key) for key in DATE_KEYS}
-    stored |= {f"data.{key}": iso_date(key, stored.get(f"data.{key}")) for key in DATE_KEYS if stored}
-    ignored = {"data.reading_version", *(key for key in now if policy_of(key).per_machine)}  # files may have moved
-    ignored |= {"seed_everything"} if config["seed_everything"] is True else set()
-    return {
-        key: was
-        for key, was in stored.items()
-        if key in now.keys() - ignored and now[key] != was and not (was is None and now[key] == resolved.get(key))
-    }
+def _require_alike(runs: list[Run], differences: dict[Run, dict[str, Any]]) -> None:
+    """Training writes into the run that it continues, so it must not guess between two."""
+    newest, *older = runs
+    unlike = [run for run in older if differences[run] != differences[newest]]
+    if unlike:
+        both = ", and ".join(f"{run.folder.name} has {_listed(differences[run])}" for run in (newest, unlike[0]))
+        raise UserError(f"{newest.folder.parent}: {both}. Add the options of one of them, or give its folder.")
 
 
-def _words(options: dict[str, Any]) -> str:
+def _differences(settings: Settings, run: Run) -> dict[str, Any]:
+    """The run's values of the compared options, where the command's are others."""
+    resolved = _resolved_defaults(run)
+    differences = {}
+    for key, stored in _stored_options(run).items():
+        now = settings[key]
+        spells_out_default = stored is None and now == resolved.get(key)
+        asks_for_any_seed = key == "seed_everything" and now is True
+        if now != stored and not spells_out_default and not asks_for_any_seed:
+            differences[key] = stored
+    return differences
+
+
+def _stored_options(run: Run) -> dict[str, Any]:
+    """From config.yaml, which is quicker to read than a checkpoint. If it is damaged, no option is known to differ."""
+    options = {}
+    try:
+        with console.muted():
+            file = read_config(str(run.folder / "config.yaml"))
+        for key in file.values.keys() & _COMPARED:
+            (assignment,) = assign("fit", key, file.values[key], file.origin_of(key))
+            options[key] = iso_date(key, assignment.value) if key in _DATES else assignment.value
+    except UserError:
+        return {}
+    return options
+
+
+def _resolved_defaults(run: Run) -> dict[str, Any]:
+    """What the `data.` options that were left open came to, such as the label and the split dates."""
+    try:
+        facts = run.summary["data"]
+        return {f"data.{name}": value for name, value in (facts | facts["split"]).items()}
+    except (UserError, KeyError):  # it has no summary yet
+        return {}
+
+
+def _listed(options: dict[str, Any]) -> str:
     return ", ".join(f"{key} {as_argument(value)}" for key, value in sorted(options.items()))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stocklstm import console
-from stocklstm.config.parser import Config
+from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.errors import UserError
 from stocklstm.run_store.checkpoints import LAST, StoredCheckpoint, find_checkpoint, read_checkpoint, read_latest
-from stocklstm.run_store.run import Run, find_run, new_run, rewind_events, write_lock
+from stocklstm.run_store.run import Run, new_run, rewind_events, write_lock
 from stocklstm.storage import write_bytes, write_text
 from stocklstm.training.callbacks.record import RunRecord, limits_in
 from stocklstm.training.matching import matching_run
@@ -23,88 +23,124 @@ class Start:
     resumed: StoredCheckpoint | None = None
 
 
-def find_start(config: Config, locks: ExitStack) -> Start:
+def find_start(settings: Settings, locks: ExitStack) -> Start:
     """Only a run's newest checkpoint continues it in place. An earlier one starts a new version, and loses nothing."""
-    ckpt_path, runs = config.run.ckpt_path, config.root / config.name
+    ckpt_path = settings.run.ckpt_path
     if ckpt_path is None:
         return Start()
-    path = Path(ckpt_path).expanduser()
+    runs = settings.root / settings.name
     if ckpt_path == "last":
-        run = matching_run(config)
-    elif path.is_dir():
-        run = find_run(path)
-    elif path.name == LAST and path.parent.name == "checkpoints" and (path.parent.parent / "config.yaml").exists():
-        run = Run(path.parent.parent)
-    else:
-        return Start(None, find_checkpoint(ckpt_path, runs, lambda: matching_run(config)))
-    if path.is_dir() and ckpt_path != "last" and run and not (run.folder / "config.yaml").exists():
-        raise UserError(f"{path}: not a run folder. Give one such as runs/NAME/version_0.")
+        run = matching_run(settings)
+        if run is None:
+            console.say(f"No checkpoint under {runs} yet: starting from the beginning.")
+            return Start()
+        return _continuing(run, locks)
+    run = _run_named_by(Path(ckpt_path).expanduser())
     if run:
-        locks.enter_context(write_lock(run.folder))
-    saved = read_latest(run) if run else None
-    has_trained = run and run.best_checkpoint.exists() and (run.folder / "summary.json").exists()
-    if run and saved is None and has_trained and run.summary["status"] == "finished":
+        return _continuing(run, locks)
+    return Start(resumed=find_checkpoint(ckpt_path, runs, lambda: matching_run(settings)))
+
+
+def _run_named_by(path: Path) -> Run | None:
+    """The run whose folder or last.ckpt this is. None for any other file."""
+    if path.is_dir():
+        run = Run(path)
+        if not _is_run_folder(run.folder):
+            raise UserError(f"{path}: not a run folder. Give one such as runs/NAME/version_0.")
+        return run
+    folder = path.parent.parent
+    if path.name == LAST and path.parent.name == "checkpoints" and _is_run_folder(folder):
+        return Run(folder)
+    return None
+
+
+def _is_run_folder(folder: Path) -> bool:
+    return (folder / "config.yaml").exists()
+
+
+def _continuing(run: Run, locks: ExitStack) -> Start:
+    locks.enter_context(write_lock(run.folder))
+    saved = read_latest(run)
+    if saved:
+        return Start(run, saved)
+    has_trained = run.best_checkpoint.exists() and (run.folder / "summary.json").exists()
+    if has_trained and run.summary["status"] == "finished":
         fix = "Give --ckpt_path=best, or start a new run."
         raise UserError(f"{run.last_checkpoint}: missing, though the run finished. {fix}")
-    if saved is None:
-        console.say(f"No checkpoint under {run.folder if run else runs} yet: starting from the beginning.")
-    return Start(run, saved)
+    console.say(f"No checkpoint under {run.folder} yet: starting from the beginning.")
+    return Start(run)
 
 
 def require_same_data(data: StockDataModule, saved: StoredCheckpoint) -> None:
-    table, before = data.samples.table, saved.data["options"]["path"] or "the synthetic sample"
-    if data.samples.is_new_data:
-        raise UserError(
-            f"{saved.path}: it was trained on other data: {before} with fingerprint {saved.fitted.fingerprint}, "
-            f"not {data.options.file_names} with {table.fingerprint} ({table.rows:,} rows). "
-            "Give the same data and filters to resume, or fine-tune on this with --init_from."
-        )
+    if not data.samples.is_new_data:
+        return
+    table = data.samples.table
+    trained_on = saved.options["data.path"] or "the synthetic sample"
+    raise UserError(
+        f"{saved.path}: it was trained on other data: {trained_on} with fingerprint {saved.fitted.fingerprint}, "
+        f"not {data.options.file_names} with {table.fingerprint} ({table.rows:,} rows). "
+        "Give the same data and filters to resume, or fine-tune on this with --init_from."
+    )
 
 
-def continues(record: RunRecord, saved: StoredCheckpoint, changes: list[str]) -> bool:
-    """Restore the record and say what happens next. False if the run has nothing left to do."""
+def restore_record(record: RunRecord, saved: StoredCheckpoint) -> None:
     assert saved.progress is not None
-    now, before, step = record.limits, limits_in(saved.progress["options"]), saved.content["global_step"]
-    record.restore(saved.progress, step)
-    extended = now[0] > before[0] or now[1] > before[1]
-    if extended:
+    record.restore(saved.progress, saved.step)
+    if _is_extended(record, saved):
         record.progress.waits = 0
-    if record.is_complete(step):
-        how = "stopped early" if record.out_of_patience else "finished"
-        limit = "max_steps" if step >= now[1] else "max_epochs"
-        done = f"{len(record.progress.rows)} epochs and {step:,} steps"
-        console.say(f"This run has already {how}, after {done}: nothing to do.")
-        console.say(f"To continue the finished run, raise --trainer.{limit}.")
-        return False
-    console.say(f"Resuming from {saved.path} in epoch {record.progress.epoch}, after step {step:,}.")
+
+
+def announce_nothing_to_do(record: RunRecord, saved: StoredCheckpoint) -> None:
+    _, most_steps = record.limits
+    how = "stopped early" if record.out_of_patience else "finished"
+    limit = "max_steps" if saved.step >= most_steps else "max_epochs"
+    done = f"{len(record.progress.rows)} epochs and {saved.step:,} steps"
+    console.say(f"This run has already {how}, after {done}: nothing to do.")
+    console.say(f"To continue the finished run, raise --trainer.{limit}.")
+
+
+def announce_resume(record: RunRecord, saved: StoredCheckpoint, changes: list[str]) -> None:
+    console.say(f"Resuming from {saved.path} in epoch {record.progress.epoch}, after step {saved.step:,}.")
     if changes:
         console.item("Changed", "; ".join(changes))
-    if extended:
+    if _is_extended(record, saved):
         console.say("The run is now longer: the schedule is stretched to the new length and the patience is reset.")
-    return True
 
 
-def open_run(config: Config, start: Start, locks: ExitStack, has_trained: Callable[[], bool]) -> Run:
+def _is_extended(record: RunRecord, saved: StoredCheckpoint) -> bool:
+    most_epochs, most_steps = record.limits
+    epochs_before, steps_before = limits_in(saved.options)
+    return most_epochs > epochs_before or most_steps > steps_before
+
+
+def open_run(settings: Settings, start: Start, locks: ExitStack, has_trained: Callable[[], bool]) -> Run:
     """Make the folder ready for the first step."""
-    run, saved = start.run or new_run(config.root / _name(config, start)), start.resumed
-    if start.run is None:
+    if start.run:
+        run = start.run
+        _rewind(run, start.resumed)
+    else:
+        run = new_run(settings.root / _name_of_new_run(settings, start))
         locks.callback(_discard_if_unused, run, has_trained)
         locks.enter_context(write_lock(run.folder))
-    else:
-        rewind_events(run.folder, saved.content["callbacks"].get("Saver", {}).get("events", {}) if saved else {})
-        if saved and saved.path != run.last_checkpoint and run.last_checkpoint.exists():
-            run.last_checkpoint.replace(run.last_checkpoint.with_suffix(".damaged"))  # keep it out of previous.ckpt
-    write_text(run.folder / "config.yaml", config.as_yaml())
+    write_text(run.folder / "config.yaml", settings.as_yaml())
     return run
 
 
-def _name(config: Config, start: Start) -> str:
+def _rewind(run: Run, saved: StoredCheckpoint | None) -> None:
+    """Put the folder back to how it was at the checkpoint."""
+    rewind_events(run.folder, saved.event_sizes if saved else {})
+    last = run.last_checkpoint
+    if saved and saved.path != last and last.exists():
+        last.replace(last.with_suffix(".damaged"))  # or the next save would copy it over the good previous.ckpt
+
+
+def _name_of_new_run(settings: Settings, start: Start) -> str:
     """A run that continues an earlier checkpoint is a new version of that checkpoint's run, unless it is named."""
-    if start.resumed and not config.run.name and not config["trainer.fast_dev_run"]:
+    if start.resumed and not settings.run.name and not settings.is_dev_run:
         folder = start.resumed.path.resolve().parent.parent
-        if folder.name.startswith("version_") and (folder / "config.yaml").exists():
+        if folder.name.startswith("version_") and _is_run_folder(folder):
             return folder.parent.name
-    return config.name
+    return settings.name
 
 
 def _discard_if_unused(run: Run, has_trained: Callable[[], bool]) -> None:
@@ -116,8 +152,10 @@ def _discard_if_unused(run: Run, has_trained: Callable[[], bool]) -> None:
 
 def bring_best(saved: StoredCheckpoint, run: Run, best: dict[str, float] | None) -> dict[str, float] | None:
     """A new version takes over the best checkpoint so far. If that is gone, it has no best yet."""
+    if best is None:
+        return None
     for path in (saved.path, saved.path.with_name(run.best_checkpoint.name)):
-        if best and path.exists() and read_checkpoint(path).content["global_step"] == best["step"]:
+        if path.exists() and read_checkpoint(path).step == best["step"]:
             write_bytes(run.best_checkpoint, path.read_bytes())
             return best
     return None

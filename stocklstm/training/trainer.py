@@ -1,12 +1,14 @@
 """The Trainer of a run: our callbacks, logger, profiler and checkpoint writer, joined with the user's."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from lightning.pytorch import Callback, Trainer, callbacks
 from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from stocklstm.config.parser import Config
+from stocklstm.config.settings import Settings
 from stocklstm.hardware.cluster import Cluster
 from stocklstm.lightning_internals import LeanStep, disable_signal_handling, simple_profiler
 from stocklstm.training.assembly import Placement, as_list, make_trainer
@@ -17,31 +19,48 @@ from stocklstm.training.callbacks.saving import AtomicCheckpointIO, Saver
 
 
 def make_run_trainer(
-    config: Config, placement: Placement, cluster: Cluster, files: RunFiles, extras: Sequence[Callback | Logger]
+    settings: Settings, placement: Placement, cluster: Cluster, files: RunFiles, extras: Sequence[Callback | Logger]
 ) -> Trainer:
-    given, folder = config.trainer_arguments(), files.run.folder
+    given = settings.trainer_arguments()
+    folder = files.run.folder
     added = [*extras, *as_list(given["callbacks"]), *as_list(given["logger"])]
-    has_own_bar = any(isinstance(each, callbacks.ProgressBar) for each in added)
+    added_callbacks = [each for each in added if isinstance(each, Callback)]
+    has_own_bar = any(isinstance(each, callbacks.ProgressBar) for each in added_callbacks)
 
     losses = LossLog(given["log_every_n_steps"] or 0)
-    hooks = [files.timer, losses, files.record, *(each for each in added if isinstance(each, Callback))]
+    hooks: list[Callback] = [files.timer]
     if given["enable_progress_bar"] is not False and not has_own_bar:
-        hooks.insert(1, ProgressBar())  # before RunRecord, so that the bar is closed when the epoch's line is printed
+        hooks.append(ProgressBar())  # before RunRecord, so that the bar is closed when the epoch's line is printed
+    hooks += [losses, files.record, *added_callbacks]
     if given["enable_checkpointing"] is not False:
-        hooks.append(Saver(files, losses, config.run))
+        hooks.append(Saver(files, losses, settings.run))
     hooks.append(LeanStep())
-    board = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
-    plugins = as_list(given["plugins"])
-    if not any(isinstance(each, CheckpointIO) for each in plugins):
-        plugins.append(AtomicCheckpointIO())
 
-    ours = {"devices": cluster.devices, "num_nodes": cluster.num_nodes, "enable_progress_bar": has_own_bar}
-    ours["strategy"] = "ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"]
-    ours["logger"] = given["logger"] is not False and [board, *(each for each in added if isinstance(each, Logger))]
-    ours["profiler"] = simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"]
-    trainer = make_trainer(given, placement, callbacks=hooks, plugins=plugins, **ours)
+    trainer = make_trainer(
+        given,
+        placement,
+        callbacks=hooks,
+        plugins=_with_checkpoint_writer(as_list(given["plugins"])),
+        devices=cluster.devices,
+        num_nodes=cluster.num_nodes,
+        strategy="ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"],
+        logger=False if given["logger"] is False else _loggers(folder, added),
+        profiler=simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"],
+        enable_progress_bar=has_own_bar,
+    )
     disable_signal_handling(trainer)
     return trainer
+
+
+def _with_checkpoint_writer(plugins: list[Any]) -> list[Any]:
+    if any(isinstance(each, CheckpointIO) for each in plugins):
+        return plugins
+    return [*plugins, AtomicCheckpointIO()]
+
+
+def _loggers(folder: Path, added: list[Callback | Logger]) -> list[Logger]:
+    board = TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False)
+    return [board, *(each for each in added if isinstance(each, Logger))]
 
 
 def finish_wandb(trainer: Trainer) -> None:

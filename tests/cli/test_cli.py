@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 import shlex
@@ -169,3 +170,21 @@ def test_a_runs_name_means_its_newest_version(small_file):
 def test_an_error_under_a_folder_named_lightning_is_not_blamed_on_lightning(small_file):
     with pytest.raises(ValueError, match=r"^ours$"), explained_failures(StockDataModule(small_file)):
         exec(compile("raise ValueError('ours')", "/home/me/lightning/script.py", "exec"))
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "blames_the_disk"),
+    [
+        (ConnectionResetError(errno.ECONNRESET, "Connection reset by peer"), 1, False),
+        (FileNotFoundError(errno.ENOENT, "No such file or directory", "notes.txt"), 1, False),
+        (OSError(errno.ENOSPC, "No space left on device"), 2, True),
+    ],
+)
+def test_only_a_failed_write_is_blamed_on_the_disk(command, small_file, monkeypatch, failure, status, blames_the_disk):
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr(StockLSTM, "on_train_epoch_start", fail)
+    output = command("fit", *words(TINY), f"--data.path={small_file}", status=status)
+    assert failure.strerror in output
+    assert ("Free some space" in output) == blames_the_disk

@@ -1,40 +1,33 @@
-import inspect
+"""Config files, and the pages that are built from the options' declarations."""
+
 import re
 import runpy
-from dataclasses import asdict, fields
 from pathlib import Path
 
 import pytest
 import yaml
 from helpers import ROOT, saved
 
-from stocklstm import StockLSTM
-from stocklstm.config.commands import COMMAND_OPTIONS
-from stocklstm.config.options import SECTIONS, ModelOptions
-from stocklstm.config.parser import Config
+from stocklstm.config.parsing import parse_settings
 
 
 def test_configs_stack_and_print(capsys):
     saved("data:\n  val_start: 2012-01-01\nmodel.learning_rate: 1e-3\n".encode("utf-16"), "mine.yaml")
+    words = ["--config", "original", "--config", "mine.yaml", "--data.look_back=9", "--data.date_format=%d/%m/%Y"]
     with pytest.raises(SystemExit):
-        Config(
-            [
-                "--config",
-                "original",
-                "--config",
-                "mine.yaml",
-                "--data.look_back=9",
-                "--data.date_format=%d/%m/%Y",
-                "--print_config",
-            ]
-        )
+        parse_settings("fit", [*words, "--print_config"])
     printed = yaml.safe_load(capsys.readouterr().out)
-    assert (printed["data"]["batch_size"], printed["data"]["look_back"], printed["model"]["learning_rate"]) == (
-        131072,
-        9,
-        0.001,
-    )
-    assert (printed["data"]["val_start"], printed["data"]["date_format"]) == ("2012-01-01", "%d/%m/%Y")
+    assert printed["data"]["batch_size"] == 131072
+    assert printed["data"]["look_back"] == 9
+    assert printed["data"]["val_start"] == "2012-01-01"
+    assert printed["data"]["date_format"] == "%d/%m/%Y"
+    assert printed["model"]["learning_rate"] == 0.001
+
+
+def test_only_what_differs_from_the_defaults_can_be_printed(capsys):
+    with pytest.raises(SystemExit):
+        parse_settings("fit", ["--data.look_back=9", "--trainer.benchmark=true", "--print_config=skip_default"])
+    assert yaml.safe_load(capsys.readouterr().out) == {"data": {"look_back": 9}, "trainer": {"benchmark": True}}
 
 
 @pytest.mark.parametrize(
@@ -45,6 +38,8 @@ def test_configs_stack_and_print(capsys):
         ("data:\n  look_back: 5\ndata:\n  shuffle: false\n", "line 3: 'data' is already set on line 1"),
         ("data:\n\tlook_back: 5\n", "line 2: not valid YAML"),
         ("data:\n  look_back:\n", "line 2: --data.look_back has no value"),
+        ("data:\n  shuffle: true\n  look_back: 0\n", "line 3: --data.look_back is 0"),
+        ("config: bad.yaml\n", "it names itself"),
         ("- a list\n", "not a config"),
         ("format_version: 2\n", "Upgrade stocklstm"),
     ],
@@ -55,15 +50,8 @@ def test_bad_configs_name_the_line(command, content, message):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_config_in_any_usual_encoding(encoding):
-    assert Config([f"--config={saved('name: société'.encode(encoding), 'mine.yaml')}"]).name == "société"
-
-
-def test_every_option_is_declared_with_a_policy():
-    for section in (*SECTIONS, *COMMAND_OPTIONS.values()):
-        assert [each.name for each in fields(section) if "option" not in each.metadata] == []
-    arguments = {name: each.default for name, each in inspect.signature(StockLSTM).parameters.items()}
-    from_data = "num_features", "num_classes", "look_back", "longest_sequence", "target_scale"
-    assert arguments == asdict(ModelOptions()) | dict.fromkeys(from_data)
+    saved("name: société".encode(encoding), "mine.yaml")
+    assert parse_settings("fit", ["--config=mine.yaml"]).name == "société"
 
 
 def test_the_options_page_is_what_the_declarations_give():
@@ -77,6 +65,7 @@ def test_the_options_page_is_what_the_declarations_give():
         ("fit", "model.learning_rate trainer.max_epochs data.path", "output folds"),
         ("prepare", "json data.encoding data.look_back", "model. trainer. patience data.batch_size ckpt_path"),
         ("predict", "output ckpt_path data.scoring trainer.accelerator", "model.learning_rate trainer.max_ patience"),
+        ("report", "costs against data.path model.network", "model.learning_rate folds ckpt_path"),
         ("sweep", "search jobs model.hidden_size", "ckpt_path folds"),
     ],
 )
@@ -85,14 +74,11 @@ def test_help_lists_only_what_a_command_uses(command, name, listed, unlisted):
     assert [key for key in f"{listed} {unlisted}".split() if f"--{key}" in flags] == listed.split()
 
 
-@pytest.mark.parametrize("words", [["--json"], ["--json", "true"], ["--json=true", "--model.dropout=0.1"]])
-def test_a_switch_needs_no_value(words):
-    assert Config([*words, "--data.look_back", "5"], "prepare")["json"] is True
-
-
-def test_a_whole_section_can_be_given_at_once():
-    config = Config(["--data={look_back: 4}", f"--model={saved('hidden_size: 9', 'model.yaml')}", "--data.exclude+=a"])
-    assert (config["data.look_back"], config["model.hidden_size"], config["data.exclude"]) == (4, 9, ["a"])
+def test_a_config_may_name_another_and_a_file_for_a_section():
+    saved("data:\n  look_back: 7\n", "inner.yaml")
+    saved("hidden_size: 9", "model.yaml")
+    settings = parse_settings("fit", ["-c", str(saved("config: inner.yaml\nmodel: model.yaml\n", "outer.yaml"))])
+    assert (settings.data.look_back, settings.model.hidden_size) == (7, 9)
 
 
 def test_a_mistake_in_a_callback_names_its_own_file_and_line(command):

@@ -13,6 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import stocklstm
+from stocklstm.config.settings import Settings
 from stocklstm.research.evaluation import evaluate_predictions
 from stocklstm.research.holdings import Holding
 from stocklstm.research.out_of_sample import out_of_sample
@@ -24,7 +25,7 @@ CALENDARS = {"B": (252, 5, 21, 250), "W-FRI": (52, 1, 4, 52), "ME": (12, 1, 1, 1
 
 
 def evaluated(run):
-    frame, data = out_of_sample(run, [])
+    frame, data = out_of_sample(run, Settings.of("report"))
     return frame, evaluate_predictions(frame, Holding(data.samples.table, data.options.label_lag))
 
 
@@ -158,7 +159,9 @@ def test_a_class_that_training_lacks_gives_no_false_skill():
 
 
 def test_the_sharpe_ratio_hardly_depends_on_the_first_day_of_the_test():
-    frame, data = out_of_sample(stocklstm.fit(None, TINY | {"data.path": saved(price_frame(periods=900))}), [])
+    frame, data = out_of_sample(
+        stocklstm.fit(None, TINY | {"data.path": saved(price_frame(periods=900))}), Settings.of("report")
+    )
     starts, holding = sorted(frame.date.unique())[:5], Holding(data.samples.table, 1)
     frame = frame.assign(score=frame.momentum)
     tests = [backtest(frame[frame.date >= start], Sort(2), holding, None) for start in starts]

@@ -10,8 +10,9 @@ from helpers import TINY, feature_frame, loaded, saved, words
 import stocklstm
 from stocklstm import Run, StockDataModule
 from stocklstm.config.commands import WalkForwardOptions
-from stocklstm.studies.search import Trial, ask_optuna
+from stocklstm.studies.search import OptunaSearch
 from stocklstm.studies.study import Study
+from stocklstm.studies.trials import Trial
 from stocklstm.studies.walk_forward import plan_folds
 from stocklstm.training.callbacks.record import RunRecord
 
@@ -86,7 +87,7 @@ def test_a_sweep_through_optuna_from_a_config(command, small_file):
 def test_optuna_learns_from_earlier_trials():
     space, trials = {"x": {"low": 0.0, "high": 1.0}}, []
     for number in range(25):
-        values = ask_optuna(space, trials, seed=0)
+        values = OptunaSearch(space, 25, seed=0).next_values(trials)
         trials.append(Trial(number, values, "finished", [abs(values["x"] - 0.8)]))
     assert pd.Series([trial.losses[0] for trial in trials[15:]]).median() < 0.15
 

@@ -1,0 +1,153 @@
+"""Turn one key and its value, as a user wrote them, into typed assignments. Refuse what no option takes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from stocklstm import console
+from stocklstm.config import lightning_options
+from stocklstm.config.assignments import Assignment, Origin
+from stocklstm.config.commands import COMMANDS
+from stocklstm.config.declaration import Option
+from stocklstm.config.files import flattened, read_config
+from stocklstm.config.options import OPTIONS, SECTION_NAMES
+from stocklstm.config.value_types import (
+    WrongType,
+    description,
+    entry_type,
+    is_bracketed,
+    item_type,
+    spelled,
+    takes_text,
+    typed,
+)
+from stocklstm.config.yaml_text import Word
+from stocklstm.errors import UserError, suggestion
+from stocklstm.storage import plain
+
+CONFIG = "config"  # the key that names a config file
+NETWORK = "model.network"
+_KEYS_OF_ANY_COMMAND = {key for command in COMMANDS.values() for key in command.own.declared()}
+
+
+def assign_all(command: str, values: Mapping[str, Any], origin: Origin) -> list[Assignment]:
+    return [each for key, value in flattened(values).items() for each in assign(command, key, value, origin)]
+
+
+def assign(command: str, key: str, value: Any, origin: Origin, inside: tuple[Path, ...] = ()) -> list[Assignment]:
+    """`inside` lists the config files that led here, since one may name another."""
+    require_known(command, key, origin.place)
+    if key == CONFIG:
+        name = _typed(key, value, str, origin)
+        return [Assignment(CONFIG, name, origin), *_from_file(command, name, "", inside)]
+    if key in SECTION_NAMES:
+        return _from_section(command, key, value, origin, inside)
+    if lightning_options.is_lightnings(key):
+        return [Assignment(key, value, origin)]
+    if key == NETWORK and COMMANDS[command].loads_several_runs:
+        names = _typed(key, _as_items(value), list[str], origin)
+        return [Assignment(key, name, origin) for name in names]
+    return [_to_declared_option(COMMANDS[command].declared, key, value, origin)]
+
+
+def require_known(command: str, key: str, place: str = "") -> None:
+    declared = COMMANDS[command].declared
+    if key in (CONFIG, *SECTION_NAMES) or _option_key(declared, key):
+        return
+    known = list(declared | lightning_options.trainer_types())
+    if _option_key(dict.fromkeys(known), key):
+        return
+    last_part = key.removesuffix("+").rpartition(".")[2]
+    in_other_section = [each for each in known if each.rpartition(".")[2] == last_part]
+    hint = f" Did you mean {in_other_section[0]!r}?" if in_other_section else suggestion(key, known)
+    raise UserError(f"{place}unknown option {key!r}.{hint} `stocklstm {command} --help` lists them.")
+
+
+def _option_key(declared: Mapping[str, Any], key: str) -> str | None:
+    """The option that `key` sets or sets a part of: data.columns for data.columns.close."""
+    parts = key.removesuffix("+").split(".")
+    for candidate in (parts[0], ".".join(parts[:2])):
+        if candidate in declared:
+            return candidate
+    return None
+
+
+def _from_file(command: str, name: str, prefix: str, inside: tuple[Path, ...]) -> list[Assignment]:
+    file = read_config(name)
+    if file.path.resolve() in inside:
+        raise UserError(f"{file.path}: it names itself as a config, perhaps through another. Remove that line.")
+    of_other_commands = _KEYS_OF_ANY_COMMAND - COMMANDS[command].declared.keys()
+    unused = [key for key in file.values if prefix + key in of_other_commands]
+    if unused:
+        console.warn(f"{file.path}: `stocklstm {command}` does not use {', '.join(unused)}.")
+    assignments = []
+    for key, value in file.values.items():
+        if key not in unused:
+            assignments += assign(command, prefix + key, value, file.origin_of(key), (*inside, file.path.resolve()))
+    return assignments
+
+
+def _from_section(command: str, section: str, value: Any, origin: Origin, inside: tuple[Path, ...]) -> list[Assignment]:
+    """A whole section at once, as in --data={look_back: 4} or --model=model.yaml."""
+    content = spelled(value)
+    if isinstance(content, Mapping):
+        return assign_all(command, {section: content}, origin)
+    if Path(str(content)).is_file():
+        return _from_file(command, str(content), f"{section}.", inside)
+    raise _refusal(section, value, origin, "Write `key: value` lines below it, with a space after each colon.")
+
+
+def _to_declared_option(declared: Mapping[str, Option], key: str, value: Any, origin: Origin) -> Assignment:
+    whole = _option_key(declared, key)
+    assert whole is not None
+    option = declared[whole]
+    part = key.removeprefix(whole)
+    if part.startswith(".") and entry_type(option.type) is not None:
+        hint = entry_type(option.type)
+        entry = spelled(value) if hint is Any else value
+        return Assignment(whole, {part.removeprefix("."): _typed(key, entry, hint, origin)}, origin, adds=True)
+    is_list = item_type(option.type) is not None
+    if part and not (is_list and part == "+"):
+        raise UserError(f"{origin.place}--{whole} is one value, so there is no --{key}. Write --{whole}=VALUE.")
+    if is_list:
+        value = _as_list(key, value, option, origin)
+    assignment = Assignment(whole, _typed(key, value, option.type, origin), origin, adds=part == "+")
+    if assignment.value is None:
+        return replace(assignment, adds=False)
+    if whole == "search":  # {model: {dropout: ...}} and {model.dropout: ...} must be the same entry
+        return replace(assignment, value=flattened(assignment.value))
+    return assignment
+
+
+def _as_list(key: str, value: Any, option: Option, origin: Origin) -> Any:
+    """One item stands for a list of it. Numbers may also be written with commas and no brackets."""
+    has_bare_commas = isinstance(value, Word) and "," in value and not is_bracketed(value)
+    if has_bare_commas and not takes_text(item_type(option.type)):
+        return [Word(number.strip()) for number in value.split(",")]
+    if has_bare_commas and not option.names_files and not key.endswith("+"):
+        fix = f'Give a list in square brackets, such as [{value[:40]}], or quote a name that has a comma: ["a,b"].'
+        raise _refusal(key, value, origin, fix)
+    return _as_items(value)
+
+
+def _as_items(value: Any) -> Any:
+    content = spelled(value) if is_bracketed(value) else plain(value)
+    is_null = value is None or (isinstance(value, Word) and value in ("null", "~"))
+    if is_null or isinstance(content, list):
+        return content
+    return [value]
+
+
+def _typed(key: str, value: Any, hint: Any, origin: Origin) -> Any:
+    try:
+        return typed(value, hint)
+    except WrongType:
+        if value is None:
+            raise UserError(f"{origin.place}--{key} has no value. Give one, or remove the key.") from None
+        choices = OPTIONS[key].choices if key in OPTIONS else ()
+        raise _refusal(key, value, origin, f"Give {' or '.join(choices) or description(hint)}.") from None
+
+
+def _refusal(key: str, value: Any, origin: Origin, fix: str) -> UserError:
+    return UserError(f"{origin.place}--{key} cannot be {str(value)[:80]}. {fix}")

@@ -1,0 +1,48 @@
+"""One value for one option, with the place that it came from."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+
+class Source(Enum):
+    DEFAULT = auto()
+    CHECKPOINT = auto()
+    SHIPPED_CONFIG = auto()
+    CONFIG = auto()
+    COMMAND_LINE = auto()
+    PYTHON = auto()
+    DERIVED = auto()  # stocklstm settled it, such as a seed that it drew
+
+
+@dataclass(frozen=True)
+class Origin:
+    source: Source
+    file: Path | None = None
+    line: int = 1
+
+    @property
+    def is_given(self) -> bool:
+        """It is part of this command, and not a default, a checkpoint's or our own conclusion."""
+        return self.source not in (Source.DEFAULT, Source.CHECKPOINT, Source.DERIVED)
+
+    @property
+    def place(self) -> str:
+        """The start of a message about the value."""
+        return f"{self.file}, line {self.line}: " if self.file else ""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    key: str  # dotted, such as data.path
+    value: Any  # of the option's type
+    origin: Origin
+    adds: bool = False  # its items or entries join the earlier ones, as in --data.exclude+=a and --data.columns.close=a
+
+    def applied_to(self, earlier: Any) -> Any:
+        if not self.adds:
+            return self.value
+        if isinstance(self.value, dict):
+            return (earlier if isinstance(earlier, dict) else {}) | self.value
+        return [*(earlier or []), *self.value]

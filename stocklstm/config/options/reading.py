@@ -1,0 +1,171 @@
+"""The `data.` keys that decide what the converted table holds."""
+
+import codecs
+import zoneinfo
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Any, Literal
+
+from stocklstm.config.declaration import Options, option
+from stocklstm.config.joins import Join
+from stocklstm.config.policies import (
+    FILTER,
+    INPUTS,
+    PARSING,
+    SIDE_FILE,
+    TARGET,
+)
+from stocklstm.errors import UserError, require_one_of, suggestion
+from stocklstm.objectives import TARGETS, target_named
+
+MOST_PERIODS = 1_000_000
+_MOST_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class ReadingOptions(Options):
+    """Reading: changing one of these converts the file again"""
+
+    prefix = "data."
+    id_column: str | None = option(None, "The column that names the stock. Default: found by name.", PARSING)
+    date_column: str | None = option(None, "The column that holds the day. Default: found by name.", PARSING)
+    columns: dict[str, str] | None = option(
+        None, "Other columns by role, such as {close: Last, forward_return: fwd5}.", PARSING
+    )
+    label: str | None = option(
+        None,
+        "The label column. Default: cumret_{horizon}d_y, built from prices if the file has no `*_y` column.",
+        TARGET,
+    )
+    target: str = option(
+        "classes",
+        "Predict the forward return's class, its `rank` within the date, or the `return` itself.",
+        TARGET,
+        choices=TARGETS,
+    )
+    horizon: int | None = option(
+        None,
+        "Periods (rows) that a label spans. Default: the N market days of cumret_Nd_y, else 5.",
+        TARGET,
+        least=1,
+        most=MOST_PERIODS,
+    )
+    classes: list[int | float | str] | None = option(
+        None, "Label values from lowest to highest. Default: numeric order.", TARGET
+    )
+    features: list[int | str] | None = option(
+        None, "Column names, positions from zero, or built-in features. Default: all.", INPUTS
+    )
+    extra_features: list[int | str] | None = option(None, "Columns to use beside the default features.", INPUTS)
+    exclude: list[int | str] | None = option(None, "Names or positions to leave out of the features.", INPUTS)
+    separator: str | None = option(None, "The character between cells. Default: found from the header.", PARSING)
+    decimal: Literal[".", ","] | None = option(None, "The decimal mark. Default: found from the numbers.", PARSING)
+    encoding: str | None = option(None, "The text encoding. Default: UTF-8, UTF-16 or Windows-1252.", PARSING)
+    date_format: str | None = option(
+        None, "A strptime pattern such as %d/%m/%Y, or excel, sas or unix for counts of days or seconds.", PARSING
+    )
+    timezone: str | None = option(
+        None, "The exchange's time zone, such as Asia/Tokyo, for timestamps that were saved in another.", PARSING
+    )
+    wide: Literal["closes", "returns"] | None = option(
+        None, "What a table with a column for each stock holds. Default: found from its names and values.", PARSING
+    )
+    delistings: str | None = option(
+        None, "CRSP's table of delistings, for prices that come without them.", SIDE_FILE, names_files=True
+    )
+    quantiles: int = option(
+        3, "For price files, the number of equal classes within each date.", TARGET, least=2, most=_MOST_CLASSES
+    )
+    thresholds: list[float] | None = option(
+        None, "For price files, fixed forward returns between the classes, in place of quantiles.", TARGET
+    )
+    common_stocks: bool = option(False, "For CRSP, predict only US common stocks on NYSE, AMEX and Nasdaq.", FILTER)
+    min_price: float | None = option(
+        None, "For price files, predict only on days when the price is at least this.", FILTER, least=0
+    )
+    min_market_cap: float | None = option(
+        None,
+        "For price files, predict only on days when the market cap is at least this, in the file's unit.",
+        FILTER,
+        least=0,
+    )
+    universe: str | None = option(
+        None,
+        "A file of membership spells, with an id, a first and a last day. Only members are predicted.",
+        SIDE_FILE,
+        names_files=True,
+    )
+    join: list[str | dict[str, Any]] | None = option(
+        None,
+        "Files whose columns become features, by date or by id and date. Each is a path, or {path, lag, "
+        "max_age, columns, date_column, id_column}.",
+        SIDE_FILE,
+        names_files=True,
+    )
+    reading_version: int = option(
+        2,
+        "The rules by which files are read. A stored run keeps its own, so that its features stay the same.",
+        TARGET,
+        commands=(),
+        least=1,
+        most=2,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_classes()
+        _check_encoding(self.encoding)
+        _check_timezone(self.timezone)
+        _check_separator(self.separator)
+        if self.wide:
+            require_one_of("data.wide", self.wide, ("closes", "returns"))
+        for entry in self.join or []:
+            Join.of(entry)  # it refuses a bad entry
+
+    def _check_classes(self) -> None:
+        if self.thresholds is not None:
+            is_rising = all(low < high for low, high in pairwise(self.thresholds))
+            if not is_rising or not 0 < len(self.thresholds) < _MOST_CLASSES:
+                raise UserError(f"--data.thresholds is {self.thresholds}. Give rising returns, such as [-0.02,0.02].")
+        for name in ("classes", "thresholds"):
+            if not target_named(self.target).has_classes and getattr(self, name) is not None:
+                raise UserError(f"--data.{name} has no effect with --data.target={self.target}. Remove one of them.")
+
+    @property
+    def joins(self) -> list[Join]:
+        return [Join.of(entry) for entry in self.join or []]
+
+    @property
+    def side_files(self) -> list[tuple[str, str]]:
+        """Each option that names a further file to read, with that file."""
+        files = [("data.delistings", self.delistings), ("data.universe", self.universe)]
+        files += [("data.join", join.path) for join in self.joins]
+        return [(key, path) for key, path in files if path]
+
+    def changed_reading_options(self) -> dict[str, Any]:
+        """Those that are not at their default."""
+        values = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
+        return {name: value for name, value in values.items() if value != getattr(ReadingOptions, name)}
+
+
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise UserError(f"--data.encoding is {encoding!r}. Give one such as utf-8 or cp1252.") from None
+
+
+def _check_timezone(timezone: str | None) -> None:
+    if not timezone:
+        return
+    known = zoneinfo.available_timezones()
+    if timezone not in known:
+        hint = suggestion(timezone, known)
+        raise UserError(f"--data.timezone is {timezone!r}. Give one such as America/New_York.{hint}")
+
+
+def _check_separator(separator: str | None) -> None:
+    if separator is None or separator in ("tab", "\\t"):
+        return
+    if len(separator) != 1 or not separator.isascii():
+        raise UserError(f"--data.separator is {separator!r}. Give one character, or the word tab.")

@@ -1,0 +1,66 @@
+"""The keys at the top of a config."""
+
+from dataclasses import dataclass
+
+from stocklstm.config.declaration import Options, option
+from stocklstm.config.policies import (
+    LOOP,
+    PER_MACHINE,
+    SCORING,
+    UNSAVED,
+    Rule,
+)
+from stocklstm.errors import UserError
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    """The run"""
+
+    seed_everything: bool | int = option(
+        0,
+        "The seed of the weights, the shuffle and dropout. `true` draws one, and config.yaml keeps it.",
+        LOOP,
+        resume=Rule.FIXED,
+        least=0,
+        most=2**32 - 1,
+    )
+    name: str | None = option(
+        None,
+        "The folder under trainer.default_root_dir. Default: the stems of the first config and the data.",
+        PER_MACHINE,
+    )
+    ckpt_path: str | None = option(
+        None,
+        "A checkpoint or a run folder. `last` or `best` looks in the newest run of this name.",
+        UNSAVED,
+        searchable=False,
+        commands=("fit", *SCORING),
+    )
+    init_from: str | None = option(None, "Fine-tune: start from this checkpoint's weights and scaler.", UNSAVED)
+    patience: int | None = option(None, "Stop after this many validations without a lower loss.", LOOP, least=1)
+    checkpoint_minutes: float = option(
+        3.0, "Save last.ckpt this often, as well as after each epoch.", LOOP, per_machine=True, least=0
+    )
+    keep_every_epoch: bool = option(False, "Also keep each epoch's checkpoint.", LOOP)
+    trace_steps: int = option(0, "Record this many steps with torch.profiler, for Perfetto.", UNSAVED, least=0)
+    threads: int | None = option(
+        None,
+        "CPU threads for the model. Default: the cores that this process may use.",
+        PER_MACHINE,
+        searchable=True,
+        least=1,
+        most=10_000,
+        cause_of={"arithmetic": 9, "validation": 6},
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.name is not None and not _is_folder_name(self.name):
+            fix = "Give a plain folder name; --trainer.default_root_dir says where."
+            raise UserError(f"--name is {self.name!r}. {fix}")
+
+
+def _is_folder_name(name: str) -> bool:
+    has_separator = "/" in name or "\\" in name
+    return bool(name.strip(". ")) and not has_separator

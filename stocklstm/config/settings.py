@@ -1,0 +1,167 @@
+"""The options of one command, typed and frozen. Each knows where its value came from."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stocklstm.config import lightning_options
+from stocklstm.config.assigning import CONFIG, NETWORK, assign_all
+from stocklstm.config.assignments import Assignment, Origin, Source
+from stocklstm.config.commands import COMMANDS
+from stocklstm.config.declaration import Options
+from stocklstm.config.files import config_text
+from stocklstm.config.lightning_options import is_lightnings
+from stocklstm.config.options import NETWORKS, DataOptions, ModelOptions, RunOptions, TrainerOptions
+from stocklstm.config.value_types import untyped
+from stocklstm.errors import UserError
+from stocklstm.storage import plain
+from stocklstm.user_files import data_name
+
+Section = TypeVar("Section", bound=Options)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`parsing` makes them from what the user wrote. The methods that return `Settings` derive others from them."""
+
+    command: str
+    assignments: tuple[Assignment, ...]  # weakest first
+    run: RunOptions
+    data: DataOptions
+    model: ModelOptions
+    trainer: TrainerOptions  # `trainer_arguments` has its logger and callbacks
+    own: Options  # those of this command alone
+
+    @classmethod
+    def of(cls, command: str, assignments: Sequence[Assignment] = ()) -> "Settings":
+        own = COMMANDS[command].own
+        values = _assigned_values(command, assignments)
+        shared = {key: value for key, value in values.items() if key not in own.declared()}
+        return cls(
+            command,
+            tuple(assignments),
+            run=_section(RunOptions, shared, assignments),
+            data=_section(DataOptions, shared, assignments),
+            model=_section(ModelOptions, shared, assignments),
+            trainer=_section(TrainerOptions, shared, assignments),
+            own=_section(own, values, assignments),
+        )
+
+    # Values
+
+    def own_options(self, kind: type[Section]) -> Section:
+        assert isinstance(self.own, kind)
+        return self.own
+
+    def __getitem__(self, key: str) -> Any:
+        """By dotted key, for code that goes through many options. Other code reads the sections' fields."""
+        for section in (self.own, self.run, self.data, self.model, self.trainer):
+            values = section.by_key()
+            if key in values:
+                return plain(values[key])
+        raise KeyError(key)
+
+    @property
+    def name(self) -> str:
+        """Of the run's folder."""
+        configs = [each.value for each in self.assignments if each.key == CONFIG]
+        stem = Path(configs[0]).stem if configs else "default"
+        name = self.run.name or f"{stem}-{data_name(self.data.path)}"
+        return f"{name}-fast_dev_run" if self.is_dev_run else name  # so that --ckpt_path=last skips a dev run
+
+    @property
+    def root(self) -> Path:
+        return Path(self.trainer.default_root_dir or ".").expanduser()
+
+    @property
+    def is_dev_run(self) -> bool:
+        given = self._assignments_to("trainer.fast_dev_run")
+        return bool(given and untyped(given[-1].value))
+
+    @property
+    def named_networks(self) -> list[str]:
+        """The user's own classes that this command names, and so trusts."""
+        named = [each.value for each in self._assignments_to(NETWORK) if each.origin.is_given]
+        return [name for name in named if name not in NETWORKS]
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        """The Trainer's keyword arguments, with the user's loggers, callbacks and plugins instantiated."""
+        typed = {key: value for key, value in self.trainer.by_key().items() if not is_lightnings(key)}
+        ours = {key.removeprefix("trainer."): value for key, value in typed.items()}
+        return lightning_options.as_objects(self.assignments) | ours
+
+    def run_values(self) -> dict[str, Any]:
+        """Every option that affects training, by dotted key. As a config, they start the same run afresh."""
+        values = all_values(self.command, self.assignments)
+        values |= self.data.by_key()  # it spells each date in one way
+        left_out = {"ckpt_path", *self.own.declared()}
+        return {key: value for key, value in values.items() if key not in left_out}
+
+    def as_yaml(self) -> str:
+        return config_text(self.run_values())
+
+    # Origins
+
+    def origin_of(self, key: str) -> Origin:
+        assignments = self._assignments_to(key)
+        return assignments[-1].origin if assignments else Origin(Source.DEFAULT)
+
+    def is_given(self, key: str) -> bool:
+        """Set by this command: in a config, on the command line or from Python."""
+        return any(each.origin.is_given for each in self._assignments_to(key))
+
+    def is_users(self, key: str) -> bool:
+        """Given by the user, and not merely by a shipped config."""
+        origins = [each.origin for each in self._assignments_to(key)]
+        return any(origin.is_given and origin.source is not Source.SHIPPED_CONFIG for origin in origins)
+
+    # Other settings
+
+    def with_values(self, values: Mapping[str, Any], source: Source = Source.DERIVED) -> "Settings":
+        """These values, by dotted key, override the present ones."""
+        added = assign_all(self.command, values, Origin(source))
+        return Settings.of(self.command, [*self.assignments, *added])
+
+    def inheriting(self, saved: Mapping[str, Any]) -> "Settings":
+        """A checkpoint's options go beneath the present ones, which therefore always win."""
+        beneath = assign_all(self.command, saved, Origin(Source.CHECKPOINT))
+        return Settings.of(self.command, [*beneath, *self.assignments])
+
+    def without(self, keys: Collection[str]) -> "Settings":
+        return Settings.of(self.command, [each for each in self.assignments if each.key not in keys])
+
+    def _assignments_to(self, key: str) -> list[Assignment]:
+        return [each for each in self.assignments if each.key == key]
+
+
+def all_values(command: str, assignments: Sequence[Assignment]) -> dict[str, Any]:
+    """Plain data by dotted key, for every option of the command and every argument of the Trainer."""
+    declared = COMMANDS[command].declared
+    defaults = {key: plain(option.default) for key, option in declared.items() if not is_lightnings(key)}
+    ours = defaults | _assigned_values(command, assignments)
+    of_lightning = lightning_options.as_plain_values(assignments)
+    return ours | {key: value for key, value in of_lightning.items() if key not in ours}
+
+
+def _assigned_values(command: str, assignments: Sequence[Assignment]) -> dict[str, Any]:
+    """What the assignments come to, for the options that stocklstm itself types."""
+    declared = COMMANDS[command].declared
+    values: dict[str, Any] = {}
+    for each in assignments:
+        if each.key in declared and not is_lightnings(each.key):
+            earlier = values.get(each.key, declared[each.key].default)
+            values[each.key] = each.applied_to(earlier)
+    return values
+
+
+def _section(kind: type[Section], values: Mapping[str, Any], assignments: Sequence[Assignment]) -> Section:
+    """The section checks its values too, but only here can an error name the file and the line."""
+    origins = {each.key: each.origin for each in assignments}
+    given = {key: option for key, option in kind.declared().items() if key in values}
+    for key, option in given.items():
+        try:
+            option.check(key, values[key])
+        except UserError as error:
+            raise UserError(f"{origins[key].place}{error}") from None
+    return kind(**{key.removeprefix(kind.prefix): values[key] for key in given})

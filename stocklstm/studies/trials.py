@@ -1,0 +1,138 @@
+"""One trial of a sweep: what is recorded of it, how it is trained, and when it is pruned."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning.pytorch import Callback, Trainer
+
+from stocklstm.compat.upgrade import upgrade_trial
+from stocklstm.errors import DataUnavailable, OutOfMemory, UserError
+from stocklstm.run_store.run import Busy
+from stocklstm.storage import read_json, stamp, write_json
+from stocklstm.studies.study import Study
+
+TRIALS_BEFORE_PRUNING = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    values: dict[str, Any]
+    status: Literal["running", "finished", "pruned", "failed"] = "running"
+    losses: list[float] = field(default_factory=list)  # the best so far, at each validation
+    pruned: bool = False  # it has been told to stop, though it may still be running
+    error: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)  # by phase, once it has ended well
+    samples_per_second: float | None = None
+    val_labels: int | None = None
+    can_retry: bool = False  # it ran out of memory, so it is tried again when the sweep continues
+
+    @property
+    def name(self) -> str:
+        return f"trial_{self.number}"
+
+    @property
+    def val_loss(self) -> float | None:
+        return self.losses[-1] if self.status in ("finished", "pruned") else None
+
+
+def read_trials(study: Study) -> list[Trial]:
+    path = study.folder / "trials.json"
+    if not path.exists():
+        return []
+    return [Trial(**upgrade_trial(each)) for each in read_json(path, "trials")["trials"]]
+
+
+def write_trials(study: Study, trials: list[Trial]) -> None:
+    write_json(study.folder / "trials.json", stamp("trials") | {"trials": [asdict(trial) for trial in trials]})
+
+
+def progress_file(study: Study, trial: Trial) -> Path:
+    """A running trial's losses so far. Each has a file of its own, since trials may run in other processes."""
+    return study.folder / f"{trial.name}.json"
+
+
+def run_trial(study: Study, trial: Trial, split: dict[str, Any], finished_losses: list[list[float]]) -> Trial:
+    """Train it or continue it, and return it as it ended. It is pruned against `finished_losses`."""
+    path = progress_file(study, trial)
+    if path.exists():
+        trial = Trial(**upgrade_trial(read_json(path, "trial")["trial"]))
+
+    def save(progress: Trial) -> None:
+        write_json(path, stamp("trial") | {"trial": asdict(progress)})
+
+    pruner = _Pruner(trial, finished_losses, save)
+    try:
+        summary = study.train(trial.name, trial.values | split, [pruner]).summary
+        if not pruner.trial.losses:
+            raise UserError("it ended before its first validation.")
+    except Exception as error:  # whatever one trial's options break, the others go on
+        if _is_no_fault_of_the_trial(error):
+            raise  # it stays open, and the same command continues it
+        return _failed(pruner.trial, error)
+    return _ended(pruner.trial, summary)
+
+
+def _is_no_fault_of_the_trial(error: Exception) -> bool:
+    return isinstance(error, Busy | DataUnavailable) or isinstance(error.__cause__ or error, OSError)
+
+
+def _failed(trial: Trial, error: Exception) -> Trial:
+    message = " ".join(str(error).split())[:300] or repr(error)
+    return replace(trial, status="failed", error=message, can_retry=isinstance(error, OutOfMemory))
+
+
+def _ended(trial: Trial, summary: dict[str, Any]) -> Trial:
+    wall = summary["wall_seconds"]
+    logging = summary["step_share"]["logging"] * wall["train"]
+    return replace(
+        trial,
+        status="pruned" if trial.pruned else "finished",
+        samples_per_second=summary["samples_per_second"],
+        val_labels=summary["data"]["labels"]["val"],
+        seconds={
+            "train": wall["train"] - logging,
+            "validation": wall["validation"],
+            "logging": logging,
+            "setup": wall["setup"] + wall["teardown"],
+            "checkpoint": wall["checkpoint"],
+        },
+    )
+
+
+class _Pruner(Callback):
+    """Stops a trial whose best loss is worse than the median of the finished trials' at the same validation."""
+
+    state_key = "_Pruner"  # checkpoints hold its state under this name
+
+    def __init__(self, trial: Trial, finished_losses: list[list[float]], save: Callable[[Trial], None]) -> None:
+        self.trial = trial
+        self._finished_losses = finished_losses
+        self._save = save
+        self._validations = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"validations": self._validations}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._validations = state_dict["validations"]
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        earlier = self.trial.losses[: self._validations]  # any later ones were lost in an interruption
+        best = min([*earlier, float(trainer.callback_metrics["val_loss"])])
+        pruned = self.trial.pruned or self._is_behind(best)
+        self.trial = replace(self.trial, losses=[*earlier, best], pruned=pruned)
+        self._validations += 1
+        trainer.should_stop |= pruned
+        self._save(self.trial)
+
+    def _is_behind(self, best: float) -> bool:
+        """Only trials that went on after this validation count, since stopping at the last one would save nothing."""
+        at = self._validations
+        rivals = [losses[at] for losses in self._finished_losses if len(losses) > at + 1]
+        return len(rivals) >= TRIALS_BEFORE_PRUNING and best > statistics.median(rivals)
