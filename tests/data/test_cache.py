@@ -15,8 +15,14 @@ from stocklstm.data.store import cache, frames
 
 @pytest.fixture
 def conversions(monkeypatch):
-    calls, convert = [], cache.convert
-    monkeypatch.setattr(cache, "convert", lambda *args: calls.append(args) or convert(*args))
+    calls = []
+    convert = cache.convert
+
+    def counted(*args):
+        calls.append(args)
+        return convert(*args)
+
+    monkeypatch.setattr(cache, "convert", counted)
     return calls
 
 
@@ -31,9 +37,11 @@ def test_only_the_file_and_its_reading_options_convert_again(conversions):
 
 def test_a_change_that_keeps_size_and_date_is_noticed_and_the_old_table_goes():
     path = saved(feature_frame())
-    before, stat = table_of(path), path.stat()
+    before = table_of(path)
+    stat = path.stat()
     path.write_text(path.read_text().replace(",100.0,", ",101.0,"))
-    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns + (os.name == "nt") * 1000))
+    delay = 1000 if os.name == "nt" else 0  # on Windows, ctime is when the file was made, so only mtime can tell
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns + delay))
     assert table_of(path).fingerprint != before.fingerprint
     assert not before.folder.exists()
 
@@ -89,7 +97,8 @@ def test_predicting_on_a_file_that_has_grown_converts_it_once(conversions):
     frame = feature_frame([100] * 3)
     run = stocklstm.fit(None, TINY | {"data.path": saved(frame[:-1])})
     saved(frame)
-    stocklstm.predict(run), stocklstm.predict(run)
+    stocklstm.predict(run)
+    stocklstm.predict(run)
     assert len(conversions) == 2
 
 

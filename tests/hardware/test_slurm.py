@@ -19,8 +19,12 @@ SRUN = BATCH_SCRIPT | {"SLURM_STEP_ID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID
 
 @pytest.fixture
 def job():
+    def enter(place, **counts):
+        os.environ.update(place)
+        os.environ.update({f"SLURM_{key}": str(count) for key, count in counts.items()})
+
     before = dict(os.environ)
-    yield lambda place, **counts: os.environ.update(place, **{f"SLURM_{key}": str(n) for key, n in counts.items()})
+    yield enter
     os.environ.clear()
     os.environ.update(before)
     slurm.time_is_short.clear()
@@ -77,7 +81,8 @@ def test_the_time_limits_signal_saves_and_requeues_and_no_other_does(job, comman
     command(*args, f"--trainer.callbacks={plant('Interrupt', at_pass=1, how='SIGTERM')}", status=143)
     assert not Path("asked").exists()
     command(*args, f"--trainer.callbacks={plant('Interrupt', at_pass=3, how='SIGUSR1')}", status=128 + signal.SIGUSR1)
-    assert Path("asked").read_text() == "requeue 77\n" and Run("runs/x/version_0").summary["steps"] == 4
+    assert Path("asked").read_text() == "requeue 77\n"
+    assert Run("runs/x/version_0").summary["steps"] == 4
     slurm.time_is_short.set()  # as if it came during set-up: one step is trained, so that the job gets on
     command(*args, status=128 + signal.SIGUSR1)
     assert Run("runs/x/version_0").summary["steps"] == 5
