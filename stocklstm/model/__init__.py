@@ -1,1 +1,1 @@
-"""The model: a network that reads the days, a task that gives the loss, and the module that joins them."""
+"""The model: a network that reads the days, a head on top of it, and the module that trains them for an objective."""

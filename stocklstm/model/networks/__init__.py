@@ -1,1 +1,1 @@
-"""The networks that read a stock's days. To add one, subclass `base.Network` in a module of its own."""
+"""The networks that read a stock's days. To add one, subclass `base.Network` and list it in `choice`."""

@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
-from stocklstm.model.networks.base import Network
+from stocklstm.model.networks.base import DataSizes, Network, recurrent_arguments
 from stocklstm.model.networks.fused.choice import Kernel, choose_kernel
 from stocklstm.torch_internals import is_inside_torch_func
 
@@ -13,11 +13,11 @@ from stocklstm.torch_internals import is_inside_torch_func
 class Lstm(Network):
     attribute = "lstm"
 
-    def build(self, features: int) -> nn.LSTM:
-        return nn.LSTM(**self.recurrent_shape(features))
+    def build(self, sizes: DataSizes) -> nn.LSTM:
+        return nn.LSTM(**recurrent_arguments(sizes, self.options))
 
     def run(self, module: nn.LSTM, x: torch.Tensor, scored: int, micro_batch_size: int | None) -> torch.Tensor:
-        may_fuse = x.is_cpu and scored > 0 and self.options["kernel"] != "torch"
+        may_fuse = x.is_cpu and scored > 0 and self.options.kernel != "torch"
         if may_fuse and _fits_fused_kernel(x, module):
             dtype = _cpu_compute_dtype(module)
             sequences = micro_batch_size or x.shape[1]
@@ -27,7 +27,7 @@ class Lstm(Network):
         days, batch, features = x.shape
         if features < module.input_size:
             x = functional.pad(x, (0, module.input_size - features))
-        if self.options["layout"] == "packed":
+        if self.options.layout == "packed":
             # All sequences are equally long, so packing is a view. cuDNN wants the sizes on the CPU.
             batch_sizes = torch.full((days,), batch, device="cpu")
             packed, _ = module(PackedSequence(x.reshape(days * batch, -1), batch_sizes))
@@ -37,13 +37,14 @@ class Lstm(Network):
         return outputs[-scored:]
 
     def kernel(self, module: nn.Module, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
-        return choose_kernel(self.options["kernel"], module, device_type, dtype, sequences)
+        return choose_kernel(self.options.kernel, module, device_type, dtype, sequences)
 
     def weights_per_day(self, module: nn.Module, features: int) -> int:
         """The weights of the zero-padded inputs are not counted."""
-        first_layer = 4 * self.width * (features + self.width)
-        later_layer = 4 * self.width * (self.width + self.width)
-        return first_layer + (self.options["num_layers"] - 1) * later_layer
+        width = self.options.hidden_size
+        first_layer = 4 * width * (features + width)
+        later_layer = 4 * width * (width + width)
+        return first_layer + (self.options.num_layers - 1) * later_layer
 
 
 def _fits_fused_kernel(x: torch.Tensor, lstm: nn.LSTM) -> bool:

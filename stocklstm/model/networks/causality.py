@@ -1,0 +1,81 @@
+"""Try a user's module on random input, to see that no output depends on a later day or on another sequence."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import nn
+
+from stocklstm.model.networks.base import DataSizes
+
+_SHAPES = "It must map [days, batch, features] to [days, batch, width]."
+_SEQUENCES = 3
+_USUAL_DAYS = 25  # for a model that is built without data
+
+
+class UnfitModule(Exception):
+    """The module cannot serve as a network. The message gives the cause and the fix."""
+
+
+def outputs_of(module: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    found = module(x)
+    return found[0] if isinstance(found, tuple) else found  # recurrent layers give their state too
+
+
+def checked_width(module: nn.Module, sizes: DataSizes) -> int:
+    """The width of the module's outputs. The module and torch's random state are left as they were."""
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.default_generator.manual_seed(0)
+        trial = _disturbed_copy(module)
+        x = torch.randn(sizes.longest_sequence or _USUAL_DAYS, _SEQUENCES, sizes.features)
+        width = _checked_outputs(trial.eval(), x).shape[2]
+        if _sees_later_days(trial.eval(), x) or _sees_later_days(trial.train(), x):
+            raise UnfitModule(
+                "it is not causal: a day's output changes with later days, so it would see the future. Mask "
+                "attention, pad convolutions on the left, and use no batch norm over days and no backward direction."
+            )
+        if _mixes_sequences(trial.eval(), x):
+            raise UnfitModule(f"it is not causal: it mixes a batch's sequences, which differ in date. {_SHAPES}")
+    return width
+
+
+def _disturbed_copy(module: nn.Module) -> nn.Module:
+    """A weight that starts at zero would hide a leak, so every weight gets some noise."""
+    trial = copy.deepcopy(module)
+    for weights in trial.parameters():
+        if not nn.parameter.is_lazy(weights):
+            weights.add_(0.05 * torch.randn_like(weights))
+    return trial
+
+
+def _sees_later_days(module: nn.Module, x: torch.Tensor) -> bool:
+    days = len(x)
+    cuts = sorted(day for day in {1, days // 2, days - 2, days - 1} if 0 < day < days)
+    return any(_depends(module, x, watched=slice(None, cut), changed=slice(cut, None)) for cut in cuts)
+
+
+def _mixes_sequences(module: nn.Module, x: torch.Tensor) -> bool:
+    all_days = slice(None)
+    return _depends(module, x, watched=(all_days, [0, 2]), changed=(all_days, 1))
+
+
+def _depends(module: nn.Module, x: torch.Tensor, watched: Any, changed: Any) -> bool:
+    """Whether the outputs at the index `watched` move when the inputs at the index `changed` are replaced."""
+    other = x.clone()
+    other[changed] = 1 + 3 * torch.randn_like(other[changed])
+    before = _checked_outputs(module, x)[watched]
+    after = _checked_outputs(module, other)[watched]
+    return not torch.allclose(before, after, rtol=1e-5, atol=1e-6)
+
+
+def _checked_outputs(module: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    with torch.random.fork_rng([]):  # the same dropout each time
+        try:
+            outputs = outputs_of(module, x.clone())
+        except Exception as error:
+            cause = f"it fails on an input of {list(x.shape)} ({type(error).__name__}: {error})"
+            raise UnfitModule(f"{cause}. {_SHAPES}") from error
+    if not isinstance(outputs, torch.Tensor) or outputs.dim() != 3 or outputs.shape[:2] != x.shape[:2]:
+        shape = list(getattr(outputs, "shape", []))
+        raise UnfitModule(f"it gives {shape} for an input of {list(x.shape)}. {_SHAPES}")
+    return outputs
