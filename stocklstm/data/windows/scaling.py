@@ -2,32 +2,35 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from stocklstm.data.background import prefetch
 from stocklstm.data.store.cache import build_lock
 from stocklstm.data.table import Table
+from stocklstm.data.windows.plan import divide_up
 from stocklstm.storage import short_hash, write_json
 
 CLIP = 3.0
-_STANDARD_CLIP = 1000.0  # only so that fp16 cannot overflow
 MAX_FIT_ROWS = 1_000_000
+_STANDARD_CLIP = 1000.0  # only so that fp16 cannot overflow
 _MAD_TO_SIGMA = 1.4826
 _ROUNDING_NOISE = 1e-8  # all that is left of a feature against the market when the market is one stock
+_FLOAT32_SCALES = (1e-30, 1e38)  # a scale outside these could become 0 or infinite in float32
 
 
 @dataclass(frozen=True)
 class Scaler:
-    """Plain lists, so that a checkpoint that holds one loads with weights_only."""
+    """It holds plain lists, so that a checkpoint with one in it loads with `weights_only`."""
 
     method: str
     features: list[str]
-    center: list[float]
+    center: list[float]  # empty, like `scale`, if no feature is shifted or divided
     scale: list[float]
-    # Under `rank`: the features that are the same for all stocks on a date, such as VIX. They get `robust`.
-    market_wide: list[str] = field(default_factory=list)
+    # Under `rank`: the features that are the same for all stocks on a date, such as VIX. They get `robust` instead.
+    market_wide: list[str]
 
     @property
     def limit(self) -> float:
@@ -44,25 +47,24 @@ class Scaler:
         return values
 
 
+class _Spread(NamedTuple):
+    """Of one feature. The defaults leave it as it is."""
+
+    center: float = 0.0
+    scale: float = 1.0
+
+
 def fit_scaler(table: Table, method: str, features: list[str], first_day: int, stop_day: int) -> Scaler:
     """Fit on the rows of those days. The result is kept beside the table, so a later start reads no features."""
     if method == "none":
-        return Scaler(method, features, [], [])
+        return Scaler(method, features, center=[], scale=[], market_wide=[])
     path = table.folder / f"scaler-{short_hash([method, features, first_day, stop_day])}.json"
-    with suppress(OSError, ValueError, TypeError):
+    with suppress(OSError, ValueError, TypeError):  # a file that is missing or damaged is made again
         return Scaler(**json.loads(path.read_bytes()))
     with build_lock(path):
         day = table.index["day"]
-        chosen = (day >= first_day) & (day < stop_day) & table.index["eligible"]
-        market_wide = _market_wide(table, features, chosen) if method == "rank" else []
-        fits = []
-        if method == "robust" or market_wide:
-            values = zip(features, _training_values(table, features, chosen), strict=True)
-            fits = [_center_and_scale(each, name not in table.own_features) for name, each in values]
-        elif method == "standard":
-            known = (each[~np.isnan(each)].astype(np.float64) for each in _training_values(table, features, chosen))
-            fits = [(float(each.mean()), float(each.std()) or 1.0) if len(each) else (0.0, 1.0) for each in known]
-        scaler = Scaler(method, features, [center for center, _ in fits], [scale for _, scale in fits], market_wide)
+        is_training = (day >= first_day) & (day < stop_day) & table.index["eligible"]
+        scaler = _fit(table, method, features, is_training)
         write_json(path, asdict(scaler))
     return scaler
 
@@ -71,57 +73,101 @@ def ranks_within_date(values: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     """One date's [rows, features] as mid-ranks among its eligible rows, with mean 0 and variance about 1."""
     ranks = np.zeros(values.shape, np.float32)
     for column, ordered in enumerate(np.sort(values[eligible].T)):
-        known = ordered[~np.isnan(ordered)]
+        known = _known(ordered)
         if len(known):
-            places = np.searchsorted(known, values[:, column]) + np.searchsorted(known, values[:, column], side="right")
-            ranks[:, column] = (places / len(known) - 1) * 3**0.5
+            below = np.searchsorted(known, values[:, column])
+            below_or_equal = np.searchsorted(known, values[:, column], side="right")
+            # Uniform from -1 to 1, which has a variance of 1/3.
+            ranks[:, column] = ((below + below_or_equal) / len(known) - 1) * 3**0.5
     ranks[np.isnan(values)] = 0
     return ranks
 
 
-def _market_wide(table: Table, features: list[str], chosen: np.ndarray) -> list[str]:
+def _fit(table: Table, method: str, features: list[str], is_training: np.ndarray) -> Scaler:
+    market_wide = _market_wide(table, features, is_training) if method == "rank" else []
+    spreads: list[_Spread] = []
+    if method == "standard":
+        spreads = [_mean_and_deviation(values) for values in _training_values(table, features, is_training)]
+    elif method == "robust" or market_wide:
+        for name, values in zip(features, _training_values(table, features, is_training), strict=True):
+            spreads.append(_median_and_mad(values, is_built_in=name not in table.own_features))
+    center = [spread.center for spread in spreads]
+    scale = [spread.scale for spread in spreads]
+    return Scaler(method, features, center, scale, market_wide)
+
+
+def _market_wide(table: Table, features: list[str], is_training: np.ndarray) -> list[str]:
     """The features that never differ between two stocks on one training date."""
-    by_date = {name: np.full(len(table.calendar), np.nan, np.float32) for name in features}
-    for rows, values in table.matrices(features):
+    # For each feature that has not differed so far: a value that was seen on each day, or NaN.
+    candidates = {name: np.full(len(table.calendar), np.nan, np.float32) for name in features}
+    for rows, matrix in table.matrices(features):
         day = table.index["day"][rows]
-        for name, column in zip(features, values, strict=True):
-            if name in by_date:
-                known = chosen[rows] & ~np.isnan(column)
-                seen, days, column = by_date[name], day[known], column[known]
-                seen[days] = np.where(np.isnan(seen[days]), column, seen[days])
-                if (seen[days] != column).any():
-                    del by_date[name]
-        if not by_date:
+        for name, values in zip(features, matrix, strict=True):
+            if name not in candidates:
+                continue
+            is_used = is_training[rows] & ~np.isnan(values)
+            if not _agrees_by_day(candidates[name], day[is_used], values[is_used]):
+                del candidates[name]
+        if not candidates:
             break
-    return [name for name, seen in by_date.items() if not np.isnan(seen).all()]
+    return [name for name, seen in candidates.items() if not np.isnan(seen).all()]
 
 
-def _training_values(table: Table, features: list[str], chosen: np.ndarray) -> np.ndarray:
-    """[features, rows]. Past MAX_FIT_ROWS, every n-th training row: a median needs no more."""
-    stride = max(1, -(-int(chosen.sum()) // MAX_FIT_ROWS))
-    parts, seen = [], 0
+def _agrees_by_day(seen: np.ndarray, days: np.ndarray, values: np.ndarray) -> bool:
+    """Note in `seen` a value for each day that has none yet, and tell whether every value equals its day's."""
+    seen[days] = np.where(np.isnan(seen[days]), values, seen[days])
+    return bool((seen[days] == values).all())
+
+
+def _training_values(table: Table, features: list[str], is_training: np.ndarray) -> np.ndarray:
+    """[features, rows]. Past MAX_FIT_ROWS, it takes every n-th training row, since a median needs no more."""
+    stride = max(1, divide_up(int(is_training.sum()), MAX_FIT_ROWS))
+    parts = []
+    rows_before = 0
     for rows, values in prefetch(table.matrices(features)):
-        training = np.flatnonzero(chosen[rows])
-        parts.append(values.take(training[-seen % stride :: stride], axis=1))
-        seen += len(training)
+        training_rows = np.flatnonzero(is_training[rows])
+        first_taken = -rows_before % stride  # the stride carries on from the chunk before
+        parts.append(values.take(training_rows[first_taken::stride], axis=1))
+        rows_before += len(training_rows)
     return np.concatenate(parts, axis=1)
 
 
-def _center_and_scale(values: np.ndarray, is_built_in: bool) -> tuple[float, float]:
-    known = values[~np.isnan(values)]
+def _mean_and_deviation(values: np.ndarray) -> _Spread:
+    known = _known(values).astype(np.float64)
     if not len(known):
-        return 0.0, 1.0
+        return _Spread()
+    return _Spread(float(known.mean()), float(known.std()) or 1.0)
+
+
+def _median_and_mad(values: np.ndarray, is_built_in: bool) -> _Spread:
+    known = _known(values)
+    if not len(known):
+        return _Spread()
     center = _median(known)
     distance = np.abs(known.astype(np.float64) - center)
-    # A dummy that is mostly 0 has no MAD, but still carries information.
+    if is_built_in and _is_rounding_noise(distance):
+        return _Spread(center)
+    # A dummy that is mostly 0 has no MAD, but still carries information. It gets its mean distance.
     scale = _MAD_TO_SIGMA * _median(distance) or distance.mean() or 1.0
-    if is_built_in and np.quantile(distance[:: len(distance) // 1000 + 1], 0.99) < _ROUNDING_NOISE:
-        scale = 1.0
-    return float(center), float(np.clip(scale, 1e-30, 1e38))
+    return _Spread(center, float(np.clip(scale, *_FLOAT32_SCALES)))
+
+
+def _is_rounding_noise(distance: np.ndarray) -> bool:
+    """Scaling would blow such a feature up to the size of a signal. About a thousand values are enough to tell."""
+    some = distance[:: len(distance) // 1000 + 1]
+    return bool(np.quantile(some, 0.99) < _ROUNDING_NOISE)
 
 
 def _median(values: np.ndarray) -> float:
-    """np.median selects several places at once, which is slower than selecting one."""
+    """Faster than np.median, which partitions at several places where one is enough."""
     middle = len(values) // 2
     parted = np.partition(values, middle)
-    return float(parted[middle]) if len(values) % 2 else (float(parted[:middle].max()) + float(parted[middle])) / 2
+    upper = float(parted[middle])
+    if len(values) % 2:
+        return upper
+    lower = float(parted[:middle].max())
+    return (lower + upper) / 2
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]

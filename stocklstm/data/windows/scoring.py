@@ -4,21 +4,12 @@ Shared sequences are cut at fixed calendar dates, and wherever a stock has no wi
 on other stocks, on the dates asked for or on the file's first date, so a sample always gets the same history.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from stocklstm.data.table import Table
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.plan import BatchPlan
-
-
-@dataclass(frozen=True)
-class Sharing:
-    """How many windows shared a sequence in training. It is saved, so that scoring never uses longer sequences."""
-
-    labels: int  # the most in one sequence
-    weeks: int  # whole weeks between the rows of a stock; 0 for daily data
+from stocklstm.data.windows.plan import BatchPlan, divide_up, plan_for_rank, sums_between
+from stocklstm.data.windows.sharing import Sharing
 
 
 def exact_windows(end_rows: np.ndarray, micro_batch_size: int, rank: int = 0, ranks: int = 1) -> BatchPlan:
@@ -36,50 +27,56 @@ def shared_windows(
     ranks: int = 1,
 ) -> BatchPlan:
     """The samples of `exact_windows` in the same order, with up to `sharing.labels` of them in a sequence."""
-    blocks, firsts, masks = _calendar_blocks(table, sharing), [], []
+    block_of_day = _calendar_blocks(table, sharing)
+    firsts = []
+    masks = []
     for stocks in splits.stock_groups(table):
-        starts = table.stock_starts[stocks.start : stocks.stop + 1]
-        here = end_rows[slice(*np.searchsorted(end_rows, starts[[0, -1]]))]
-        if len(here):
-            first, last = np.searchsorted(starts, here[[0, -1]], "right")
-            starts = starts[first - 1 : last + 1]
-            rows = slice(starts[0], starts[-1])
-            cuts = _cuts(blocks[table.index["day"][rows]], status[rows] != splits.NO_WINDOW, starts[:-1] - starts[0])
-            # A calendar with weekends or extra dates can put too many rows in a block.
-            place = (here - starts[0] - cuts[np.searchsorted(cuts, here - starts[0], "right") - 1]) % sharing.labels
-            is_new = np.diff(here - place, prepend=-1) > 0
-            wanted = np.zeros((int(is_new.sum()), sharing.labels), bool)
-            wanted[np.cumsum(is_new) - 1, place] = True
-            firsts.append((here - place)[is_new])
-            masks.append(wanted)
+        begin, end = np.searchsorted(end_rows, table.stock_starts[[stocks.start, stocks.stop]])
+        if begin == end:
+            continue
+        in_group = end_rows[begin:end]
+        # A calendar with weekends or extra dates can put too many rows in a block. The rest start another sequence.
+        place_in_sequence = _rows_since_cut(table, status, block_of_day, in_group) % sharing.labels
+        first_of_sample = in_group - place_in_sequence
+        starts_sequence = np.diff(first_of_sample, prepend=-1) > 0
+        wanted = np.zeros((np.count_nonzero(starts_sequence), sharing.labels), bool)
+        wanted[np.cumsum(starts_sequence) - 1, place_in_sequence] = True
+        firsts.append(first_of_sample[starts_sequence])
+        masks.append(wanted)
     return _in_order(np.concatenate(firsts), np.concatenate(masks), micro_batch_size, rank, ranks)
 
 
 def _calendar_blocks(table: Table, sharing: Sharing) -> np.ndarray:
     """For each day, a number that changes every `labels` weekdays, weeks or months, counted from 1970."""
-    if table.dates and not sharing.weeks:
+    if not table.dates:
+        return table.calendar // sharing.labels  # the calendar counts each stock's rows
+    if not sharing.weeks:
         return np.busday_count(np.datetime64("1970-01-01"), table.calendar) // sharing.labels
-    return table.calendar.astype(np.int64) // (sharing.labels * (7 * sharing.weeks if table.dates else 1))
+    return table.calendar.astype(np.int64) // (7 * sharing.weeks * sharing.labels)
 
 
-def _cuts(block: np.ndarray, has_window: np.ndarray, stock_starts: np.ndarray) -> np.ndarray:
-    """The rows that must begin a new sequence: a new calendar block, a new stock, or after a row with no window."""
-    is_cut = np.append(True, (block[1:] != block[:-1]) | ~has_window[:-1])
-    is_cut[stock_starts] = True
-    return np.flatnonzero(is_cut)
+def _rows_since_cut(table: Table, status: np.ndarray, block_of_day: np.ndarray, end_rows: np.ndarray) -> np.ndarray:
+    """For each end row, how far back the latest cut lies: at a new block, at a new stock, or after a missing window."""
+    first_stock, last_stock = table.stock_of(end_rows[[0, -1]])
+    rows = slice(table.stock_starts[first_stock], table.stock_starts[last_stock + 1])
+
+    block = block_of_day[table.index["day"][rows]]
+    lacks_window = status[rows] == splits.NO_WINDOW
+    is_cut = np.append(True, (block[1:] != block[:-1]) | lacks_window[:-1])
+    is_cut[table.stock_starts[first_stock : last_stock + 1] - rows.start] = True
+
+    cuts = rows.start + np.flatnonzero(is_cut)
+    return end_rows - cuts[np.searchsorted(cuts, end_rows, "right") - 1]
 
 
-def _in_order(first: np.ndarray, wanted: np.ndarray | None, size: int, rank: int, ranks: int) -> BatchPlan:
-    """All ranks get the same number of batches."""
-    batches = -(-len(first) // (size * ranks))
-    edges = np.minimum(np.arange(batches * ranks + 1) * size, len(first))
-    starts, stops = edges[:-1][rank::ranks].tolist(), edges[1:][rank::ranks].tolist()
+def _in_order(first: np.ndarray, wanted: np.ndarray | None, micro_batch_size: int, rank: int, ranks: int) -> BatchPlan:
+    """All ranks get the same number of micro-batches, so the last of them may be empty."""
+    batches = divide_up(len(first), micro_batch_size * ranks)
+    edges = np.minimum(np.arange(batches * ranks + 1) * micro_batch_size, len(first))
     if wanted is None:
-        count, labels, longest = None, np.diff(edges), [1] * batches
+        count = None
+        labels = np.diff(edges)
     else:
-        count = wanted.shape[1] - wanted[:, ::-1].argmax(axis=1)
-        labels = np.diff(np.append(0, np.cumsum(wanted.sum(axis=1)))[edges])
-        longest = [int(count[start:stop].max(initial=1)) for start, stop in zip(starts, stops, strict=True)]
-    by_rank = labels.reshape(batches, ranks)
-    own, over_ranks = by_rank[:, rank].tolist(), by_rank.sum(axis=1).tolist()
-    return BatchPlan(first, count, starts, stops, own, over_ranks, longest, [1.0] * batches, wanted)
+        count = wanted.shape[1] - wanted[:, ::-1].argmax(axis=1)  # a sequence ends with its last wanted window
+        labels = sums_between(wanted.sum(axis=1), edges)
+    return plan_for_rank(first, count, edges, labels, np.ones(batches), rank, ranks, wanted)

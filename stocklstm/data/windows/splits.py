@@ -9,8 +9,18 @@ from stocklstm.config.options import DATE_KEYS, DataOptions
 from stocklstm.data.table import NO_LABEL, Table
 from stocklstm.errors import UserError
 
-NO_WINDOW, UNLABELLED, OUTSIDE, TRAIN, VAL, TEST = range(6)
+# The status of the window that ends on a row. They rise, so that `status >= OUTSIDE` finds all that have a label.
+NO_WINDOW = 0
+UNLABELLED = 1
+OUTSIDE = 2  # it has a label, but is purged or lies in no period
+TRAIN = 3
+VAL = 4
+TEST = 5
 PERIODS = {"train": TRAIN, "val": VAL, "test": TEST}
+
+# By default, validation and the test start this many percent into the dates.
+_VAL_START_PERCENT = 70
+_TEST_START_PERCENT = 85
 _CHUNK_ROWS = 1 << 20
 
 
@@ -34,85 +44,107 @@ def split_dates(table: Table, options: DataOptions) -> dict[str, str | None]:
     if not table.dates:
         fix = "Name it with --data.date_column, or set --data.split=none."
         raise UserError(f"{table.source}: no date column to split by. {fix}")
+
     first = table.day_from(options.train_start) if options.train_start else 0
     stop = table.day_after(options.test_end) if options.test_end else len(table.dates)
-
-    def between(start: int, end: int, share: float) -> str:
-        return str(table.calendar[min(start + int((end - start) * share), len(table.calendar) - 1)])
-
-    if not options.val_start:
-        end, share = (table.day_from(options.test_start), 70 / 85) if options.test_start else (stop, 0.7)
-        dates["val_start"] = between(first, end, share)
+    if not options.val_start and options.test_start:
+        share = _VAL_START_PERCENT / _TEST_START_PERCENT
+        dates["val_start"] = _date_between(table, first, table.day_from(options.test_start), share)
+    elif not options.val_start:
+        dates["val_start"] = _date_between(table, first, stop, _VAL_START_PERCENT / 100)
     if not options.test_start:
-        dates["test_start"] = between(table.day_from(dates["val_start"]), stop, 0.5)
+        share = (_TEST_START_PERCENT - _VAL_START_PERCENT) / (100 - _VAL_START_PERCENT)
+        dates["test_start"] = _date_between(table, table.day_from(dates["val_start"]), stop, share)
     return dates
 
 
+def _date_between(table: Table, start: int, stop: int, share: float) -> str:
+    day = start + int((stop - start) * share)
+    return str(table.calendar[min(day, len(table.calendar) - 1)])
+
+
 def locate_split(table: Table, dates: dict[str, str | None], label_lag: int) -> Split:
+    """A period that has no start date is empty, and nothing is purged before it."""
     days = len(table.calendar)
-    val_start, test_start = (table.day_from(dates[key]) if dates[key] else days for key in ("val_start", "test_start"))
     purge = label_lag + table.horizon
-    train_start = table.day_from(dates["train_start"]) if dates["train_start"] else 0
-    stop = table.day_after(dates["test_end"]) if dates["test_end"] else days
-    train_stop = max(0, val_start - purge) if dates["val_start"] else days
-    val_stop = max(0, test_start - purge) if dates["test_start"] else days
-    return Split(train_start, val_start, test_start, stop, train_stop, val_stop)
+    val_start = table.day_from(dates["val_start"]) if dates["val_start"] else days
+    test_start = table.day_from(dates["test_start"]) if dates["test_start"] else days
+    return Split(
+        train_start=table.day_from(dates["train_start"]) if dates["train_start"] else 0,
+        val_start=val_start,
+        test_start=test_start,
+        stop=table.day_after(dates["test_end"]) if dates["test_end"] else days,
+        train_stop=max(0, val_start - purge) if dates["val_start"] else days,
+        val_stop=max(0, test_start - purge) if dates["test_start"] else days,
+    )
 
 
 def assign_windows(table: Table, options: DataOptions, split: Split) -> np.ndarray:
     """For each row, the status of the window that ends on it: one of the constants above, such as TRAIN."""
     status = np.empty(table.rows, np.uint8)
-    starts = table.stock_starts
+    stock_rows = np.diff(table.stock_starts)
     for stocks in stock_groups(table):
-        rows = slice(starts[stocks.start], starts[stocks.stop])
-        status[rows] = _assign(table, table.index[rows], np.diff(starts)[stocks], options, split)
+        rows = slice(table.stock_starts[stocks.start], table.stock_starts[stocks.stop])
+        status[rows] = _status_in_group(table, table.index[rows], stock_rows[stocks], options, split)
     return status
 
 
 def stock_groups(table: Table) -> list[slice]:
     """The stocks in groups of about a million rows, so that work on each row needs little memory."""
-    firsts = np.unique(table.stock_starts[:-1] // _CHUNK_ROWS, return_index=True)[1]
-    return [slice(*pair) for pair in pairwise([*firsts, len(table.ids)])]
+    group_of_stock = table.stock_starts[:-1] // _CHUNK_ROWS
+    _, first_stocks = np.unique(group_of_stock, return_index=True)
+    return [slice(start, stop) for start, stop in pairwise([*first_stocks, len(table.ids)])]
 
 
-def _assign(table: Table, index: np.ndarray, stock_rows: np.ndarray, options: DataOptions, split: Split) -> np.ndarray:
-    look_back, lag = options.look_back, options.label_lag
-    day, row = index["day"].copy(), np.arange(len(index))
-    stock_end = np.repeat(np.cumsum(stock_rows), stock_rows)
-    whole = index["eligible"] & (row - stock_end + np.repeat(stock_rows, stock_rows) >= look_back - 1)
-    labelled = (row + lag < stock_end) & (_shifted(index["label"], lag) != NO_LABEL)
+def _status_in_group(
+    table: Table, index: np.ndarray, stock_rows: np.ndarray, options: DataOptions, split: Split
+) -> np.ndarray:
+    lag = options.label_lag
+    day = index["day"].copy()  # contiguous, since it is read many times
+    rows_before = np.arange(len(index)) - np.repeat(np.cumsum(stock_rows) - stock_rows, stock_rows)  # in its stock
+    has_window = index["eligible"] & (rows_before >= options.look_back - 1)
+    has_label_row = rows_before + lag < np.repeat(stock_rows, stock_rows)
+    has_label = has_label_row & (_shifted(index["label"], lag) != NO_LABEL)
+
     if options.max_gap is not None:
-        missed = table.clock[day] - np.cumsum(index["traded"])  # rises by one for each market day without a trade
-        before = _shifted(missed - ~index["traded"], 1 - look_back)
-        whole &= missed - before <= options.max_gap
-        labelled &= _shifted(missed, lag) - before <= options.max_gap
+        # A running count of the market days without a trade. Its rise over a window is the window's gap.
+        missed = table.clock[day] - np.cumsum(index["traded"])
+        missed_before_window = _shifted(missed - ~index["traded"], 1 - options.look_back)
+        has_window &= missed - missed_before_window <= options.max_gap
+        has_label &= _shifted(missed, lag) - missed_before_window <= options.max_gap
 
-    # Purge by the date of the label's row, which after a trading halt is more than `lag` days past the end row.
-    reach = np.maximum(day, _shifted(day, lag) - lag)
+    # After a trading halt, the label's row is more than `lag` days past the end row. The purge must allow for that.
+    day_for_purge = np.maximum(day, _shifted(day, lag) - lag)
     status = np.full(len(index), OUTSIDE, np.uint8)
-    status[(day >= split.train_start) & (reach < split.train_stop)] = TRAIN
-    status[(day >= split.val_start) & (reach < split.val_stop)] = VAL
+    status[(day >= split.train_start) & (day_for_purge < split.train_stop)] = TRAIN
+    status[(day >= split.val_start) & (day_for_purge < split.val_stop)] = VAL
     status[(day >= split.test_start) & (day < split.stop)] = TEST
-    status[~labelled] = UNLABELLED
-    status[~whole] = NO_WINDOW
+    status[~has_label] = UNLABELLED
+    status[~has_window] = NO_WINDOW
     return status
 
 
 def _shifted(values: np.ndarray, ahead: int) -> np.ndarray:
-    """The value `ahead` rows later. It wraps at the ends, where the callers' masks are false."""
+    """The value `ahead` rows later. Past a stock's ends it is another stock's, but such rows have no sample anyway."""
     return np.roll(values, -ahead)
 
 
+def lowest_usable_status(labelled: bool) -> int:
+    return OUTSIDE if labelled else UNLABELLED
+
+
 def require_windows(table: Table, options: DataOptions, status: np.ndarray, labelled: bool = True) -> None:
-    if status.max() >= (OUTSIDE if labelled else UNLABELLED):
+    """Refuse a table that has no window at all, or none with a label, and say why."""
+    if status.max() >= lowest_usable_status(labelled):
         return
-    needed = options.look_back + (options.label_lag if labelled else 0)
-    if max(table.stock_rows) < needed:
-        cause = f"a sample needs {needed} rows of one stock, and the longest stock has {max(table.stock_rows)}"
+    needed_rows = options.look_back + (options.label_lag if labelled else 0)
+    if max(table.stock_rows) < needed_rows:
+        cause = f"a sample needs {needed_rows} rows of one stock, and the longest stock has {max(table.stock_rows)}"
         fix = "Lower --data.look_back, or check that --data.id_column names the stock."
     elif not table.index["eligible"].any():
-        cause, fix = "no row has a price or return and passes the filters", "Loosen the filters."
-    elif not (table.index["label"] != NO_LABEL).any() and labelled:
+        cause = "no row has a price or return and passes the filters"
+        fix = "Loosen the filters."
+    elif labelled and (table.index["label"] == NO_LABEL).all():
         cause = "no row has a label"
         fix = "Check the label column. For prices, a date needs --data.quantiles stocks; else set --data.thresholds."
     else:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
@@ -27,15 +27,37 @@ class Progress:
     may_stop: bool = False  # min_epochs and min_steps had been reached at the latest validation
 
 
+class Limits(NamedTuple):
+    """Where training ends. Each is infinite if it is not set."""
+
+    epochs: float
+    steps: float
+
+
+def limits_in(options: dict[str, Any]) -> Limits:
+    def limit(key: str) -> float:
+        return math.inf if options[key] in (None, -1) else options[key]
+
+    return Limits(limit("trainer.max_epochs"), limit("trainer.max_steps"))
+
+
 class RunRecord(Callback):
     """Early stopping lives here, not in Lightning's callback, whose saved patience would override the user's."""
 
     state_key = "RunRecord"  # checkpoints hold its state under this name
 
     def __init__(self, options: dict[str, Any], timer: StepTimer) -> None:
-        self.options, self._timer = options, timer
+        self.options = options
         self.progress = Progress()
-        self._scores_so_far: dict[str, torch.Tensor] = {}
+        self._timer = timer
+        self._restored_sums: dict[str, torch.Tensor] = {}  # the training metrics of an epoch that was interrupted
+
+    @property
+    def columns(self) -> list[str]:
+        """Of metrics.csv."""
+        names = self._model.objective.metric_names
+        scores = [f"{period}_{name}" for period in ("train", "val") for name in names]
+        return ["epoch", "step", *scores, "wall_seconds"]
 
     @property
     def out_of_patience(self) -> bool:
@@ -43,38 +65,37 @@ class RunRecord(Callback):
         return self.progress.may_stop and patience is not None and self.progress.waits >= patience
 
     @property
-    def limits(self) -> list[float]:
+    def limits(self) -> Limits:
         return limits_in(self.options)
 
     def is_complete(self, step: int) -> bool:
         """False for a run that something else has ended, such as trainer.max_time."""
-        return self.progress.epoch >= self.limits[0] or step >= self.limits[1] or self.out_of_patience
-
-    def _has_minimum(self, epochs: int, steps: int) -> bool:
-        return epochs >= (self.options["trainer.min_epochs"] or 0) and steps >= (self.options["trainer.min_steps"] or 0)
+        return self.progress.epoch >= self.limits.epochs or step >= self.limits.steps or self.out_of_patience
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         assert isinstance(module, StockLSTM)
         self._model = module
-        scores = [f"{period}_{name}" for period in ("train", "val") for name in module.objective.metric_names]
-        self.columns = ["epoch", "step", *scores, "wall_seconds"]  # of metrics.csv
 
     def state_dict(self) -> dict[str, Any]:
-        total = self._model.trainer.strategy.reduce
-        sums: dict[str, Any] = self._model.train_scores.metric_state
-        scores = {name: total(value.clone(), reduce_op="sum").cpu() for name, value in sums.items()}
-        return {"options": self.options, "progress": asdict(self.progress), "train_scores": scores}
+        """The training metrics are summed over the ranks, so that a run can resume on another number of them."""
+        strategy = self._model.trainer.strategy
+        own_sums: dict[str, Any] = self._model.train_scores.metric_state
+        sums = {name: strategy.reduce(value.clone(), reduce_op="sum").cpu() for name, value in own_sums.items()}
+        return {"options": self.options, "progress": asdict(self.progress), "train_scores": sums}
 
     def restore(self, state: dict[str, Any], step: int) -> None:
         """Called before the trainer starts, since whether it starts at all depends on the state."""
-        self.progress, self._scores_so_far = Progress(**state["progress"]), state["train_scores"]
-        self.progress.may_stop = self._has_minimum(self.progress.epoch, step)  # the user may have changed it
+        self.progress = Progress(**state["progress"])
+        self.progress.may_stop = self._has_minimum(self.progress.epoch, step)  # the user may have changed the minimum
+        self._restored_sums = state["train_scores"]
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        for name, total in self._scores_so_far.items():
-            narrow = module.device.type == "mps" and total.is_floating_point()
-            share = total * trainer.is_global_zero  # the sum over all ranks goes to the first
-            setattr(module.train_scores, name, (share.float() if narrow else share).to(module.device))
+        for name, total in self._restored_sums.items():
+            # The ranks' sums are added up again later, so only one of them may start from the total.
+            own = total.clone() if trainer.is_global_zero else torch.zeros_like(total)
+            if module.device.type == "mps" and own.is_floating_point():
+                own = own.float()  # Apple's GPUs have no float64
+            setattr(module.train_scores, name, own.to(module.device))
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if trainer.global_step == trainer.max_steps:
@@ -84,37 +105,52 @@ class RunRecord(Callback):
         if trainer.sanity_checking:
             return
         progress = self.progress
-        progress.validation, progress.validated_step = self._scores("val"), trainer.global_step
+        progress.validation = self._scores("val")
+        progress.validated_step = trainer.global_step
         if progress.best is None or progress.validation["val_loss"] < progress.best["val_loss"]:
             progress.best = {"epoch": progress.epoch, "step": trainer.global_step, **progress.validation}
             progress.waits = 0
         else:
             progress.waits += 1
-        progress.may_stop = self._has_minimum(progress.epoch + trainer.is_last_batch, trainer.global_step)
-        trainer.should_stop |= self.out_of_patience
+
+        epochs_done = progress.epoch + 1 if trainer.is_last_batch else progress.epoch
+        progress.may_stop = self._has_minimum(epochs_done, trainer.global_step)
+        if self.out_of_patience:
+            trainer.should_stop = True
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         progress = self.progress
-        row = {"epoch": progress.epoch, "step": trainer.global_step, **self._scores("train"), **progress.validation}
-        row["wall_seconds"] = round(self._timer.summary()["wall_seconds"]["total"], 3)
+        row = {
+            "epoch": progress.epoch,
+            "step": trainer.global_step,
+            **self._scores("train"),
+            **progress.validation,
+            "wall_seconds": round(self._timer.summary()["wall_seconds"]["total"], 3),
+        }
         progress.rows[progress.epoch :] = [row]  # an epoch that max_steps cut short is replaced when it is continued
-        shown = self._model.objective.shown_metrics
-        scores = "  ".join(f"{key} {row[key]:.4f}" for key in shown if key in row)
-        is_best = progress.best is not None and progress.best["step"] == trainer.global_step
-        console.item(f"Epoch {progress.epoch}", f"{scores}{'  (best)' if is_best else ''}")
-        steps = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
-        if trainer.global_step - progress.epoch_first_step == steps:
-            progress.epoch, progress.epoch_first_step, progress.validation = progress.epoch + 1, trainer.global_step, {}
+        self._show(row)
+
+        steps_in_epoch = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
+        if trainer.global_step - progress.epoch_first_step == steps_in_epoch:
+            progress.epoch += 1
+            progress.epoch_first_step = trainer.global_step
+            progress.validation = {}
+
+    def _has_minimum(self, epochs: int, steps: int) -> bool:
+        min_epochs = self.options["trainer.min_epochs"] or 0
+        min_steps = self.options["trainer.min_steps"] or 0
+        return epochs >= min_epochs and steps >= min_steps
 
     def _scores(self, period: str) -> dict[str, float]:
         scores = getattr(self._model, f"{period}_scores").compute()
         return {f"{period}_{name}": float(scores[name]) for name in self._model.objective.metric_names}
 
-
-def limits_in(options: dict[str, Any]) -> list[float]:
-    """The most epochs and the most steps."""
-    limits = options["trainer.max_epochs"], options["trainer.max_steps"]
-    return [math.inf if limit in (None, -1) else limit for limit in limits]
+    def _show(self, row: dict[str, float]) -> None:
+        parts = [f"{name} {row[name]:.4f}" for name in self._model.objective.shown_metrics if name in row]
+        best = self.progress.best
+        if best is not None and best["step"] == row["step"]:
+            parts.append("(best)")
+        console.item(f"Epoch {row['epoch']}", "  ".join(parts))
 
 
 @dataclass(frozen=True)
@@ -129,8 +165,19 @@ class RunFiles:
         progress = self.record.progress
         metrics = pd.DataFrame(progress.rows, columns=self.record.columns)
         write_text(self.run.folder / "metrics.csv", metrics.to_csv(index=False, lineterminator="\n"))
-        best: Any = progress.best or {"epoch": len(progress.rows) - 1 if progress.rows else None, "val_loss": None}
-        summary = stamp("run") | {"status": status, "epochs": len(progress.rows), "best": best}
-        summary |= self.facts | self.timer.summary()
+        summary = {
+            **stamp("run"),
+            "status": status,
+            "epochs": len(progress.rows),
+            "best": progress.best or _best_without_validation(progress),
+            **self.facts,
+            **self.timer.summary(),
+        }
         write_json(self.run.folder / "summary.json", summary)
         return summary
+
+
+def _best_without_validation(progress: Progress) -> dict[str, Any]:
+    """The latest epoch stands in for the best."""
+    latest = len(progress.rows) - 1 if progress.rows else None
+    return {"epoch": latest, "val_loss": None}

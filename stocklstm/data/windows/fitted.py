@@ -1,0 +1,77 @@
+"""What a checkpoint remembers of its data, and how a file is read to match it."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+from stocklstm.compat.upgrade import is_older_reading
+from stocklstm.config.options import DataOptions
+from stocklstm.data.convert.features import BUILT_IN
+from stocklstm.data.store.cache import cached_table, load_table
+from stocklstm.data.table import FEATURE_FILE, ClassValue, Table
+from stocklstm.data.windows.scaling import Scaler
+from stocklstm.errors import UserError
+
+
+@dataclass(frozen=True)
+class FittedData:
+    """What a checkpoint must remember of its data to read any file in the same way."""
+
+    scaler: Scaler
+    classes: list[ClassValue]
+    kind: str
+    label: str
+    horizon: int
+    fingerprint: str
+    stocks: int
+    dates: dict[str, str | None]
+    seen_until: str  # the last date that shaped the weights, those it was fine-tuned from included; "" if undated
+    own_features: list[str]  # those that are the file's columns, and not built in
+    target_scale: float  # the labels' typical size, in units of which the loss is measured
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"features": self.scaler.features}
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> "FittedData":
+        """`state` is a data module's, which holds other keys too."""
+        values = {each.name: state[each.name] for each in fields(cls)}
+        values["scaler"] = Scaler(**state["scaler"])
+        return cls(**values)
+
+
+def table_for_checkpoint(options: DataOptions, fitted: FittedData, same_file: bool) -> Table:
+    """The very table that was trained on, where it can be had. Else the file is read for the checkpoint's features."""
+    table = _trained_table(options, fitted) if same_file else None
+    return table or _read_by_name(options, fitted)
+
+
+def _trained_table(options: DataOptions, fitted: FittedData) -> Table | None:
+    table = cached_table(options)
+    if table and table.fingerprint == fitted.fingerprint:
+        return table
+    if fitted.kind == FEATURE_FILE and is_older_reading(options):
+        # Convert it as the run did, with no features named. Only then does the table warn of the columns that a new
+        # run would choose differently. If the file can no longer be read so, reading it by name will say why.
+        with suppress(UserError):
+            table = load_table(options)
+            if table.fingerprint == fitted.fingerprint:
+                return table
+    return None
+
+
+def _read_by_name(options: DataOptions, fitted: FittedData) -> Table:
+    """Ask for exactly the checkpoint's features, in its order, and for its label."""
+    options = replace(options, features=[*fitted.scaler.features], exclude=None, horizon=fitted.horizon)
+    if fitted.kind == FEATURE_FILE:
+        options = replace(options, extra_features=None, label=fitted.label, classes=fitted.classes or None)
+        return load_table(options, trained_on=fitted.kind)
+
+    # A price file's own column may be named like a built-in feature. It must not be replaced by that feature.
+    namesakes: list[int | str] = [name for name in fitted.own_features if name in BUILT_IN]
+    table = load_table(replace(options, extra_features=namesakes or None), trained_on=fitted.kind)
+    missing = [name for name in namesakes if name not in table.own_features]
+    if missing:
+        fix = "The checkpoint was trained with it: add it to the file."
+        raise UserError(f"{table.source}: no column {missing[0]!r}. {fix}")
+    return table
