@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 import stocklstm
 from stocklstm import Run, StockLSTM
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.scoring import Sharing, shared_windows
+from stocklstm.data.windows.scoring import shared_windows
+from stocklstm.data.windows.sharing import Sharing
 
 SHARED = TINY | {"data.scoring": "shared", "data.labels_per_sequence": 7, "data.look_back": 5}
 
@@ -27,7 +28,8 @@ def histories(data, end_rows):
             seen = batch.x[: data.options.look_back + step, sequence, 0].long().tolist()
             assert batch.y[step, sequence] == data.samples.labels[seen[-1]]
             found.append((seen[-1], seen))
-        assert (batch.y[~batch.wanted] == -1).all() and batch.num_samples == batch.wanted.sum()
+        assert (batch.y[~batch.wanted] == -1).all()
+        assert batch.num_samples == batch.wanted.sum()
     return found
 
 
@@ -54,15 +56,19 @@ def test_each_sample_is_scored_once_after_a_history_that_training_could_give(
     whole = histories(data, end_rows)
     assert [row for row, _ in whole] == end_rows.tolist()
     for row, seen in whole:
-        assert seen == list(range(row - len(seen) + 1, row + 1)) and frame.PERMNO.iloc[seen].nunique() == 1
-        assert look_back <= len(seen) < look_back + k and set(seen[look_back - 1 :]) <= set(end_rows)
+        assert seen == list(range(row - len(seen) + 1, row + 1))
+        assert frame.PERMNO.iloc[seen].nunique() == 1
+        assert look_back <= len(seen) < look_back + k
+        assert set(seen[look_back - 1 :]) <= set(end_rows)
     assert max(len(seen) for _, seen in whole) > look_back
     some = np.sort(random.choice(end_rows, 9, replace=False))
     assert histories(data, some) == [each for each in whole if each[0] in some]
 
-    table, status = data.samples.table, data.samples.status
+    table = data.samples.table
+    status = data.samples.status
     ranks = [shared_windows(table, status, end_rows, Sharing(k, 0), micro, rank, 3) for rank in range(3)]
-    assert len({len(each.starts) for each in ranks}) == 1 and sum(sum(each.labels) for each in ranks) == len(end_rows)
+    assert len({len(each.starts) for each in ranks}) == 1
+    assert sum(sum(each.labels) for each in ranks) == len(end_rows)
 
 
 def test_daily_sequences_are_cut_every_so_many_weekdays_from_1970():
@@ -81,9 +87,11 @@ def frame(request):
 
 def test_a_score_depends_on_no_later_row_first_date_start_or_other_stock(frame):
     run = stocklstm.fit(None, SHARED | {"data.path": frame})
-    whole, dates = stocklstm.predict(run).set_index(["id", "date"]).score, frame.date.unique()
+    dates = frame.date.unique()
+    whole = stocklstm.predict(run).set_index(["id", "date"]).score
     exact = stocklstm.predict(run, overrides={"data.scoring": "exact"}).set_index(["id", "date"]).score
-    assert whole.index.equals(exact.index) and 0.7 < ((whole - exact).abs() > 1e-6).mean() < 0.9
+    assert whole.index.equals(exact.index)
+    assert 0.7 < ((whole - exact).abs() > 1e-6).mean() < 0.9
     for part in (
         stocklstm.predict(run, frame[frame.date <= dates[93]]),
         stocklstm.predict(run, frame[frame.date <= dates[8]]),
@@ -95,10 +103,16 @@ def test_a_score_depends_on_no_later_row_first_date_start_or_other_stock(frame):
         np.testing.assert_allclose(part.score, whole[part.set_index(["id", "date"]).index], atol=1e-7, rtol=0)
 
 
+def scoring_and_stride(run):
+    settings = run.summary["settings"]
+    return settings["scoring"], settings["val_stride"]
+
+
 def test_validation_tests_and_reports_use_the_shared_predictions(command, small_file):
     run = stocklstm.fit(None, SHARED | {"data.path": small_file})
-    summary, scored = run.summary, stocklstm.predict(run).dropna(subset="label")
-    assert (summary["settings"]["scoring"], summary["settings"]["val_stride"]) == ("shared", 1)
+    summary = run.summary
+    scored = stocklstm.predict(run).dropna(subset="label")
+    assert scoring_and_stride(run) == ("shared", 1)
     losses = -np.log(scored[["p_0", "p_1", "p_2"]].to_numpy()[np.arange(len(scored)), scored.label.astype(int)])
     tested = scored.date >= summary["data"]["split"]["test_start"]
     dates = scored.date[~tested & (scored.date >= summary["data"]["split"]["val_start"])].unique()[:-6]
@@ -112,7 +126,8 @@ def test_validation_tests_and_reports_use_the_shared_predictions(command, small_
         reported[result["method"]["scoring"]] = result["forecasts"][0]["log_loss"]
     assert reported["shared"] == pytest.approx(losses[tested].mean(), abs=1e-6) != reported["exact"]
     both = [command("validate", "--ckpt_path", run.folder, *more) for more in ([], ["--data.scoring=exact"])]
-    assert all(f"on {summary['data']['labels']['val']} samples" in each for each in both) and "exact scoring" in both[1]
+    assert all(f"on {summary['data']['labels']['val']} samples" in each for each in both)
+    assert "exact scoring" in both[1]
 
 
 def test_no_score_gets_more_history_than_training_gave(command, small_file):
@@ -146,18 +161,15 @@ def test_a_shared_score_is_the_models_output_on_that_history():
 def test_a_run_stored_before_shared_scoring_stays_exact_under_the_shipped_config(command, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored/version_1", "stored"))
     same = ["--config=cpu", "--config=mine.yaml", "--ckpt_path=run", "--data.path=synthetic.csv"]
-    saved(
-        "data: {look_back: 5, batch_size: 16, min_steps_per_epoch: 1}\nmodel: {hidden_size: 4, num_layers: 1}",
-        "mine.yaml",
-    )
+    mine = "data: {look_back: 5, batch_size: 16, min_steps_per_epoch: 1}\nmodel: {hidden_size: 4, num_layers: 1}"
+    saved(mine, "mine.yaml")
     assert "with exact scoring:" in command("test", *same)
     assert "with shared scoring:" in command("test", *same, "--data.scoring=shared")
     assert "Kernel torch" in command("fit", *same)
-    assert (Run("run").summary["settings"]["scoring"], Run("run").summary["settings"]["val_stride"]) == ("exact", 5)
-    assert "data.scoring from exact to shared" in command(
-        "fit", *same, "--data.scoring=shared", "--trainer.max_epochs=3"
-    )
-    assert (Run("run").summary["settings"]["scoring"], Run("run").summary["settings"]["val_stride"]) == ("shared", 5)
+    assert scoring_and_stride(Run("run")) == ("exact", 5)
+    printed = command("fit", *same, "--data.scoring=shared", "--trainer.max_epochs=3")
+    assert "data.scoring from exact to shared" in printed
+    assert scoring_and_stride(Run("run")) == ("shared", 5)
 
 
 def test_a_study_begun_before_shared_scoring_stays_exact(command, small_file):

@@ -70,10 +70,25 @@ def test_a_network_that_could_leak_or_cannot_run_is_refused(name, message):
 @pytest.mark.parametrize("network", ["mlp", "linear"])
 def test_a_feed_forward_network_reads_each_days_whole_window(network):
     model = StockLSTM(4, 1, network=network, num_features=2, num_classes=3, look_back=3).eval()
-    x, layer = torch.randn(7, 5, 2), model.body[0]
+    layer = model.body[0]
+    x = torch.randn(7, 5, 2)
     windows = torch.stack([x[day - 2 : day + 1] for day in range(2, 7)])
     states = torch.einsum("kdbf,hfd->kbh", windows, layer.weight) + layer.bias
     torch.testing.assert_close(model(x, 5), model.head(states.relu() if network == "mlp" else states))
+
+
+def test_packed_and_dense_agree_and_padding_adds_nothing():
+    options = {"kernel": "torch", "head_sizes": [24, 12, 6], "num_features": 36, "num_classes": 3}
+    dense = StockLSTM(layout="dense", **options)
+    packed = StockLSTM(layout="packed", **options)
+    packed.load_state_dict(dense.state_dict())
+    x = torch.randn(25, 4, 36)
+    expected = dense(x, 5)
+    assert dense.lstm.input_size == 40
+    torch.testing.assert_close(packed(x, 5), expected)
+    dense.lstm.weight_ih_l0.data[:, 36:] = 99
+    torch.testing.assert_close(dense(x, 5), expected)
+    torch.testing.assert_close(dense(x[:23])[0], expected[2])  # later days never reach an earlier label
 
 
 def test_a_checkpoint_never_imports_its_class(command):
@@ -97,4 +112,5 @@ def test_each_network_and_target_resumes_to_the_bit(command, network, target):
     command("fit", *words(options), "--name=parts", "--trainer.max_epochs=-1", "--trainer.max_steps=3")
     parts = stocklstm.fit(None, options | {"name": "parts", "ckpt_path": "last"})
     assert_same_weights(whole.last_checkpoint, parts.last_checkpoint)
-    pd.testing.assert_frame_equal(*(run.metrics[["train_loss", "val_r2"]] for run in (whole, parts)))
+    columns = ["train_loss", "val_r2"]
+    pd.testing.assert_frame_equal(whole.metrics[columns], parts.metrics[columns])

@@ -29,10 +29,16 @@ class ForbidWaits(lightning.Callback):
 @pytest.mark.parametrize("resident", [True, False])
 def test_no_step_waits_for_the_device(small_file, monkeypatch, layout, resident):
     monkeypatch.setattr(memory, "panel_fits", lambda *_: resident)
-    options = {"model.layout": layout, "trainer.gradient_clip_val": 1, "trainer.log_every_n_steps": 1}
-    options["trainer.callbacks"] = [{"class_path": "test_cuda.ForbidWaits"}]
-    summary = stocklstm.fit(None, ON_GPU | options | {"data.path": small_file}).summary
-    assert summary["device"] == "cuda" and summary["peak_memory_bytes"]["gpu"] > 0
+    options = {
+        "data.path": small_file,
+        "model.layout": layout,
+        "trainer.gradient_clip_val": 1,
+        "trainer.log_every_n_steps": 1,
+        "trainer.callbacks": [ForbidWaits()],
+    }
+    summary = stocklstm.fit(None, ON_GPU | options).summary
+    assert summary["device"] == "cuda"
+    assert summary["peak_memory_bytes"]["gpu"] > 0
     assert sum(summary["step_share"].values()) == pytest.approx(1)
 
 
@@ -40,38 +46,41 @@ def test_no_step_waits_for_the_device(small_file, monkeypatch, layout, resident)
 def test_batches_on_the_gpu_equal_those_on_the_host(small_file, monkeypatch, resident):
     monkeypatch.setattr(memory, "panel_fits", lambda *_: resident)
     data = StockDataModule(small_file)
-    epoch = TrainingPlan(data.samples.labels >= 0, 5, 100, 7).epoch(np.random.default_rng(0))
+    epoch = TrainingPlan(data.load().labels >= 0, 5, 100, 7).epoch(np.random.default_rng(0))
     on_gpu = data.windows(torch.device("cuda:0"))
     assert on_gpu.panel.is_cuda == resident
     for got, expected in zip(on_gpu.batches(epoch), data.windows().batches(epoch), strict=True):
-        assert got.x.is_cuda and got.x.cpu().equal(expected.x) and got.y.cpu().equal(expected.y)
+        assert got.x.is_cuda
+        assert got.x.cpu().equal(expected.x)
+        assert got.y.cpu().equal(expected.y)
+        assert got.dates().equal(expected.dates().cuda())
+        assert got.stocks().equal(expected.stocks().cuda())
 
 
 def test_a_run_moves_between_the_gpu_and_the_cpu(small_file):
     options = ON_GPU | {"data.path": small_file, "ckpt_path": "last", "trainer.max_epochs": 3}
     for accelerator, at_pass in (("cuda", 2), ("cpu", 7)):
+        interrupted = {"trainer.accelerator": accelerator, "trainer.callbacks": [plant("Interrupt", at_pass=at_pass)]}
         with pytest.raises(KeyboardInterrupt):
-            stocklstm.fit(
-                None,
-                options
-                | {"trainer.accelerator": accelerator, "trainer.callbacks": [plant("Interrupt", at_pass=at_pass)]},
-            )
+            stocklstm.fit(None, options | interrupted)
     run = stocklstm.fit(None, options)
     assert run.metrics.epoch.tolist() == [0, 1, 2]
-    on_gpu, on_cpu = (stocklstm.predict(run, overrides={"trainer.accelerator": where}) for where in ("cuda", "cpu"))
+    on_gpu = stocklstm.predict(run, overrides={"trainer.accelerator": "cuda"})
+    on_cpu = stocklstm.predict(run, overrides={"trainer.accelerator": "cpu"})
     np.testing.assert_allclose(on_gpu.score, on_cpu.score, atol=2e-3)
 
 
 @pytest.mark.parametrize("network", ["gru", "mlp"])
 def test_a_numeric_target_makes_no_step_wait(small_file, network):
     options = {"model.network": network, "data.target": "return", "data.path": small_file}
-    run = stocklstm.fit(None, ON_GPU | options | {"trainer.callbacks": [{"class_path": "test_cuda.ForbidWaits"}]})
+    run = stocklstm.fit(None, ON_GPU | options | {"trainer.callbacks": [ForbidWaits()]})
     assert np.isfinite(run.summary["best"]["val_r2"])
 
 
 def test_watching_makes_no_step_wait():
     net = torch.nn.Linear(8, 8).cuda()
-    optimizer, x = torch.optim.SGD(net.parameters(), 0.1), torch.ones(4, 8).pin_memory()
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    x = torch.ones(4, 8).pin_memory()
     with stocklstm.watch() as timer:
         torch.cuda.set_sync_debug_mode("error")
         try:
@@ -80,4 +89,5 @@ def test_watching_makes_no_step_wait():
                 optimizer.step()
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert timer.summary()["gpu_waiting"] is not None and timer.summary()["step_share"]["transfer"] > 0
+    assert timer.summary()["gpu_waiting"] is not None
+    assert timer.summary()["step_share"]["transfer"] > 0

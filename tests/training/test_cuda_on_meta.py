@@ -15,12 +15,13 @@ from torch.utils._pytree import tree_leaves
 
 import stocklstm
 from stocklstm import StockDataModule, StockLSTM
-from stocklstm.data.batches.gather import Batch, BatchSource
+from stocklstm.data.batches.gather import BatchSource
 from stocklstm.metrics import ClassMetrics
 from stocklstm.training import assembly
 from stocklstm.training.callbacks.loss_log import LossLog
 
-aten, META = torch.ops.aten, torch.device("meta")
+aten = torch.ops.aten
+META = torch.device("meta")
 READS = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten.is_nonzero, aten._unique2}
 STEPS = 4
 
@@ -41,13 +42,13 @@ class Watch(TorchDispatchMode):
         self.names = []
 
     def __torch_dispatch__(self, operation, kinds, args=(), kwargs=None):
-        kwargs, packet = kwargs or {}, operation.overloadpacket
+        kwargs = kwargs or {}
+        packet = operation.overloadpacket
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
         if any(each.is_meta for each in tensors):
             self.names.append(packet.__name__)
-            is_masked = packet in (aten.index, aten.index_put_) and any(
-                each.dtype == torch.bool for each in tensors[1:]
-            )
+            has_mask = any(each.dtype == torch.bool for each in tensors[1:])
+            is_masked = has_mask and packet in (aten.index, aten.index_put_)
             if packet in READS or is_masked:
                 raise Fault(f"the host reads the device in {operation}")
             if packet is aten._to_copy and kwargs.get("device") == torch.device("cpu"):
@@ -65,7 +66,8 @@ class WatchSteps(lightning.Callback):
     """From the second step, since the first uploads the epoch's order and makes the optimizer's state."""
 
     def __init__(self):
-        self.watch, self.is_on = Watch(), False
+        self.watch = Watch()
+        self.is_on = False
 
     def on_train_batch_end(self, trainer, *_):
         if trainer.global_step == 1 and not self.is_on:
@@ -135,13 +137,9 @@ def steps_on_meta(small_file, monkeypatch):
         monkeypatch.setattr(torch, name, lambda *_: None)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
-    for name, stand_in in {
-        "Stream": Stream,
-        "current_stream": Stream,
-        "set_device": Stream,
-        "stream": nullcontext,
-    }.items():
-        monkeypatch.setattr(torch.cuda, name, stand_in)
+    for name in ("Stream", "current_stream", "set_device"):
+        monkeypatch.setattr(torch.cuda, name, Stream)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
     return run
 
 
@@ -160,24 +158,28 @@ PANELS = pytest.mark.parametrize("resident", [True, False], ids=["resident", "st
 )
 def test_a_step_stays_on_the_device_and_never_waits_for_it(steps_on_meta, resident, options):
     names = steps_on_meta(resident, **options)
-    assert (
-        names.count("_fused_adamw_") == STEPS == names.count("_foreach_sub_")
-    )  # the second undoes a step that overflowed
+    assert names.count("_fused_adamw_") == STEPS
+    assert names.count("_foreach_sub_") == STEPS  # it undoes the count of a step that overflowed
     assert ("index_select" in names) == resident
 
 
-def reads_the_loss(monkeypatch):
+def after_the_metrics(monkeypatch, fault):
     add = ClassMetrics.add
-    monkeypatch.setattr(
-        ClassMetrics, "add", lambda scores, *args: add(scores, *args) or (is_watched() and float(args[2]))
-    )
+
+    def add_then_fault(metrics, logits, labels, loss):
+        add(metrics, logits, labels, loss)
+        if is_watched():
+            fault(labels, loss)
+
+    monkeypatch.setattr(ClassMetrics, "add", add_then_fault)
+
+
+def reads_the_loss(monkeypatch):
+    after_the_metrics(monkeypatch, lambda labels, loss: float(loss))
 
 
 def masks_the_labels(monkeypatch):
-    add = ClassMetrics.add
-    monkeypatch.setattr(
-        ClassMetrics, "add", lambda scores, *args: add(scores, *args) or (is_watched() and args[1][args[1] >= 0])
-    )
+    after_the_metrics(monkeypatch, lambda labels, loss: labels[labels >= 0])
 
 
 def copies_the_loss_back(monkeypatch):
@@ -187,8 +189,10 @@ def copies_the_loss_back(monkeypatch):
 def leaves_the_labels_behind(monkeypatch):
     step = StockLSTM.training_step
 
-    def with_labels_on_the_cpu(model, batch: Batch, index):
-        return step(model, replace(batch, y=torch.zeros(batch.y.shape).long()) if is_watched() else batch, index)
+    def with_labels_on_the_cpu(model, batch, index):
+        if is_watched():
+            batch = replace(batch, y=torch.zeros(batch.y.shape).long())
+        return step(model, batch, index)
 
     monkeypatch.setattr(StockLSTM, "training_step", with_labels_on_the_cpu)
 
