@@ -73,10 +73,12 @@ def test_batch_first_input_is_told_of(small_file):
 
 
 def test_a_new_option_reaches_the_network_and_the_checkpoint(small_file, monkeypatch):
+    policy = ModelOptions.declared()["model.dropout"].policy
+
     @dataclass(frozen=True)
     class MoreOptions(ModelOptions):
         heads: int = option(
-            2, "An option that StockLSTM has never heard of.", ModelOptions.declared()["model.dropout"].policy, least=1
+            2, "An option that StockLSTM has never heard of.", policy, least=1
         )
 
     monkeypatch.setattr("stocklstm.model.arguments.ModelOptions", MoreOptions)
