@@ -11,8 +11,8 @@ from trainers import plain_trainer
 
 import stocklstm
 from stocklstm import StockDataModule, StockLSTM, UserError
+from stocklstm.config.declaration import option
 from stocklstm.config.options import ModelOptions
-from stocklstm.config.policies import option
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -77,9 +77,7 @@ def test_a_new_option_reaches_the_network_and_the_checkpoint(small_file, monkeyp
 
     @dataclass(frozen=True)
     class MoreOptions(ModelOptions):
-        heads: int = option(
-            2, "An option that StockLSTM has never heard of.", policy, least=1
-        )
+        heads: int = option(2, "An option that StockLSTM has never heard of.", policy, least=1)
 
     monkeypatch.setattr("stocklstm.model.arguments.ModelOptions", MoreOptions)
     assert StockLSTM().hparams.heads == 2

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from stocklstm.compat.upgrade import is_older_reading, upgrade_data_state
+from stocklstm.compat.upgrade import is_older_reading
 from stocklstm.config.options import DataOptions
 from stocklstm.data.convert.features import BUILT_IN
 from stocklstm.data.store.cache import cached_table, load_table
@@ -34,8 +34,7 @@ class FittedData:
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "FittedData":
-        """`state` is a data module's, from any release. It holds other keys too."""
-        state = upgrade_data_state(state)
+        """`state` is a data module's, already upgraded. It holds other keys too."""
         values = {each.name: state[each.name] for each in fields(cls)}
         values["scaler"] = Scaler(**state["scaler"])
         return cls(**values)
