@@ -5,12 +5,14 @@ import signal
 import socket
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, assert_same_weights, finish, start, wait_for, words
+from helpers import TINY, assert_same_weights, finish, start, wait_for, words
 from planted import plant
+from resuming import PYTHON_PATH
 
 import stocklstm
 from stocklstm import Run, StockDataModule
@@ -26,59 +28,73 @@ OPTIONS = TINY | {
 
 @pytest.fixture
 def loopback():
+    """An environment in which the processes meet on a free local port, and can import the planted callbacks."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    return os.environ | {
+    rendezvous = {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": port,
         "GLOO_SOCKET_IFNAME": "lo",
-        "PYTHONPATH": str(ROOT / "tests"),
     }
+    return os.environ | PYTHON_PATH | rendezvous
+
+
+def fit_words(path, options):
+    return ["fit", *words(OPTIONS | {"data.path": path, "name": "two"} | options)]
+
+
+def start_python(*args, env):
+    return subprocess.Popen(
+        [sys.executable, *args], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env
+    )
+
+
+def start_node(rank, args, env):
+    """One of two nodes, each with one process."""
+    torchrun_options = {
+        "nnodes": 2,
+        "nproc-per-node": 1,
+        "node-rank": rank,
+        "master-addr": env["MASTER_ADDR"],
+        "master-port": env["MASTER_PORT"],
+        "local-addr": env["MASTER_ADDR"],
+    }
+    # Quiets torchrun alone. It logs a harmless traceback when the first node's launcher ends before the other's.
+    quiet_env = env | {"LOGLEVEL": "CRITICAL"}
+    return start_python(
+        "-m", "torch.distributed.run", *words(torchrun_options), "-m", "stocklstm", *args, env=quiet_env
+    )
 
 
 def assert_matches_one_process(small_file):
-    two, one = Run("runs/two/version_0"), stocklstm.fit(None, OPTIONS | {"data.path": small_file})
+    two = Run("runs/two/version_0")
+    one = stocklstm.fit(None, OPTIONS | {"data.path": small_file})
     assert [path.name for path in Path("runs/two").iterdir()] == ["version_0"]
-    assert two.summary["settings"]["devices"] == 2 and two.summary["samples"] == one.summary["samples"]
+    assert two.summary["settings"]["devices"] == 2
+    assert two.summary["samples"] == one.summary["samples"]
     assert_same_weights(two.last_checkpoint, one.last_checkpoint, tolerance=1e-5)
-    np.testing.assert_allclose(*(run.metrics[["step", "train_loss", "val_loss"]] for run in (two, one)), atol=1e-5)
+    columns = ["step", "train_loss", "val_loss"]
+    np.testing.assert_allclose(two.metrics[columns], one.metrics[columns], atol=1e-5)
 
 
 def test_two_nodes_under_torchrun_score_each_label_once(small_file, loopback):
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nnodes=2",
-        "--nproc-per-node=1",
-        "--master-addr=127.0.0.1",
-    ]
-    launcher += [f"--master-port={loopback['MASTER_PORT']}", "--local-addr=127.0.0.1"]
-    args = [
-        "-m",
-        "stocklstm",
-        "fit",
-        *words(OPTIONS),
-        f"--data.path={small_file}",
-        "--name=two",
-    ]
-    args.append(f"--trainer.callbacks={plant('NoteRows')}")
-    # Quiets torchrun alone. It logs a harmless traceback when the first node's launcher ends before the other's.
-    loopback["LOGLEVEL"] = "CRITICAL"
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": loopback}
-    nodes = [subprocess.Popen([*launcher, f"--node-rank={rank}", *args], **pipes) for rank in range(2)]
-    assert "".join(map(finish, nodes)).count("Converting") == 1
+    args = fit_words(small_file, {"trainer.callbacks": plant("NoteRows")})
+    nodes = [start_node(rank, args, loopback) for rank in range(2)]
+    output = "".join(finish(node) for node in nodes)
+    assert output.count("Converting") == 1
+
     samples = StockDataModule(small_file).load()
-    for name, period in (("train0", "train"), ("train1", "train"), ("val1", "val")):
-        shards = [file.read_text().split() for file in Path().glob(f"{name}.*.rows")]
-        assert len(shards) == 2
-        assert sorted(int(row) for shard in shards for row in shard) == samples.end_rows(period).tolist()
+    for period, epoch in (("train", 0), ("train", 1), ("val", 1)):
+        rows_by_rank = [file.read_text().split() for file in Path().glob(f"{period}{epoch}.*.rows")]
+        assert len(rows_by_rank) == 2
+        all_rows = sorted(int(row) for rows in rows_by_rank for row in rows)
+        assert all_rows == samples.end_rows(period).tolist()
     assert_matches_one_process(small_file)
 
 
 def test_two_devices_stop_and_resume(small_file, loopback):
-    args = ["fit", *words(OPTIONS), f"--data.path={small_file}", "--name=two", "--trainer.devices=2"]
+    args = fit_words(small_file, {"trainer.devices": 2})
     process = start(*args, f"--trainer.callbacks={plant('Dawdle', step=6)}", env=loopback)
     wait_for(Path("dawdling").exists, process)
     process.send_signal(signal.SIGTERM)
@@ -89,17 +105,24 @@ def test_two_devices_stop_and_resume(small_file, loopback):
 
 @pytest.mark.parametrize(("rank", "stuck"), [(0, True), (1, False)])
 def test_an_error_on_one_rank_is_shown_and_ends_all(small_file, loopback, rank, stuck):
-    args = ["fit", *words(OPTIONS), f"--data.path={small_file}", "--trainer.devices=2"]
-    process = start(*args, f"--trainer.callbacks={plant('FailOnRank', rank=rank, stuck=stuck)}", env=loopback)
-    output = process.communicate(timeout=200)[0]  # both ranks write to this pipe, so both have ended
-    assert process.returncode and f"error: planted on rank {rank}" in output and "Traceback" not in output
+    failure = plant("FailOnRank", rank=rank, stuck=stuck)
+    process = start(*fit_words(small_file, {"trainer.devices": 2, "trainer.callbacks": failure}), env=loopback)
+    output, _ = process.communicate(timeout=200)  # both ranks write to this pipe, so both have ended
+    assert process.returncode != 0
+    assert f"error: planted on rank {rank}" in output
+    assert "Traceback" not in output
 
 
 def test_a_second_fit_in_one_script_is_refused(small_file, loopback):
     options = OPTIONS | {"data.path": str(small_file), "trainer.devices": 2, "trainer.max_epochs": 1}
-    Path("twice.py").write_text(
-        f"import stocklstm\nstocklstm.fit(None, {options})\n"
-        f"try:\n    stocklstm.fit(None, {options})\nexcept stocklstm.UserError as error:\n    print(error)\n"
-    )
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": loopback}
-    assert "only once" in finish(subprocess.Popen([sys.executable, "twice.py"], **pipes))
+    script = f"""
+        import stocklstm
+
+        stocklstm.fit(None, {options})
+        try:
+            stocklstm.fit(None, {options})
+        except stocklstm.UserError as error:
+            print(error)
+    """
+    Path("twice.py").write_text(textwrap.dedent(script))
+    assert "only once" in finish(start_python("twice.py", env=loopback))

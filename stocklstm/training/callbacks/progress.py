@@ -9,6 +9,8 @@ from stocklstm import console
 
 
 class ProgressBar(Callback):
+    """One bar at a time, which opens with a phase's first batch."""
+
     def __init__(self) -> None:
         self._bar: tqdm | None = None
 
@@ -29,6 +31,7 @@ class ProgressBar(Callback):
 
     def _advance(self, description: str, total: float, index: int) -> None:
         if self._bar is None:
+            # The bar starts at `index`, since an epoch may continue after a resume or a validation.
             self._bar = console.progress(description, total, " batches", initial=index, unit_scale=False, delay=0.5)
         self._bar.update()
 
@@ -37,4 +40,8 @@ class ProgressBar(Callback):
             self._bar.close()
         self._bar = None
 
-    on_validation_start = on_validation_end = on_train_epoch_end = on_test_end = on_exception = _close
+    on_validation_start = _close
+    on_validation_end = _close
+    on_train_epoch_end = _close
+    on_test_end = _close
+    on_exception = _close

@@ -22,17 +22,23 @@ from stocklstm.storage import writing
 from stocklstm.training.callbacks.loss_log import LossLog
 from stocklstm.training.callbacks.record import RunFiles, RunRecord
 
-_SAVE_IS_DUE = 1  # a request to save and go on. It is below every signal number, so a request to stop wins.
+# What a rank asks for between two steps is one of these, or the number of a signal, which means "save and stop".
+# The ranks follow the highest request, and the numbers of the signals that we handle are higher than both.
+_GO_ON = 0
+_SAVE_AND_GO_ON = 1
 
 
 def is_out_of_time(trainer: Trainer) -> bool:
-    hooks = trainer.callbacks  # type: ignore[attr-defined]
-    left = [hook.time_remaining() for hook in hooks if isinstance(hook, Timer)]
-    return any(seconds is not None and seconds <= 0 for seconds in left)
+    """Whether trainer.max_time is used up."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    seconds_left = [callback.time_remaining() for callback in callbacks if isinstance(callback, Timer)]
+    return any(seconds is not None and seconds <= 0 for seconds in seconds_left)
 
 
 def final_status(trainer: Trainer, record: RunRecord) -> str:
-    return "stopped" if is_out_of_time(trainer) and not record.is_complete(trainer.global_step) else "finished"
+    if is_out_of_time(trainer) and not record.is_complete(trainer.global_step):
+        return "stopped"
+    return "finished"
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -48,93 +54,130 @@ class Saver(Checkpoint):
     state_key = "Saver"  # checkpoints hold its state under this name
 
     def __init__(self, files: RunFiles, losses: LossLog, options: RunOptions) -> None:
-        self._files, self._losses, self._options = files, losses, options
-        self._signal = self._first_step = 0
-        self._hosts: Any = None
+        self._files = files
+        self._losses = losses
+        self._options = options
+        self._stop_signal: int | None = None
+        self._first_step = 0  # of this process, which may have resumed
+        self._host_group: Any = None  # with several ranks, the group in which they agree to save
         self._saved_at = time.monotonic()
-        self._epoch_ended = False
-        self._events: dict[str, int] = {}
+        self._has_unsaved_epoch = False
+        self._event_sizes: dict[str, int] = {}  # a resume cuts TensorBoard's files back to these
 
     def state_dict(self) -> dict[str, Any]:
-        return {"events": self._events}
+        return {"events": self._event_sizes}
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, self._on_signal)  # `explained_failures` puts the earlier ones back
+        if threading.current_thread() is threading.main_thread():  # no other thread may handle signals
+            # `explained_failures` puts the earlier handlers back when training ends.
+            signal.signal(signal.SIGINT, self._on_signal)
+            signal.signal(signal.SIGTERM, self._on_signal)
             slurm.listen()
         if trainer.world_size > 1:
-            self._hosts = torch.distributed.new_group(backend="gloo")  # ranks agree to save without a GPU sync
+            # gloo runs on the hosts, so agreeing before every step never waits for a GPU.
+            self._host_group = torch.distributed.new_group(backend="gloo")
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._first_step = trainer.global_step
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
-        if index % trainer.accumulate_grad_batches == 0:
+        begins_step = index % trainer.accumulate_grad_batches == 0
+        if begins_step:
             self._save_if_asked(trainer)
 
     def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        if self._can_resume_from_validation(trainer):
+        if _can_resume_from_validation(trainer):
             self._save_if_asked(trainer)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         best = self._files.record.progress.best
-        if best and best["step"] == trainer.global_step and not trainer.sanity_checking:
-            self._save(trainer, self._files.run.best_checkpoint)
+        is_new_best = best is not None and best["step"] == trainer.global_step
+        if is_new_best and not trainer.sanity_checking:
+            _save(trainer, self._files.run.best_checkpoint)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._epoch_ended = True
-        best = self._files.run.best_checkpoint
-        if self._files.record.progress.best is None:
-            self._save(trainer, best)
+        self._has_unsaved_epoch = True
+        best_checkpoint = self._files.run.best_checkpoint
+        if self._files.record.progress.best is None:  # with nothing validated, the latest epoch counts as the best
+            _save(trainer, best_checkpoint)
         if self._options.keep_every_epoch:
-            self._save(trainer, best.with_name(f"epoch_{trainer.current_epoch:03}.ckpt"))
+            _save(trainer, best_checkpoint.with_name(f"epoch_{trainer.current_epoch:03}.ckpt"))
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._save_last(trainer, final_status(trainer, self._files.record))
-        if self._signal and trainer.world_size == 1:  # too late to stop this run, but a sweep must not start another
-            raise Stopped(self._signal)
+        # A signal in the last step is too late to stop this run, but a sweep must not start another.
+        if self._stop_signal and trainer.world_size == 1:
+            raise Stopped(self._stop_signal)
 
     def _on_signal(self, number: int, frame: object) -> None:
-        if self._signal == number == signal.SIGINT and not torch.distributed.is_initialized():
-            signal.signal(signal.SIGINT, signal.default_int_handler)  # a third Ctrl-C does not wait for the save
-        self._signal = number
-
-    def _can_resume_from_validation(self, trainer: Trainer) -> bool:
-        """False in the sanity check, in the middle of a step, and in the validation that ends a run at max_steps."""
-        done = batches_completed(trainer)
-        between_steps = done % trainer.accumulate_grad_batches == 0 or done == trainer.num_training_batches
-        return between_steps and not trainer.sanity_checking and trainer.global_step != trainer.max_steps
+        is_second_ctrl_c = number == signal.SIGINT and self._stop_signal == signal.SIGINT
+        if is_second_ctrl_c and not torch.distributed.is_initialized():
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # a third one does not wait for the save
+        self._stop_signal = number
 
     def _save_if_asked(self, trainer: Trainer) -> None:
-        due = self._epoch_ended or time.monotonic() - self._saved_at >= 60 * self._options.checkpoint_minutes
-        if slurm.time_is_short.is_set() and trainer.global_step > self._first_step:  # or it could requeue for ever
-            self._signal = self._signal or slurm.TIME_LIMIT or 0
-        request = self._signal or (_SAVE_IS_DUE if due else 0)
-        if self._hosts:  # a signal may reach one rank only, and clocks differ
-            strongest = torch.tensor(request)
-            torch.distributed.all_reduce(strongest, torch.distributed.ReduceOp.MAX, self._hosts)
-            request = int(strongest)
-        if request:
-            self._save_last(trainer, "running" if request == _SAVE_IS_DUE else "stopped")
-        if request > _SAVE_IS_DUE:
-            raise Stopped(request)
+        self._notice_slurm_time_limit(trainer)
+        request = self._highest_of_all_ranks(self._own_request())
+        if request == _GO_ON:
+            return
+        if request == _SAVE_AND_GO_ON:
+            self._save_last(trainer, "running")
+            return
+        self._save_last(trainer, "stopped")
+        raise Stopped(request)
+
+    def _notice_slurm_time_limit(self, trainer: Trainer) -> None:
+        """A job trains at least one step before it obeys, or one that starts slowly could requeue for ever."""
+        if slurm.time_is_short.is_set() and trainer.global_step > self._first_step and not self._stop_signal:
+            self._stop_signal = slurm.TIME_LIMIT
+
+    def _own_request(self) -> int:
+        if self._stop_signal:
+            return self._stop_signal
+        seconds_unsaved = time.monotonic() - self._saved_at
+        if self._has_unsaved_epoch or seconds_unsaved >= 60 * self._options.checkpoint_minutes:
+            return _SAVE_AND_GO_ON
+        return _GO_ON
+
+    def _highest_of_all_ranks(self, request: int) -> int:
+        """All ranks must save together, though a signal may reach only one of them and their clocks differ."""
+        if self._host_group is None:
+            return request
+        highest = torch.tensor(request)
+        torch.distributed.all_reduce(highest, torch.distributed.ReduceOp.MAX, self._host_group)
+        return int(highest)
 
     def _save_last(self, trainer: Trainer, status: str) -> None:
+        run = self._files.run
         with self._files.timer.phase("checkpoint"):
             self._losses.write(trainer, wait=True)
             if trainer.is_global_zero:
-                with writing(self._files.run.folder):
-                    for logger in trainer.loggers:
-                        if isinstance(logger, TensorBoardLogger):
-                            logger.experiment.flush()
-                self._events = event_sizes(self._files.run.folder)
-                self._files.write(status)  # first, so that a finished checkpoint always has its summary
-            self._save(trainer, self._files.run.last_checkpoint)
-        self._saved_at, self._epoch_ended = time.monotonic(), False
+                _flush_tensorboard(trainer, run.folder)
+                self._event_sizes = event_sizes(run.folder)
+                self._files.write(status)  # before the checkpoint, so that a finished one always has its summary
+            _save(trainer, run.last_checkpoint)
+        self._saved_at = time.monotonic()
+        self._has_unsaved_epoch = False
 
-    def _save(self, trainer: Trainer, path: Path) -> None:
-        model: Any = trainer.lightning_module
-        # Weights that are not finite must not replace the last good checkpoint.
-        model.require_finite(float(sum(weights.detach().sum() for weights in model.parameters())))
-        trainer.save_checkpoint(path, weights_only=False)
+
+def _can_resume_from_validation(trainer: Trainer) -> bool:
+    """False in the sanity check, in the middle of a step, and in the validation that ends a run at max_steps."""
+    batches_done = batches_completed(trainer)
+    ends_epoch = batches_done == trainer.num_training_batches
+    is_between_steps = ends_epoch or batches_done % trainer.accumulate_grad_batches == 0
+    return is_between_steps and not trainer.sanity_checking and trainer.global_step != trainer.max_steps
+
+
+def _flush_tensorboard(trainer: Trainer, folder: Path) -> None:
+    with writing(folder):
+        for logger in trainer.loggers:
+            if isinstance(logger, TensorBoardLogger):
+                logger.experiment.flush()
+
+
+def _save(trainer: Trainer, path: Path) -> None:
+    model: Any = trainer.lightning_module
+    # Weights that are not finite must not replace the last good checkpoint. One such weight spoils the sum.
+    sum_of_weights = sum(weights.detach().sum() for weights in model.parameters())
+    model.require_finite(float(sum_of_weights))
+    trainer.save_checkpoint(path, weights_only=False)

@@ -1,0 +1,60 @@
+"""A signal saves the run at the next step boundary, and then ends it."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from helpers import finish, start, wait_for, words
+from planted import plant
+from resuming import HARD, PYTHON_PATH, assert_same_run, content_of
+
+from stocklstm import Run
+
+
+def saved_step():
+    return content_of(Run("runs/run/version_0").last_checkpoint)["global_step"]
+
+
+def test_a_signal_before_the_first_step(fit):
+    with pytest.raises(SystemExit, match="143"):
+        fit({"trainer.num_sanity_val_steps": 2}, interrupt={"validating_after": 0, "how": "SIGTERM"})
+    with pytest.raises(KeyboardInterrupt):
+        fit({"trainer.enable_checkpointing": False}, name="unsaved", interrupt={"at_pass": 1})
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert_same_run(fit(), fit(name="straight"))
+
+
+def test_a_signal_saves_at_the_next_step_boundary(fit):
+    with pytest.raises(SystemExit, match="143"):
+        fit(interrupt={"at_pass": 3, "how": "SIGTERM"})
+    assert saved_step() == 2
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def output_when_signalled(path, step, number, status):
+    """Runs `stocklstm fit` in a process of its own, and sends it the signal once it has reached `step`."""
+    options = HARD | {
+        "data.path": path,
+        "name": "run",
+        "checkpoint_minutes": 0,
+        "trainer.callbacks": plant("Dawdle", step=step),
+    }
+    process = start("fit", *words(options), env=os.environ | PYTHON_PATH)
+    wait_for(Path("dawdling").exists, process)
+    process.send_signal(number)
+    output = finish(process, status)
+    Path("dawdling").unlink()
+    return output
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")
+def test_real_processes_survive_each_signal(fit, small_file):
+    for step, number, status in ((2, signal.SIGTERM, 143), (6, signal.SIGKILL, -9), (10, signal.SIGINT, 130)):
+        output = output_when_signalled(small_file, step, number, status)
+        if number != signal.SIGKILL:
+            assert output.rstrip().endswith("--ckpt_path=last")
+        # The weights alone cannot show a resume: a run that began again from nothing would end with the same.
+        assert ("Resuming from" in output) == (step > 2)
+        assert saved_step() >= step - 1
+    assert_same_run(fit(), fit(name="straight"))
