@@ -1,8 +1,10 @@
 """Measure everything in docs/benchmarks.md and print its tables. It takes about two hours on two cores."""
 
 import argparse
-import json
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from benchmarks.bench import Bench
 from benchmarks.calibration import calibration
@@ -10,75 +12,110 @@ from benchmarks.host import host
 from benchmarks.jobs import job, walk_forward
 from benchmarks.kernel import kernel
 from benchmarks.learning import learning
+from benchmarks.overhead import overhead
 from benchmarks.runs import conversion, default_run
 from benchmarks.scale import all_crsp, scale
-from benchmarks.speed import overhead, speed
-from benchmarks.tables import markdown, save_chart
+from benchmarks.speed import Speed, speed
+from benchmarks.tables import ErrorRates
 from benchmarks.watching import watching
-from stocklstm.data.synthetic.market import Market
 from stocklstm.hardware.devices import choose_accelerator
-from stocklstm.hardware.machine import this_machine
+from stocklstm.hardware.machine import Machine, this_machine
 from stocklstm.storage import write_json, write_text
 
-SECTIONS = {
-    section.__name__: section
-    for section in (
-        speed,
-        kernel,
-        job,
-        walk_forward,
-        host,
-        overhead,
-        default_run,
-        conversion,
-        learning,
-        scale,
-        all_crsp,
-        calibration,
-        watching,
-    )
+# Each section returns a dataclass of its figures, whose `markdown()` gives its tables.
+SECTIONS: dict[str, Callable[[Bench], Any]] = {
+    "speed": speed,
+    "kernel": kernel,
+    "job": job,
+    "walk_forward": walk_forward,
+    "host": host,
+    "overhead": overhead,
+    "default_run": default_run,
+    "conversion": conversion,
+    "learning": learning,
+    "scale": scale,
+    "all_crsp": all_crsp,
+    "calibration": lambda bench: ErrorRates(calibration(bench)),
+    "watching": watching,
 }
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--features", type=Path, help="a feature file with 36 features; default: a synthetic one")
+    parser.add_argument("--features", type=_absolute, help="a feature file with 36 features; default: a synthetic one")
+    parser.add_argument("--prices", type=_absolute, help="a price file for the whole jobs; default: a synthetic one")
     parser.add_argument(
         "--dates",
         nargs=2,
         metavar=("VAL", "TEST"),
         help="where validation and the test start, for `learning` and `job`",
     )
-    parser.add_argument("--prices", type=Path, help="a price file for the whole jobs; default: a synthetic one")
-    parser.add_argument("--before", default="9daac8e", help="the commit to compare them with; default: %(default)s")
-    parser.add_argument("--peers", type=Path, metavar="PYTHON", help="a Python with benchmarks/peers/requirements.txt")
+    parser.add_argument(
+        "--peers", type=_absolute, metavar="PYTHON", help="a Python with benchmarks/peers/requirements.txt"
+    )
     parser.add_argument(
         "--only", nargs="*", choices=SECTIONS, default=list(SECTIONS), help="earlier results of the others are kept"
     )
     parser.add_argument("--accelerator", choices=["auto", "cpu", "cuda"], default="auto")
-    parser.add_argument("--work", type=Path, default=Path(__file__).parent / "work", help="for data, runs and results")
-    args, machine = parser.parse_args(), this_machine()
-
-    args.work.mkdir(parents=True, exist_ok=True)
-    accelerator = choose_accelerator(args.accelerator, machine, on_sample=False).value
-    dates = [f"--data.val_start={args.dates[0]}", f"--data.test_start={args.dates[1]}"] if args.dates else []
-    peers, prices = args.peers and str(args.peers.absolute()), args.prices and args.prices.resolve()
-    bench = Bench(args.work.resolve(), Path(), dates, accelerator, peers, args.before, prices)
-    bench.features = (
-        args.features.resolve() if args.features else bench.synthetic("synthetic.csv", Market(700, 4200), "features")
+    parser.add_argument(
+        "--work", type=_absolute, default=Path(__file__).parent / "work", help="the folder for data, runs and results"
     )
-    path = bench.work / f"results_{accelerator}.json"
+    parser.add_argument(
+        "--before",
+        metavar="COMMIT",
+        help="for developers: `job`, `walk_forward` and `host` take turns with this commit, both with its configs",
+    )
+    return parser.parse_args()
+
+
+def _absolute(word: str) -> Path:
+    """Workers run in another folder. Links are kept, since a virtual environment's Python is one."""
+    return Path(word).absolute()
+
+
+def device_name(machine: Machine, accelerator: str) -> str:
+    if accelerator == "cuda" and machine.gpu:
+        return machine.gpu.name
+    return f"{machine.cores} cores of an {machine.cpu}"
+
+
+def measure(name: str, bench: Bench, folder: Path, device: str) -> None:
+    """Run one section, and store its figures and its tables in `folder`."""
+    print(name, flush=True)
+    figures = SECTIONS[name](bench)
+    write_json(folder / f"{name}.json", asdict(figures))
+    write_text(folder / f"{name}.md", f"## {name}\n\n{figures.markdown()}\n")
+    if isinstance(figures, Speed):
+        figures.save_chart(device, bench.work / "speed.png")
+
+
+def main() -> None:
+    args = parse_arguments()
+    machine = this_machine()
+    accelerator = choose_accelerator(args.accelerator, machine, on_sample=False).value
+    device = device_name(machine, accelerator)
+    bench = Bench(
+        args.work,
+        accelerator,
+        given_features=args.features,
+        given_prices=args.prices,
+        dates=args.dates,
+        peers=args.peers,
+        before=args.before,
+    )
+
+    results = bench.work / f"results_{accelerator}"
+    results.mkdir(parents=True, exist_ok=True)
     for name in args.only:
-        print(name, flush=True)
-        measured = {name: SECTIONS[name](bench)}
-        write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | measured)
+        if name == "kernel" and accelerator != "cpu":  # the fused kernel runs only on a CPU
+            continue
+        measure(name, bench, results, device)
 
-    results = json.loads(path.read_text())
-    device = machine.gpu.name if accelerator == "cuda" and machine.gpu else f"{machine.cores} cores of an {machine.cpu}"
-    if "speed" in results:
-        save_chart(results["speed"], device, bench.work / "speed.png")
-    write_text(bench.work / "tables.md", markdown(results) + "\n")
-    print(f"\n{device}, torch {machine.torch}\n\n{markdown(results)}")
+    pages = [results / f"{name}.md" for name in SECTIONS]
+    tables = "\n".join(page.read_text(encoding="utf-8") for page in pages if page.exists())
+    write_text(bench.work / "tables.md", tables)
+    print(f"\n{device}, torch {machine.torch}\n\n{tables}")
 
 
-main()
+if __name__ == "__main__":
+    main()

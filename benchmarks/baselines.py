@@ -1,8 +1,11 @@
-"""The loops to measure against, in torch alone: python -m benchmarks.baselines NAME ARRAYS DEVICE."""
+"""The loops to measure against, in torch alone: python -m benchmarks.baselines NAME ARRAYS DEVICE.
+
+ARRAYS is the file of `Bench.arrays`: the features `x` and the labels `y` of all rows, the row at which each stock
+`starts`, and the `end_rows` of the training windows.
+"""
 
 import sys
-from collections.abc import Iterable
-from itertools import count
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -11,29 +14,39 @@ from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.turns import Turn
 
-LOOK_BACK, BATCH = 21, 1024
+LOOK_BACK = 21
+FEATURES = 36
+UNITS = 72
+LAYERS = 3
+CLASSES = 3
+BATCH_SIZE = 1024
+
+Arrays = dict[str, np.ndarray]
+WindowsAndLabels = tuple[torch.Tensor, torch.Tensor]
 
 
 class Network(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.lstm, self.head = nn.LSTM(36, 72, 3, batch_first=True), nn.Linear(72, 3)
+        self.lstm = nn.LSTM(FEATURES, UNITS, LAYERS, batch_first=True)
+        self.head = nn.Linear(UNITS, CLASSES)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.head(self.lstm(x)[0][:, -1])
+        outputs, _ = self.lstm(x)
+        return self.head(outputs[:, -1])
 
 
 class WalkedWindows(Dataset):
     """The original script's method: each sample is found by walking the list of stocks."""
 
-    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+    def __init__(self, arrays: Arrays) -> None:
         cuts = arrays["starts"][1:-1]
         self.stocks = list(zip(np.split(arrays["x"], cuts), np.split(arrays["y"], cuts), strict=True))
 
     def __len__(self) -> int:
         return sum(max(0, len(x) - LOOK_BACK) for x, _ in self.stocks)
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+    def __getitem__(self, index: int) -> WindowsAndLabels:
         for x, y in self.stocks:
             samples = max(0, len(x) - LOOK_BACK)
             if index < samples:
@@ -42,32 +55,42 @@ class WalkedWindows(Dataset):
         raise IndexError(index)
 
 
-def per_sample(arrays: dict[str, np.ndarray], device: str) -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
+def per_sample(arrays: Arrays, device: str) -> Iterator[WindowsAndLabels]:
     """Shuffled, so that any stretch of batches costs what an epoch in file order does on average."""
-    return (batch for _ in count() for batch in DataLoader(WalkedWindows(arrays), BATCH, shuffle=True))
+    loader = DataLoader(WalkedWindows(arrays), BATCH_SIZE, shuffle=True)
+    while True:
+        yield from loader
 
 
-def plain(arrays: dict[str, np.ndarray], device: str) -> Iterable[tuple[torch.Tensor, torch.Tensor]]:
+def plain(arrays: Arrays, device: str) -> Iterator[WindowsAndLabels]:
     """One gather for each batch, in fp32 and batch_first, with the default allocator."""
-    x, y, end_rows = (torch.from_numpy(arrays[name]).to(device) for name in ("x", "y", "end_rows"))
+    x = torch.from_numpy(arrays["x"]).to(device)
+    y = torch.from_numpy(arrays["y"]).to(device)
+    end_rows = torch.from_numpy(arrays["end_rows"]).to(device)
     offsets = torch.arange(1 - LOOK_BACK, 1, device=device)
-    return (
-        (x[rows[:, None] + offsets], y[rows + 1])
-        for _ in count()
-        for rows in end_rows[torch.randperm(len(end_rows))].split(BATCH)
-    )
+    while True:
+        shuffled = end_rows[torch.randperm(len(end_rows))]
+        for rows in shuffled.split(BATCH_SIZE):
+            yield x[rows[:, None] + offsets], y[rows + 1]
+
+
+LOADERS = {"plain": plain, "per-sample": per_sample}
 
 
 def turn_on(device: str) -> Turn:
+    """A GPU must finish its queued work before the clock is read."""
     return Turn(torch.cuda.synchronize) if device == "cuda" else Turn()
 
 
 def main(name: str, path: str, device: str) -> None:
-    network, turn = Network().to(device), turn_on(device)
-    optimizer = torch.optim.Adam(network.parameters(), 0.001)
-    for x, y in {"plain": plain, "per-sample": per_sample}[name](dict(np.load(path)), device):
+    network = Network().to(device)
+    optimizer = torch.optim.Adam(network.parameters(), lr=0.001)
+    batches = LOADERS[name](dict(np.load(path)), device)
+    turn = turn_on(device)
+    for x, y in batches:
         optimizer.zero_grad()
-        nn.functional.cross_entropy(network(x.to(device)), y.to(device)).backward()
+        loss = nn.functional.cross_entropy(network(x.to(device)), y.to(device))
+        loss.backward()
         optimizer.step()
         turn.step(len(y))
 

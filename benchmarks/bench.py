@@ -1,4 +1,4 @@
-"""What all sections share: the input file, a work folder, and a way to run a worker while watching its memory."""
+"""What all sections share: the input files, a work folder, and a way to run a process while watching its memory."""
 
 import io
 import json
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,57 +21,104 @@ from stocklstm import StockDataModule
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
 
-WORKER = [sys.executable, "-m", "benchmarks.workers"]
+WORKERS = "benchmarks.workers"
+NO_VALIDATION = "--trainer.limit_val_batches=0"
+# The keys of `Bench.sources`.
+NOW = "now"
+BEFORE = "before"
+
+_DEFAULT_MARKET = Market(stocks=700, days=4200)
 
 
-@dataclass
+def python_module(module: str, *args: object) -> list[str]:
+    return [sys.executable, "-m", module, *map(str, args)]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A process that has ended."""
+
+    seconds: float
+    peak_gb: float  # its resident memory
+    own_gb: float  # the same without mapped files
+    output: str
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """What a worker returned, which it prints as JSON on its last line."""
+        return json.loads(self.output.splitlines()[-1])
+
+
+@dataclass(frozen=True)
 class Bench:
     work: Path
-    features: Path
-    dates: list[str]  # options that fix the split for the learning benchmarks
     accelerator: str
-    peers: str | None  # the Python that has them installed
-    before: str  # the commit that whole jobs are compared with
-    given_prices: Path | None
-
-    def options(self, config: str, *more: str, path: Path | None = None) -> list[str]:
-        place = [f"--data.path={path or self.features}", f"--data.cache_dir={self.work / 'cache'}"]
-        return [f"--config={config}", *place, f"--trainer.accelerator={self.accelerator}", *more]
-
-    def call(self, *args: object, source: Path = ROOT, module: str = WORKER[-1]) -> dict[str, Any]:
-        """A worker's result, with its peak resident memory in GB: `peak_gb` in all, `own_gb` without mapped files."""
-        measured = self._watch([sys.executable, "-m", module, *map(str, args)], source)
-        return measured | json.loads((self.work / "worker.out").read_text().splitlines()[-1])
-
-    def command(self, *args: object, source: Path = ROOT) -> dict[str, float]:
-        """The seconds and the peak memory of `stocklstm ...`."""
-        return self._watch([sys.executable, "-m", "stocklstm", *map(str, args)], source)
-
-    def _watch(self, command: list[str], source: Path) -> dict[str, float]:
-        started, peak, own = time.perf_counter(), 0, 0
-        with (self.work / "worker.out").open("w") as out, (self.work / "workers.log").open("w") as log:
-            worker = psutil.Popen(command, stdout=out, stderr=log, cwd=self.work, env=environment(source))
-            while worker.poll() is None:
-                with suppress(psutil.Error):
-                    memory = worker.memory_info()
-                    peak, own = max(peak, memory.rss), max(own, memory.rss - getattr(memory, "shared", 0))
-                time.sleep(0.1)
-        if worker.returncode:
-            raise subprocess.CalledProcessError(worker.returncode, f"{command}; see {self.work / 'workers.log'}")
-        return {"seconds": time.perf_counter() - started, "peak_gb": peak / 1e9, "own_gb": own / 1e9}
+    given_features: Path | None = None
+    given_prices: Path | None = None
+    dates: Sequence[str] | None = None  # where validation and the test start
+    peers: Path | None = None  # the Python that has them installed
+    before: str | None = None  # a commit to compare with
 
     @cached_property
-    def source_before(self) -> Path:
-        folder = self.work / f"source_{self.before}"
-        if not folder.exists():
-            archive = subprocess.check_output(["git", "archive", self.before, "stocklstm", "configs"], cwd=ROOT)
-            with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-                files.extractall(folder, filter="data")
-        return folder
+    def features(self) -> Path:
+        return self.given_features or self.synthetic("synthetic.csv", _DEFAULT_MARKET, "features")
 
     @cached_property
     def prices(self) -> Path:
-        return self.given_prices or self.synthetic("synthetic_prices.csv.gz", Market(700, 4200), "ciz")
+        return self.given_prices or self.synthetic("synthetic_prices.csv.gz", _DEFAULT_MARKET, "ciz")
+
+    @cached_property
+    def arrays(self) -> Path:
+        """The feature file, scaled, as NumPy arrays for the baselines and the peers."""
+        data = StockDataModule(self.features, cache_dir=self.cache)
+        samples = data.load()
+        path = self.work / "arrays.npz"
+        np.savez(
+            path,
+            x=data.windows().panel.numpy(),
+            y=samples.table.index["label"].clip(0).astype(np.int64),
+            end_rows=samples.end_rows("train"),
+            starts=samples.table.stock_starts,
+        )
+        return path
+
+    @cached_property
+    def sources(self) -> dict[str, Path]:
+        """The folder of each stocklstm to measure. What runs on an earlier one may use only the public interface."""
+        if self.before is None:
+            return {NOW: ROOT}
+        return {BEFORE: _checkout(self.before, self.work / f"source_{self.before}"), NOW: ROOT}
+
+    @property
+    def cache(self) -> Path:
+        return self.work / "cache"
+
+    @property
+    def log(self) -> Path:
+        """What the latest processes wrote to standard error."""
+        return self.work / "workers.log"
+
+    @property
+    def split(self) -> list[str]:
+        if self.dates is None:
+            return []
+        val_start, test_start = self.dates
+        return [f"--data.val_start={val_start}", f"--data.test_start={test_start}"]
+
+    def common_config(self, name: str) -> str:
+        """A shipped config that gives all `sources` the same work. Only the oldest one's is sure to open in all."""
+        oldest = self.sources.get(BEFORE, ROOT)
+        return str(oldest / "configs" / f"{name}.yaml")
+
+    def options(self, config: str, *more: str, path: Path | None = None) -> list[str]:
+        """The options of a command on `path`, or else on the feature file."""
+        return [
+            f"--config={config}",
+            f"--data.path={path or self.features}",
+            f"--data.cache_dir={self.cache}",
+            f"--trainer.accelerator={self.accelerator}",
+            *more,
+        ]
 
     def synthetic(self, name: str, market: Market, layout: str) -> Path:
         path = self.work / name
@@ -78,17 +126,35 @@ class Bench:
             write_sample(path, market, layout)
         return path
 
-    @cached_property
-    def arrays(self) -> Path:
-        """The feature file, scaled, as NumPy arrays for the baselines and the peers."""
-        data = StockDataModule(self.features, cache_dir=self.work / "cache")
-        table, path = data.load().table, self.work / "arrays.npz"
-        labels = table.index["label"].clip(0).astype(np.int64)
-        np.savez(
-            path,
-            x=data.windows().panel.numpy(),
-            y=labels,
-            end_rows=data.samples.end_rows("train"),
-            starts=table.stock_starts,
-        )
-        return path
+    def worker(self, function: str, *args: object) -> Finished:
+        """Call a function of benchmarks/workers.py in a process of its own."""
+        return self.run(WORKERS, function, *args)
+
+    def run(self, module: str, *args: object, source: Path = ROOT) -> Finished:
+        """Run `python -m MODULE ARGS` in the work folder, with the stocklstm that is in `source`."""
+        command = python_module(module, *args)
+        output = self.work / "worker.out"
+        peak_bytes = 0
+        own_bytes = 0
+        started = time.perf_counter()
+        with output.open("w") as out, self.log.open("w") as log:
+            process = psutil.Popen(command, stdout=out, stderr=log, cwd=self.work, env=environment(source))
+            while process.poll() is None:
+                with suppress(psutil.Error):  # it may end at any moment
+                    memory = process.memory_info()
+                    mapped = getattr(memory, "shared", 0)  # known on Linux only
+                    peak_bytes = max(peak_bytes, memory.rss)
+                    own_bytes = max(own_bytes, memory.rss - mapped)
+                time.sleep(0.1)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            raise SystemExit(f"`{' '.join(command)}` ended with status {process.returncode}; see {self.log}")
+        return Finished(seconds, peak_bytes / 1e9, own_bytes / 1e9, output.read_text(errors="replace"))
+
+
+def _checkout(commit: str, folder: Path) -> Path:
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", commit, "stocklstm", "configs"], cwd=ROOT)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    return folder

@@ -1,66 +1,149 @@
-"""Whole commands on a price file, from the process's start to the last file written, against an earlier commit."""
+"""Whole commands on a price file, from the process's start to the last file written, with no cached table."""
 
 import shutil
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-from benchmarks.bench import Bench
-from benchmarks.turns import ROOT
+from benchmarks.bench import BEFORE, NOW, Bench, Finished
+from benchmarks.tables import measures, one_below_another, table
+from benchmarks.turns import order_in_round, ratio
 from stocklstm import Run
 
 ROUNDS = 3
-LONG_WINDOWS = ["--data.look_back=240", "--data.features=[ret_1]", "--data.horizon=1"]
-LONG_WINDOWS += ["--model.num_layers=1", "--model.hidden_size=25"]
+LONG_WINDOWS = [
+    "--data.look_back=240",
+    "--data.features=[ret_1]",
+    "--data.horizon=1",
+    "--model.num_layers=1",
+    "--model.hidden_size=25",
+]
+
+# One round of a job: it gets a stocklstm's folder and an empty one to work in, and returns each command by its name.
+Round = Callable[[Bench, Path, Path], dict[str, Finished]]
 
 
-def job(bench: Bench) -> dict[str, Any]:
-    """`fit`, then `report`. Each starts with no cache, so the conversion counts."""
-    sources, folder = _sources(bench), bench.work / "job"
-    bench.call("auto_against_torch", 0)  # compiles the kernel, which happens once on a machine
-    rounds: dict[str, list[dict[str, float]]] = {name: [] for name in sources}
-    for number in range(ROUNDS):
-        for name in list(sources)[:: -1 if number % 2 else 1]:
-            run, call = folder / name / "run/version_0", partial(bench.call, source=sources[name])
-            fit = bench.command("fit", *_fresh(bench, folder / name), *bench.dates, source=sources[name])
-            report = bench.command("report", run, source=sources[name])
-            rounds[name].append(
-                {
-                    "seconds": fit["seconds"] + report["seconds"],
-                    "peak_gb": max(fit["peak_gb"], report["peak_gb"]),
-                    "scoring_seconds": call(run, module="benchmarks.scoring")["seconds"],
-                    "val_loss": Run(run).summary["best"]["val_loss"],
-                }
-            )
-    checkpoint = f"--ckpt_path={folder / 'now/run'}"
-    losses = {
-        way: bench.call("validate", checkpoint, f"--data.scoring={way}")["val_loss"] for way in ("exact", "shared")
-    }
-    return _compared(rounds) | {"val_loss_by_scoring": losses}
+@dataclass(frozen=True)
+class Cost:
+    """What one command took in each round."""
+
+    seconds: list[float]
+    peak_gb: list[float]
+
+    def cells(self) -> tuple[str, str]:
+        return f"{median(self.seconds):.1f}", f"{median(self.peak_gb):.2f}"
 
 
-def walk_forward(bench: Bench) -> dict[str, Any]:
-    """The earlier commit takes so long that it runs once, between two runs of this one."""
-    sources, rounds = _sources(bench), {"before": [], "now": []}
-    for name in ("now", "before", "now"):
-        options = _fresh(bench, bench.work / "walk_forward" / name)
-        rounds[name].append(bench.command("walk-forward", *options, *LONG_WINDOWS, source=sources[name]))
-    return _compared(rounds | {"before": rounds["before"] * 2})
+@dataclass(frozen=True)
+class Costs:
+    now: dict[str, Cost]  # by command
+    before: dict[str, Cost] | None  # the same for the commit of --before
+
+    def markdown(self) -> str:
+        header = ("command", "seconds", "peak memory, GB")
+        if self.before is None:
+            return table(header, [(command, *cost.cells()) for command, cost in self.now.items()])
+        rows = []
+        for command, now in self.now.items():
+            before = self.before[command]
+            times_sooner = ratio(before.seconds, now.seconds).median
+            rows.append((command, *now.cells(), *before.cells(), f"{times_sooner:.2f}"))
+        return table((*header, "seconds before", "GB before", "times sooner"), rows)
 
 
-def _compared(rounds: dict[str, list[dict[str, float]]]) -> dict[str, Any]:
-    pairs = list(zip(rounds["before"], rounds["now"], strict=True))
-    medians = {name: {key: median(each[key] for each in runs) for key in runs[0]} for name, runs in rounds.items()}
-    timed = [key for key in rounds["now"][0] if key.endswith("seconds")]
-    return medians | {"sooner": {key: median(before[key] / now[key] for before, now in pairs) for key in timed}}
+@dataclass(frozen=True)
+class Job:
+    costs: Costs
+    best_val_loss: dict[str, float]  # by source
+    scoring_seconds: dict[str, list[float]]  # for exact and for shared scoring, in each round
+    val_loss_by_scoring: dict[str, float]
+
+    def markdown(self) -> str:
+        fit_loss = f"{self.best_val_loss[NOW]:.4f}"
+        if BEFORE in self.best_val_loss:
+            fit_loss += f"; before, {self.best_val_loss[BEFORE]:.4f}"
+        exact = self.scoring_seconds["exact"]
+        shared = self.scoring_seconds["shared"]
+        times_sooner = ratio(exact, shared).median
+        scoring = f"{times_sooner:.1f} times sooner: {median(shared):.1f} s against {median(exact):.1f} s"
+        losses = "{shared:.4f} shared, {exact:.4f} exact".format(**self.val_loss_by_scoring)
+        results = {
+            "the validation loss of that `fit`": fit_loss,
+            "`predict` on the test period, shared against exact scoring": scoring,
+            "one checkpoint's validation loss": losses,
+        }
+        return one_below_another(self.costs.markdown(), measures(results))
 
 
-def _fresh(bench: Bench, folder: Path) -> list[str]:
-    shutil.rmtree(folder, ignore_errors=True)
+def job(bench: Bench) -> Job:
+    """`prepare`, `fit` and `report`, and then shared against exact scoring with the model that they trained."""
+    costs = _interleaved(bench, "job", _prepare_fit_and_report)
+    runs = {name: Run(bench.work / "job" / name / "run") for name in bench.sources}
+    checkpoint = f"--ckpt_path={runs[NOW].folder}"
+    return Job(
+        costs,
+        best_val_loss={name: run.summary["best"]["val_loss"] for name, run in runs.items()},
+        scoring_seconds=bench.run("benchmarks.scoring_worker", runs[NOW].folder, ROUNDS).result,
+        val_loss_by_scoring={
+            scoring: bench.worker("validate", checkpoint, f"--data.scoring={scoring}").result["val_loss"]
+            for scoring in ("exact", "shared")
+        },
+    )
+
+
+def walk_forward(bench: Bench) -> Costs:
+    return _interleaved(bench, "walk_forward", _four_folds)
+
+
+def _prepare_fit_and_report(bench: Bench, source: Path, folder: Path) -> dict[str, Finished]:
+    options = [*_options(bench, folder), *bench.split]
+    prepare = bench.run("stocklstm", "prepare", *options, source=source)
+    shutil.rmtree(folder)  # so that `fit` converts the file too
+    fit = bench.run("stocklstm", "fit", *options, source=source)
+    report = bench.run("stocklstm", "report", folder / "run", source=source)
+    both = Finished(
+        seconds=fit.seconds + report.seconds,
+        peak_gb=max(fit.peak_gb, report.peak_gb),
+        own_gb=max(fit.own_gb, report.own_gb),
+        output=fit.output + report.output,
+    )
+    return {"`prepare`": prepare, "`fit` with `cpu.yaml`": fit, "`report`": report, "`fit`, then `report`": both}
+
+
+def _four_folds(bench: Bench, source: Path, folder: Path) -> dict[str, Finished]:
+    study = bench.run("stocklstm", "walk-forward", *_options(bench, folder), *LONG_WINDOWS, source=source)
+    return {"`walk-forward`: four folds, `look_back` 240": study}
+
+
+def _options(bench: Bench, folder: Path) -> list[str]:
+    """All that the command writes goes into `folder`, its cache too."""
     places = [f"--data.cache_dir={folder / 'cache'}", f"--trainer.default_root_dir={folder}", "--name=run"]
-    return bench.options("cpu", *places, path=bench.prices)
+    return bench.options(bench.common_config("cpu"), *places, path=bench.prices)
 
 
-def _sources(bench: Bench) -> dict[str, Path]:
-    return {"before": bench.source_before, "now": ROOT}
+def _interleaved(bench: Bench, section: str, one_round: Round) -> Costs:
+    for source in bench.sources.values():
+        _compile_kernel(bench, source)
+    rounds: dict[str, list[dict[str, Finished]]] = {name: [] for name in bench.sources}
+    for number in range(ROUNDS):
+        for name in order_in_round(bench.sources, number):
+            folder = bench.work / section / name
+            shutil.rmtree(folder, ignore_errors=True)
+            rounds[name].append(one_round(bench, bench.sources[name], folder))
+    costs = {name: _by_command(finished) for name, finished in rounds.items()}
+    return Costs(costs[NOW], costs.get(BEFORE))
+
+
+def _compile_kernel(bench: Bench, source: Path) -> None:
+    """That happens once on a machine, so it is no part of a job's time."""
+    one_step = ["--trainer.max_steps=1", "--trainer.limit_val_batches=1", "--name=warm_up"]
+    options = bench.options(bench.common_config("cpu"), *one_step, path=bench.prices)
+    bench.run("stocklstm", "fit", *options, source=source)
+
+
+def _by_command(rounds: list[dict[str, Finished]]) -> dict[str, Cost]:
+    return {
+        command: Cost([each[command].seconds for each in rounds], [each[command].peak_gb for each in rounds])
+        for command in rounds[0]
+    }

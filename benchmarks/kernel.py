@@ -1,39 +1,74 @@
 """The fused kernel alone: against a large matrix product, and what `auto` chooses against torch's kernel."""
 
 import statistics
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from benchmarks.bench import WORKER, Bench
+from benchmarks.bench import WORKERS, Bench, python_module
+from benchmarks.tables import measures, one_below_another, table
 from benchmarks.turns import ratio, take_turns
 
-# Days, sequences, features, units, layers, scored days and threads (0 for all cores).
-EXACT, SHARED = (21, 1024, 36, 72, 3, 1, 0), (62, 264, 36, 72, 3, 42, 0)
+
+class Shape(NamedTuple):
+    """The defaults are a batch of exact windows for the 3 x 72 LSTM."""
+
+    days: int = 21
+    sequences: int = 1024
+    features: int = 36
+    units: int = 72
+    layers: int = 3
+    scored_days: int = 1
+    threads: int = 0  # 0 is all cores
+
+
+EXACT = Shape()
+SHARED = Shape(days=62, sequences=264, scored_days=42)
 SHAPES = [
     EXACT,
     SHARED,
-    (21, 1024, 36, 72, 3, 1, 1),
-    (21, 8, 36, 72, 3, 1, 0),
-    (21, 8, 36, 72, 3, 1, 1),
-    (21, 8, 36, 8, 3, 1, 0),
-    (21, 1024, 36, 8, 3, 1, 0),
-    (21, 32, 36, 128, 3, 1, 0),
-    (21, 96, 36, 192, 3, 1, 0),
-    (21, 8, 36, 512, 3, 1, 0),
-    (21, 256, 1, 72, 3, 1, 0),
-    (21, 256, 400, 72, 3, 1, 0),
-    (240, 99, 1, 25, 1, 1, 0),
+    Shape(threads=1),
+    Shape(sequences=8),
+    Shape(sequences=8, threads=1),
+    Shape(sequences=8, units=8),
+    Shape(units=8),
+    Shape(sequences=32, units=128),
+    Shape(sequences=96, units=192),
+    Shape(sequences=8, units=512),
+    Shape(sequences=256, features=1),
+    Shape(sequences=256, features=400),
+    Shape(days=240, sequences=99, features=1, units=25, layers=1),
 ]
 
 
-def kernel(bench: Bench) -> dict[str, Any]:
-    if bench.accelerator != "cpu":
-        return {}
+@dataclass(frozen=True)
+class KernelSpeed:
+    matmul_gflops: float
+    share_of_matmul: dict[str, float]  # for exact and for shared windows
+    auto_against_torch: list[dict[str, Any]]  # the rows of the worker of that name
+
+    def markdown(self) -> str:
+        matmul = f"a large matrix product's {self.matmul_gflops:,.0f} GFLOP/s"
+        shares = {
+            f"the kernel alone, fp32, {windows} windows": f"{share:.0%} of {matmul}"
+            for windows, share in self.share_of_matmul.items()
+        }
+        header = ("days", "sequences", "features", "units", "layers", "threads", "`auto` is", "training", "scoring")
+        rows = [
+            (*row["shape"], row["kernel"], f"{row['training']:.2f}", f"{row['scoring']:.2f}")
+            for row in self.auto_against_torch
+        ]
+        return one_below_another(measures(shares), table(header, rows))
+
+
+def kernel(bench: Bench) -> KernelSpeed:
     commands = {
-        name: [*WORKER, "kernel_alone", *map(str, shape)] for name, shape in (("exact", EXACT), ("shared", SHARED))
+        "exact": python_module(WORKERS, "kernel_alone", *EXACT),
+        "shared": python_module(WORKERS, "kernel_alone", *SHARED),
+        "matmul": python_module(WORKERS, "matmul", "cpu", "32-true"),
     }
-    rates = take_turns(commands | {"matmul": [*WORKER, "matmul", "cpu", "32-true"]}, 21, 0.4, bench.work)
-    return {
-        "matmul_gflops": statistics.median(rates["matmul"]) / 1e9,
-        "share_of_matmul": {name: ratio(rates[name], rates["matmul"])["median"] for name in commands},
-        "auto": bench.call("auto_against_torch"),
-    }
+    flops = take_turns(commands, 21, 0.4, bench.work)
+    return KernelSpeed(
+        matmul_gflops=statistics.median(flops["matmul"]) / 1e9,
+        share_of_matmul={windows: ratio(flops[windows], flops["matmul"]).median for windows in ("exact", "shared")},
+        auto_against_torch=bench.worker("auto_against_torch").result["rows"],
+    )

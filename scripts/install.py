@@ -15,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+PIP = PYTHON.with_name("pip" + PYTHON.suffix)
 OLDEST_PYTHON = (3, 11)
 
 
@@ -22,17 +23,21 @@ def torch_build(asked: str) -> str:
     """The build to install first, or "" where pip's default is right."""
     from stocklstm.hardware import gpus
 
+    if asked and sys.platform == "darwin":  # macOS has one build only
+        return ""
     if asked:
-        return "" if sys.platform == "darwin" else asked
+        return asked
     found = gpus.gpus_in_machine()
     for gpu in found:
         problem = gpus.driver_problem(gpu)
         if problem:
             sys.exit(f"error: {problem} To use the CPU meanwhile, run: make run TORCH=cpu")
     builds = {gpus.build_for(gpu) for gpu in found}
-    if "cu126" in builds:
+    if "cu126" in builds:  # the oldest card decides
         return "cu126"
-    return "cu130" if builds and os.name == "nt" else ""  # pip's default for Windows has no CUDA
+    if builds and os.name == "nt":  # pip's default for Windows has no CUDA
+        return "cu130"
+    return ""
 
 
 def run(*command: object) -> None:
@@ -40,26 +45,41 @@ def run(*command: object) -> None:
         sys.exit("error: the install failed; the lines above say why. Mend that, then run it again.")
 
 
+def require_supported_python() -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        found = sys.version.split()[0]
+        sys.exit(f"error: this is Python {found}, and stocklstm needs 3.11 or newer. Run: make run PYTHON=python3.11")
+
+
+def install_torch(build: str) -> None:
+    from stocklstm.hardware.gpus import UPGRADE_PIP, pip_arguments
+
+    run(PYTHON, "-m", "pip", *UPGRADE_PIP)
+    run(PYTHON, "-m", "pip", *pip_arguments(build))
+
+
+def compile_libraries() -> None:
+    """On all cores, and without the libraries' own tests. pip would use one core, and compile those too."""
+    command = [str(PYTHON), "-m", "compileall", "-qq", "-j0", "-x", r"[\\/]tests[\\/]", str(VENV)]
+    subprocess.call(command, cwd=ROOT)  # its status is ignored, since some files are not meant to compile
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--dev", action="store_true", help="also install what the tests need")
     parser.add_argument("--torch", choices=["", "cpu", "cu126", "cu130"], default="", help="default: from the GPU")
     args = parser.parse_args()
-    if sys.version_info < OLDEST_PYTHON:
-        found = sys.version.split()[0]
-        sys.exit(f"error: this is Python {found}, and stocklstm needs 3.11 or newer. Run: make run PYTHON=python3.11")
-    sys.path.insert(0, str(ROOT))
-    from stocklstm.hardware.gpus import UPGRADE_PIP, pip_arguments
+    require_supported_python()
+    sys.path.insert(0, str(ROOT))  # for stocklstm.hardware.gpus, which needs nothing installed
 
     build = torch_build(args.torch)
-    if not (PYTHON.exists() and PYTHON.with_name("pip" + PYTHON.suffix).exists()):
+    if not (PYTHON.exists() and PIP.exists()):
         run(sys.executable, "-m", "venv", VENV)
     if build:
-        run(PYTHON, "-m", "pip", *UPGRADE_PIP)
-        run(PYTHON, "-m", "pip", *pip_arguments(build))
-    run(PYTHON, "-m", "pip", "install", "--no-compile", "-c", "constraints.txt", "-e", ".[dev]" if args.dev else ".")
-    # pip would compile on one core, and the libraries' own tests too. Some files are not meant to compile.
-    subprocess.call([str(PYTHON), "-m", "compileall", "-qq", "-j0", "-x", r"[\\/]tests[\\/]", str(VENV)], cwd=ROOT)
+        install_torch(build)
+    project = ".[dev]" if args.dev else "."
+    run(PYTHON, "-m", "pip", "install", "--no-compile", "-c", "constraints.txt", "-e", project)
+    compile_libraries()
 
 
 if __name__ == "__main__":

@@ -5,36 +5,52 @@ import pytest
 
 from benchmarks import gpu_check, speed
 from benchmarks.bench import Bench
+from benchmarks.gpu_parts import PARTS, Part
 
 
-def test_every_part_runs_and_a_failed_one_stops_no_other(monkeypatch, capsys):
+@pytest.fixture
+def small_model(monkeypatch):
+    """The size of the arithmetic is not what is tested."""
+    real_options = Bench.options
+
+    def options(*args, **keywords):
+        return [*real_options(*args, **keywords), "--model.hidden_size=8"]
+
+    monkeypatch.setattr(Bench, "options", options)
+
+
+@pytest.fixture
+def fewer_loops(monkeypatch):
+    """Each process takes seconds to start, so those that differ only by an option borrow another's rates."""
+    real_take_turns = speed.take_turns
+    streamed = speed.our_name("shared", "streamed")
+
+    def take_turns(commands, *args):
+        rates = real_take_turns({name: commands[name] for name in ("per-sample", "plain", streamed)}, *args)
+        return {name: rates.get(name, rates[streamed]) for name in commands}
+
+    monkeypatch.setattr(speed, "take_turns", take_turns)
+
+
+def test_every_part_runs_and_a_failed_one_stops_no_other(monkeypatch, small_model, fewer_loops):
     def broken(check):
         raise RuntimeError("CUDA error: planted")
 
-    monkeypatch.setattr(gpu_check, "PARTS", {broken: 1} | gpu_check.PARTS)
-    # Small passes, since the size of the arithmetic is not what is tested.
-    options = Bench.options
-    monkeypatch.setattr(Bench, "options", lambda *args, **more: [*options(*args, **more), "--model.hidden_size=8"])
-    take_turns = speed.take_turns
-
-    def fewer_turns(commands, *args):
-        """Each process takes seconds to start, so those that differ only by an option borrow another's rates."""
-        rates = take_turns({name: commands[name] for name in ("per-sample", "plain", "shared, streamed")}, *args)
-        return dict.fromkeys(commands, rates["shared, streamed"]) | rates
-
-    monkeypatch.setattr(speed, "take_turns", fewer_turns)
+    monkeypatch.setattr(gpu_check, "PARTS", {"broken": Part(broken, 1)} | PARTS)
     check = gpu_check.new_check(Path("sent"), Path(), quick=True)
-    assert not gpu_check.run_all(check, lambda part, check, seconds: gpu_check.run_here(part, check))
+    assert not gpu_check.run_all(check, lambda name, check, seconds: gpu_check.run_here(name, check))
+
     parts = json.loads(Path("sent/results.json").read_text())["parts"]
-    assert {name: part["text"] for name, part in parts.items() if part["status"] != "passed"} == {
-        "broken": "CUDA error: planted"
-    }
-    assert len(parts) == 7 and "Traceback" in Path("sent/broken.log").read_text()
+    failures = {name: part["text"] for name, part in parts.items() if part["status"] != "passed"}
+    assert failures == {"broken": "CUDA error: planted"}
+    assert len(parts) == 7
+    assert "Traceback" in Path("sent/broken.log").read_text()
     assert ("NO USABLE GPU" in Path("sent/README.md").read_text()) == (check.bench.accelerator == "cpu")
-    assert all(row in Path("sent/benchmark.md").read_text() for row in ("per-sample", "packed", "unpadded", "streamed"))
+    for row in ("per-sample", "packed", "unpadded", "streamed"):
+        assert row in Path("sent/benchmark.md").read_text()
 
 
 @pytest.mark.parametrize(("seconds", "status"), [(0.2, "FAILED"), (200, "passed")])
 def test_a_part_has_a_process_and_a_time_limit_of_its_own(seconds, status):
     check = gpu_check.new_check(Path("sent"), Path(), quick=True)
-    assert gpu_check.run_apart(gpu_check.predictions, check, seconds)["status"] == status
+    assert gpu_check.run_apart("predictions", check, seconds).status == status
