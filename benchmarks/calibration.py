@@ -1,6 +1,7 @@
 """How often the report finds skill in synthetic markets that have none, and in those with a planted signal."""
 
 import shutil
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -11,13 +12,27 @@ import stocklstm
 from benchmarks.bench import Bench
 from stocklstm import console
 from stocklstm.config.settings import Settings
-from stocklstm.research.evaluation import evaluate_predictions
-from stocklstm.research.holdings import Holding
-from stocklstm.research.out_of_sample import out_of_sample
+from stocklstm.evaluation.answer import Verdict
+from stocklstm.evaluation.baselines import PRIOR
+from stocklstm.evaluation.evaluate import Evaluation, evaluate
+from stocklstm.report.sources import of_run
 
-# pandas' frequency, stocks, periods, a stock's typical volatility, and the horizon.
-MARKETS = {"daily": ("B", 100, 1200, 0.02, 5), "monthly": ("ME", 200, 360, 0.1, 1)}
-NOISE_SEEDS, SIGNAL_SEEDS = 25, 5
+
+@dataclass(frozen=True)
+class MarketKind:
+    frequency: str  # as pandas names it
+    stocks: int
+    periods: int
+    volatility: float  # a typical stock's, in one period
+    horizon: int
+
+
+MARKETS = {
+    "daily": MarketKind("B", stocks=100, periods=1200, volatility=0.02, horizon=5),
+    "monthly": MarketKind("ME", stocks=200, periods=360, volatility=0.1, horizon=1),
+}
+NOISE_SEEDS = 25
+SIGNAL_SEEDS = 5
 FIRST_SEED = 1000  # the report's levels were chosen on the seeds from 0, which would therefore flatter them
 SIGNAL = 0.1  # the best possible correlation between a forecast and a stock's own return over the horizon
 
@@ -25,40 +40,55 @@ SIGNAL = 0.1  # the best possible correlation between a forecast and a stock's o
 def calibration(bench: Bench) -> dict[str, Any]:
     results = {}
     for number, (name, varied, signal) in enumerate(product(MARKETS, (False, True), (0, SIGNAL))):
-        seeds = FIRST_SEED + 100 * number + np.arange(SIGNAL_SEEDS if signal else NOISE_SEEDS)
-        found = [_judged(bench, name, market(name, varied, signal, seed), seed) for seed in seeds.tolist()]
+        markets = SIGNAL_SEEDS if signal else NOISE_SEEDS
+        counts = {"markets": markets, "log_loss": 0, "rank_ic": 0, "skill": 0}
+        first_seed = FIRST_SEED + 100 * number
+        for seed in range(first_seed, first_seed + markets):
+            found = _evaluated(bench, name, market(name, varied, signal, seed), seed)
+            (by_loss,) = found.evidence.by_loss()
+            counts["log_loss"] += by_loss.model_is is Verdict.BETTER
+            counts["rank_ic"] += found.evidence.against_chance().model_is is Verdict.BETTER
+            counts["skill"] += found.answer.has_skill
         key = f"{name}, {'unequal' if varied else 'equal'} volatility, {'signal' if signal else 'noise'}"
-        results[key] = {"markets": len(found)} | {measure: sum(each[measure] for each in found) for measure in found[0]}
-        print(f"  {key}: {results[key]}", flush=True)
+        results[key] = counts
+        print(f"  {key}: {counts}", flush=True)
     return results
 
 
 def market(name: str, varied: bool, signal: float, seed: int) -> pd.DataFrame:
     """All stocks have the same expected return. With a signal, a stock's last shock partly reverses later."""
-    frequency, stocks, periods, typical, horizon = MARKETS[name]
+    kind = MARKETS[name]
     random = np.random.default_rng(seed)
-    volatility = typical * np.exp(0.5 * varied * random.normal(size=stocks))
-    shocks = random.normal(size=(periods, stocks))
+    volatility = kind.volatility * np.exp(0.5 * varied * random.normal(size=kind.stocks))
+    shocks = random.normal(size=(kind.periods, kind.stocks))
     # The label begins two periods after the window's last, since label_lag is 1.
-    earlier = pd.DataFrame(shocks).shift(2).rolling(horizon).sum().fillna(0).to_numpy()
-    strength = signal * horizon**0.5 / np.sqrt(np.sum(np.arange(1, horizon + 1) ** 2))
+    earlier = pd.DataFrame(shocks).shift(2).rolling(kind.horizon).sum().fillna(0).to_numpy()
+    strength = signal * kind.horizon**0.5 / np.sqrt(np.sum(np.arange(1, kind.horizon + 1) ** 2))
     own = volatility * (shocks - strength * earlier) - volatility**2 / 2
-    returns = np.expm1(own + typical / 2 * random.normal(size=(periods, 1)))
-    dates = pd.date_range("1990-01-01", periods=periods, freq=frequency)
-    return pd.DataFrame({"id": np.tile(range(stocks), periods), "date": dates.repeat(stocks), "ret": returns.ravel()})
+    common = kind.volatility / 2 * random.normal(size=(kind.periods, 1))
+    dates = pd.date_range("1990-01-01", periods=kind.periods, freq=kind.frequency)
+    return pd.DataFrame(
+        {
+            "id": np.tile(range(kind.stocks), kind.periods),
+            "date": dates.repeat(kind.stocks),
+            "ret": np.expm1(own + common).ravel(),
+        }
+    )
 
 
-def _judged(bench: Bench, name: str, prices: pd.DataFrame, seed: int) -> dict[str, int]:
+def _evaluated(bench: Bench, name: str, prices: pd.DataFrame, seed: int) -> Evaluation:
+    """Against the class prior alone: whether the model has skill does not depend on the other baselines."""
     folder = bench.work / "calibration"
     shutil.rmtree(folder, ignore_errors=True)
-    options = {"data.cache_dir": folder, "trainer.default_root_dir": folder, "seed_everything": seed}
-    options |= {"data.horizon": MARKETS[name][-1], "model.hidden_size": 16, "model.num_layers": 1}
-    with console.muted():
-        frame, data = out_of_sample(stocklstm.fit("cpu", options | {"data.path": prices}), Settings.of("report"))
-    found = evaluate_predictions(frame, Holding(data.samples.table, data.options.label_lag))
-    better = found.tables["against_baselines"].set_index(["baseline", "measure"]).model_is["class prior"] == "better"
-    return {
-        "log_loss": int(better["log loss"]),
-        "rank_ic": int(better["rank IC"]),
-        "skill": int(found.answer["has_skill"]),
+    options = {
+        "seed_everything": seed,
+        "data.path": prices,
+        "data.cache_dir": folder,
+        "data.horizon": MARKETS[name].horizon,
+        "model.hidden_size": 16,
+        "model.num_layers": 1,
+        "trainer.default_root_dir": folder,
     }
+    with console.muted():
+        predictions = of_run(stocklstm.fit("cpu", options), Settings.of("report"))
+    return evaluate(predictions.frame, predictions.holding, [predictions.model, PRIOR])

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from stocklstm.data.module import StockDataModule
     from stocklstm.errors import UserError
     from stocklstm.model.module import StockLSTM
-    from stocklstm.research.report import report
+    from stocklstm.report.command import report
     from stocklstm.run_store.run import Run
     from stocklstm.studies.sweep import sweep
     from stocklstm.studies.walk_forward import walk_forward
@@ -43,7 +43,7 @@ _MODULE_OF = {
     "UserError": "errors",
     "fit": "training.fit",
     "predict": "training.predict",
-    "report": "research.report",
+    "report": "report.command",
     "sweep": "studies.sweep",
     "walk_forward": "studies.walk_forward",
     "watch": "timing.watching.watcher",

@@ -1,6 +1,5 @@
 import os
 import signal
-from collections import defaultdict
 
 # Before torch is imported. Test workers and the processes that they start share the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -12,7 +11,7 @@ from hypothesis import HealthCheck, settings
 from stocklstm import cli
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
-from stocklstm.research import page
+from stocklstm.report.pictures import Picture
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a command in the background
 settings.register_profile(
@@ -37,7 +36,7 @@ def own_folder(tmp_path, monkeypatch):
 def blank_pictures(request, monkeypatch):
     """Drawing takes most of a small report's time, so only the tests marked `draws` do it."""
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr(page, "pictures", lambda *_: defaultdict(str))
+        monkeypatch.setattr(Picture, "as_base64_png", lambda picture: "")
 
 
 @pytest.fixture(scope="session")

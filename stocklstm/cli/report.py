@@ -7,7 +7,7 @@ from stocklstm.config.help import USED_BY_REPORT
 from stocklstm.config.parsing import parse_command_line
 from stocklstm.config.settings import Settings
 from stocklstm.errors import UserError
-from stocklstm.research.report import make_report
+from stocklstm.report.command import make_report
 
 
 def run(call: Call) -> None:

@@ -96,6 +96,11 @@ def _run_record(content: Mapping[str, Any]) -> dict[str, Any] | None:
     return content.get("callbacks", {}).get("RunRecord")
 
 
+def are_fold_predictions_outdated(columns: Iterable[str]) -> bool:
+    """True if a fold's stored test predictions are from before the boosted trees were a baseline."""
+    return "trees" not in columns
+
+
 def _with_later_fields(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
     """As `with_later_options`, for one section that was stored without its prefix."""
     former = {key.partition(".")[2]: former_value(key) for key in keys}

@@ -10,10 +10,10 @@ from helpers import TINY, feature_frame, loaded, saved, words
 import stocklstm
 from stocklstm import Run, StockDataModule
 from stocklstm.config.commands import WalkForwardOptions
+from stocklstm.studies.fold_dates import plan_folds
 from stocklstm.studies.search import OptunaSearch
 from stocklstm.studies.study import Study
 from stocklstm.studies.trials import Trial
-from stocklstm.studies.walk_forward import plan_folds
 from stocklstm.training.callbacks.record import RunRecord
 
 

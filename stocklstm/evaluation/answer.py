@@ -1,0 +1,180 @@
+"""The report's answer. It rests on ranking returns: a lower log loss may only tell calm stocks from volatile ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+import pandas as pd
+
+from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
+from stocklstm.evaluation.statistics import MIN_STOCKS_FOR_IC, Estimate, newey_west, t_limit
+from stocklstm.evaluation.tasks import Losses, Task
+
+SKILL_LEVEL = 0.01  # one-sided, and strict because several things are tested
+# A volatile stock's median return is lower than a calm one's even if their means are equal. So a ranking by
+# volatility has a rank IC and earns nothing, and skill must also show in the mean return.
+SPREAD_LEVEL = 0.025
+
+
+class Verdict(StrEnum):
+    BETTER = "better"
+    WORSE = "worse"
+    WITHIN_NOISE = "within noise"
+
+
+_LOSS_IS = {
+    Verdict.BETTER: "lower than",
+    Verdict.WORSE: "higher than",
+    Verdict.WITHIN_NOISE: "within noise of",
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The model against one opponent, by one measure."""
+
+    opponent: Forecaster
+    advantage: Estimate  # the mean over dates; above zero if the model is ahead
+    model_is: Verdict
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Its fields are the keys of `answer` in evaluation.json."""
+
+    collapsed: bool
+    headline: str
+    detail: str
+    has_skill: bool
+    beats: list[str]
+    beats_all_baselines: bool
+    rank_spread_t: float | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each forecaster's figures by date, and the tests of the model that they allow."""
+
+    task: Task
+    opponents: Sequence[Forecaster]
+    losses: Losses
+    rankings: dict[str, pd.DataFrame]  # by key: `CrossSections.figures` of each forecaster that ranks stocks
+    dates: int
+    lags: int
+    most_stocks: int  # on any one date
+
+    def t_limit(self, level: float = SKILL_LEVEL) -> float:
+        return t_limit(level, self.dates, self.lags)
+
+    def by_loss(self) -> list[Comparison]:
+        losses = self.losses.by_date
+        if MODEL_KEY not in losses:
+            return []
+        return [
+            self._compare(opponent, losses[opponent.key] - losses[MODEL_KEY])
+            for opponent in self.opponents
+            if opponent.key in losses
+        ]
+
+    def by_rank_ic(self) -> list[Comparison]:
+        ours = self.rankings[MODEL_KEY]["rank_ic"]
+        # On a date when an opponent gives all stocks one score, its rank IC is that of chance: zero.
+        comparisons = [
+            self._compare(opponent, ours - self.rankings[opponent.key]["rank_ic"].fillna(0))
+            for opponent in self.opponents
+            if opponent.key in self.rankings
+        ]
+        return [*comparisons, self.against_chance()]
+
+    def against_chance(self) -> Comparison:
+        return self._compare(self.task.chance, self.rankings[MODEL_KEY]["rank_ic"])
+
+    def earns_less_than(self, opponent: Forecaster) -> bool:
+        """On average, when each holds stocks by its own ranks."""
+        if opponent.key not in self.rankings:
+            return False
+        lead = self.rankings[MODEL_KEY]["spread"] - self.rankings[opponent.key]["spread"]
+        return bool(lead.mean() < 0)
+
+    def _compare(self, opponent: Forecaster, lead_by_date: pd.Series) -> Comparison:
+        advantage = newey_west(lead_by_date, self.lags)
+        limit = self.t_limit()
+        if advantage.t > limit:
+            return Comparison(opponent, advantage, Verdict.BETTER)
+        if advantage.t < -limit:
+            return Comparison(opponent, advantage, Verdict.WORSE)
+        return Comparison(opponent, advantage, Verdict.WITHIN_NOISE)
+
+
+def conclude(evidence: Evidence) -> Answer:
+    by_loss = evidence.by_loss()
+    by_rank_ic = evidence.by_rank_ic()
+    against_chance = evidence.against_chance()
+    spread = newey_west(evidence.rankings[MODEL_KEY]["spread"], evidence.lags)
+    earns = bool(spread.t > evidence.t_limit(SPREAD_LEVEL))
+    has_skill = against_chance.model_is is Verdict.BETTER and earns
+
+    beaten_keys = {
+        comparison.opponent.key
+        for comparison in by_rank_ic
+        if has_skill and comparison.model_is is Verdict.BETTER and not evidence.earns_less_than(comparison.opponent)
+    }
+    names = {comparison.opponent.key: comparison.opponent.name for comparison in [*by_loss, *by_rank_ic]}
+    beaten = [name for key, name in names.items() if key in beaten_keys]
+    unbeaten = [name for key, name in names.items() if key not in beaten_keys]
+
+    sentences = [*_on_ranking(against_chance.advantage, spread), *_on_loss(by_loss, evidence.task)]
+    return Answer(
+        collapsed=evidence.losses.collapse is not None,
+        headline=_headline(evidence.most_stocks, against_chance, earns, unbeaten),
+        detail=" ".join(sentences),
+        has_skill=has_skill,
+        beats=beaten,
+        beats_all_baselines=not unbeaten,
+        rank_spread_t=None if np.isnan(spread.t) else spread.t,
+    )
+
+
+def _headline(most_stocks: int, against_chance: Comparison, earns: bool, unbeaten: list[str]) -> str:
+    if most_stocks < MIN_STOCKS_FOR_IC:
+        return f"Cannot tell. Ranking needs at least {MIN_STOCKS_FOR_IC} stocks on a date."
+    if np.isnan(against_chance.advantage.mean):
+        return "No. The model gives all stocks the same score."
+    if np.isnan(against_chance.advantage.t):
+        return "Cannot tell. The test period is too short to separate skill from noise."
+    if against_chance.model_is is not Verdict.BETTER:
+        return "No. The model shows no skill at ranking returns."
+    if not earns:
+        return "No. The model's ranking beats chance, but what it earns is within noise."
+    if unbeaten:
+        return f"Partly. The model ranks returns better than chance, but not better than {' or '.join(unbeaten)}."
+    return "Yes. The model ranks returns better than every baseline, by more than noise."
+
+
+def _on_ranking(rank_ic: Estimate, spread: Estimate) -> list[str]:
+    if np.isnan(rank_ic.mean):
+        return []
+    return [
+        f"Its rank IC is {rank_ic.mean:z.4f} (t = {_t(rank_ic)}), "
+        f"and the return of holding stocks by its ranks has t = {_t(spread)}."
+    ]
+
+
+def _on_loss(comparisons: list[Comparison], task: Task) -> list[str]:
+    if not comparisons:
+        return []
+    parts = [
+        f"{_LOSS_IS[each.model_is]} that of {each.opponent.name} (t = {_t(each.advantage)})" for each in comparisons
+    ]
+    sentence = f"Its {task.loss_name} is {', and '.join(parts)}."
+    is_ever_lower = any(each.model_is is Verdict.BETTER for each in comparisons)
+    if is_ever_lower and task.loss_caveat:
+        return [sentence, task.loss_caveat]
+    return [sentence]
+
+
+def _t(estimate: Estimate) -> str:
+    if np.isnan(estimate.t):
+        return "undefined"
+    return f"{estimate.t:z.1f}"

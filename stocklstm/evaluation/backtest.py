@@ -1,0 +1,163 @@
+"""Overlapping long-short portfolios, as in Jegadeesh and Titman (1993).
+
+On each date, stocks are sorted by score into groups. That date's portfolio is held for h periods, and takes the
+place of the one formed h periods before. So the strategy has 1/h of its money in each of h portfolios.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from stocklstm.evaluation.holdings import Holding
+from stocklstm.evaluation.performance import Backtest, Leg
+from stocklstm.evaluation.statistics import CrossSections
+
+_STOCKS_PER_GROUP = 5
+
+
+@dataclass(frozen=True)
+class Sort:
+    groups: int
+    top: int | None = None  # the stocks on each side, in place of the outer groups
+
+    @property
+    def least_stocks(self) -> int:
+        return max(self.groups, 2 * (self.top or 0))
+
+
+def group_count(stocks_per_date: float) -> int:
+    """As many groups as leave a handful of stocks in each."""
+    for groups in (10, 5, 3):
+        if stocks_per_date >= groups * _STOCKS_PER_GROUP:
+            return groups
+    return 2
+
+
+class _Ranking:
+    """Each date's stocks in the order of their scores. Every array has a value for each sample."""
+
+    def __init__(self, held: pd.DataFrame, weight: str | None) -> None:
+        self._day, dates = pd.factorize(held["date"], sort=True)
+        self.dates = dates.rename("date")
+        self.stocks = np.bincount(self._day)[self._day]  # on the sample's date
+        self._lower, self._no_higher = CrossSections(held["date"]).rank_ranges(held["score"])
+        self._size = held[weight].to_numpy(np.float64) if weight else np.ones(len(held))
+        self._returns = held["forward_return"].to_numpy()
+
+    def weights(self, first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:
+        """Each sample's weight in the portfolio that holds the ranks from `first` up to `stop`. The lowest rank is 0.
+
+        Stocks with equal scores share their ranks, so each is held in part. Otherwise their ids would pick among them.
+        """
+        ranks_inside = (np.minimum(self._no_higher, stop) - np.maximum(self._lower, first)).clip(0)
+        ranks_shared = self._no_higher - self._lower
+        amounts = self._size * ranks_inside / ranks_shared
+        return amounts / np.bincount(self._day, amounts)[self._day]
+
+    def returns(self, first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:
+        """By date, the return of that portfolio."""
+        return np.bincount(self._day, self.weights(first, stop) * self._returns)
+
+
+def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | None) -> Backtest | None:
+    """`frame` has id, date, end_row, forward_return, score and the `weight` column, if one is named.
+
+    Returns None if no date has enough stocks.
+    """
+    held = _tradable(frame, sort, weight)
+    if held.empty:
+        return None
+    ranking = _Ranking(held, weight)
+    dates = ranking.dates
+    stocks = ranking.stocks
+
+    # The first rank of each group, rounded up, and then the number of stocks.
+    edges = [(group * stocks + sort.groups - 1) // sort.groups for group in range(sort.groups + 1)]
+    group_returns = [ranking.returns(first, stop) for first, stop in pairwise(edges)]
+    if sort.top:
+        long_positions = _positions(held, ranking.weights(stocks - sort.top, stocks))
+        short_positions = _positions(held, ranking.weights(0, sort.top))
+    else:
+        long_positions = _positions(held, ranking.weights(edges[-2], stocks))
+        short_positions = _positions(held, ranking.weights(0, edges[1]))
+    long = _leg(long_positions, 1, dates, holding)
+    short = _leg(short_positions, -1, dates, holding)
+
+    if holding.has_returns_by_period:
+        returns, steady = _returns_by_period(long_positions, short_positions, dates, holding)
+    else:
+        returns = _returns_when_sold(long.earned + short.earned, holding)
+        steady = returns
+    return Backtest(
+        groups=pd.DataFrame(np.transpose(group_returns), dates),
+        long=long,
+        short=short,
+        market=pd.Series(ranking.returns(0, stocks), dates),
+        returns=returns,
+        steady=steady,
+        holding=holding,
+    )
+
+
+def _tradable(frame: pd.DataFrame, sort: Sort, weight: str | None) -> pd.DataFrame:
+    """The samples that have a return, a score and a weight, on the dates that have enough of them."""
+    held = frame.dropna(subset=["forward_return", "score"])
+    if weight:
+        held = held[held[weight] > 0]
+    stocks_on_date = held.groupby("date")["score"].transform("size")
+    return held[stocks_on_date >= sort.least_stocks]
+
+
+def _positions(held: pd.DataFrame, weights: np.ndarray) -> pd.DataFrame:
+    is_held = weights > 0
+    return held[is_held].assign(weight=weights[is_held])
+
+
+def _leg(positions: pd.DataFrame, sign: int, dates: pd.Index, holding: Holding) -> Leg:
+    gains = positions["weight"] * positions["forward_return"]
+    earned = sign * gains.groupby(positions["date"]).sum()
+    return Leg(sign, earned, _traded(positions, dates, holding))
+
+
+def _traded(positions: pd.DataFrame, dates: pd.Index, holding: Holding) -> pd.Series:
+    """Bought plus sold on each date, against the weights to which the portfolio that is replaced has drifted."""
+    if holding.table.span < 1:  # each portfolio is sold whole before the next one is bought
+        return pd.Series(2.0, dates)
+    grown = positions["weight"] * (1 + positions["forward_return"])
+    total = grown.groupby(positions["date"]).transform("sum")
+    drifted = grown / total.where(total > 0, 1)
+
+    # Each position is a purchase on its own date and a sale h dates later. Those of one stock and date cancel out.
+    bought_on = dates.get_indexer(positions["date"])
+    day = np.append(bought_on, bought_on + holding.periods)
+    stock = np.tile(pd.factorize(positions["id"])[0], 2)
+    orders = pd.Series(np.append(positions["weight"], -drifted))
+    trades = orders.groupby([day, stock]).sum().abs()
+    by_day = trades.groupby(level=0).sum()
+    return by_day.reindex(range(len(dates))).set_axis(dates)
+
+
+def _returns_by_period(
+    long: pd.DataFrame, short: pd.DataFrame, dates: pd.Index, holding: Holding
+) -> tuple[pd.Series, pd.Series]:
+    """The strategy's return in each period, and the part of that series in which all h portfolios are open."""
+    end_rows = np.append(long["end_row"], short["end_row"])
+    weights = np.append(long["weight"], -short["weight"])
+    gains = holding.gains_by_day(end_rows, weights)
+
+    # The days on which the first and the last portfolio begin to earn.
+    first, last = holding.days(dates[[0, -1]]) + holding.lag + 1
+    last_gain = np.flatnonzero(gains).max(initial=0)
+    stop = min(len(gains), max(last + holding.periods, last_gain + 1))
+    days = np.arange(first, stop)
+    returns = pd.Series(gains[days] / holding.periods, pd.DatetimeIndex(holding.date_of(days), name="date"))
+    all_are_open = (days >= first + holding.periods - 1) & (days <= last)
+    return returns, returns[all_are_open]
+
+
+def _returns_when_sold(long_short: pd.Series, holding: Holding) -> pd.Series:
+    """Without returns by period, a portfolio's 1/h of the money earns its whole return on the day that it is sold."""
+    sold = pd.DatetimeIndex(holding.dates(long_short.index)["held_to"], name="date")
+    return long_short.set_axis(sold) / max(1.0, holding.table.span)

@@ -1,0 +1,73 @@
+"""Whatever is judged: the model, a baseline, another run or a file of scores."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+MODEL_KEY = "p"  # `predict` writes the model's probabilities as p_0, p_1, ...
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """Its forecasts are columns in a frame of samples: KEY_0, KEY_1, ... for probabilities, or KEY for a score.
+
+    Results are looked up by `key`. The `name` is only shown: it can come from a user's file or class.
+    """
+
+    key: str
+    name: str
+    predicts_target: bool = False  # with a numeric target: its score forecasts that, and does not merely rank stocks
+
+    def probabilities(self, frame: pd.DataFrame) -> np.ndarray | None:
+        """[samples, classes], if it gives them."""
+        columns = frame.filter(regex=rf"^{self.key}_\d+$")
+        if columns.empty:
+            return None
+        return columns.to_numpy()
+
+    def score(self, frame: pd.DataFrame) -> pd.Series | None:
+        """What it ranks stocks by, if it ranks them."""
+        probabilities = self.probabilities(frame)
+        if probabilities is None:
+            return frame.get(self.key)
+        return pd.Series(probabilities[:, -1] - probabilities[:, 0], frame.index)
+
+    def value(self, frame: pd.DataFrame) -> pd.Series | None:
+        """Its forecast of a numeric target, if it makes one."""
+        if not self.predicts_target:
+            return None
+        return self.score(frame)
+
+
+class Model(Forecaster):
+    """The forecaster that a report is about. Its columns are those of `predict`."""
+
+    @classmethod
+    def named(cls, name: str) -> "Model":
+        return cls(MODEL_KEY, name, predicts_target=True)
+
+    def score(self, frame: pd.DataFrame) -> pd.Series:
+        return frame["score"]
+
+
+def line_up(model: Forecaster, baselines: Sequence[Forecaster], rivals: Sequence[Forecaster]) -> list[Forecaster]:
+    """All forecasters, the model first, under names that differ.
+
+    A baseline always keeps its name, so that "momentum" means the same in every report. A model of that name
+    is shown as "momentum (model)", and the first rival of that name as "momentum (1)".
+    """
+    baseline_names = [baseline.name for baseline in baselines]
+    forecasters = [_renamed(model, baseline_names, "model"), *baselines]
+    for number, rival in enumerate(rivals, start=1):
+        taken = [forecaster.name for forecaster in forecasters]
+        forecasters.append(_renamed(rival, taken, str(number)))
+    return forecasters
+
+
+def _renamed(forecaster: Forecaster, taken: Collection[str], mark: str) -> Forecaster:
+    name = forecaster.name
+    while name in taken:
+        name = f"{name} ({mark})"
+    return replace(forecaster, name=name)

@@ -1,0 +1,154 @@
+"""How close forecasts come to what they predict. All that differs between classes and numbers is decided here."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import confusion_matrix
+
+from stocklstm.data.table import ClassValue, Table
+from stocklstm.evaluation.baselines import FOR_CLASSES, FOR_NUMBERS, PRIOR, ZERO, Baseline
+from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
+from stocklstm.evaluation.statistics import Estimate, log_losses, matthews, newey_west
+
+COLLAPSE_SHARE = 0.95
+OUT_OF_ORDER_SHARE = 0.05  # for scale: 5-day returns against classes cut from 20-day ones give over 0.2
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """The model's confusion matrix."""
+
+    classes: list[ClassValue]
+    counts: np.ndarray  # [true class, predicted class]
+
+    @property
+    def true_shares(self) -> np.ndarray:
+        return self.counts.sum(axis=1) / self.counts.sum()
+
+    @property
+    def predicted_shares(self) -> np.ndarray:
+        return self.counts.sum(axis=0) / self.counts.sum()
+
+
+@dataclass(frozen=True)
+class Losses:
+    """Everything is by forecaster's key. A forecaster that only ranks stocks has no loss, and is left out."""
+
+    by_date: dict[str, pd.Series]  # the mean loss on each date
+    overall: pd.DataFrame  # a row for each forecaster, and a column for each of the target's measures
+    confusion: Confusion | None = None
+    # Diebold and Mariano's test for each pair: the squared error that the first saves against the second.
+    error_saved: dict[tuple[str, str], Estimate] = field(default_factory=dict)
+    collapse: str | None = None  # a note, if the model predicts one class for nearly all samples
+
+
+class Task(ABC):
+    """Follows from the labels alone. A file of scores has no objective, and is judged like any model."""
+
+    column: ClassVar[str]  # holds the truth in a frame of samples
+    loss_name: ClassVar[str]
+    loss_format: ClassVar[str]  # shows a difference between two losses
+    loss_caveat: ClassVar[str] = ""  # said when the model's loss is lower than a baseline's
+    baselines: ClassVar[tuple[Baseline, ...]]
+    chance: ClassVar[Baseline]  # the baseline that ranks nothing
+    forecast_columns: ClassVar[str]  # matches the columns of `predict` that forecast the target
+
+    @abstractmethod
+    def losses(self, frame: pd.DataFrame, forecasters: Sequence[Forecaster], lags: int) -> Losses: ...
+
+    def contradicts_returns(self, frame: pd.DataFrame) -> bool:
+        """Whether the labels show that `forward_return` is not the return that they were made from."""
+        return False
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    values: list[ClassValue]
+
+    column = "class"
+    loss_name = "log loss"
+    loss_format = "+.4f"
+    loss_caveat = "That alone earns nothing: it can come from telling calm stocks from volatile ones."
+    baselines = FOR_CLASSES
+    chance = PRIOR
+    forecast_columns = r"^p_\d+$"
+
+    def losses(self, frame: pd.DataFrame, forecasters: Sequence[Forecaster], lags: int) -> Losses:
+        truth = frame[self.column].to_numpy()
+        by_date = {}
+        overall = {}
+        matrices = {}
+        for forecaster in forecasters:
+            probabilities = forecaster.probabilities(frame)
+            if probabilities is None:
+                continue
+            losses = log_losses(probabilities, truth)
+            matrix = confusion_matrix(truth, probabilities.argmax(axis=1), labels=np.arange(len(self.values)))
+            by_date[forecaster.key] = pd.Series(losses, frame.index).groupby(frame["date"]).mean()
+            overall[forecaster.key] = (losses.mean(), np.trace(matrix) / len(truth), matthews(matrix))
+            matrices[forecaster.key] = matrix
+
+        table = pd.DataFrame.from_dict(overall, "index", columns=["log_loss", "accuracy", "mcc"])
+        if MODEL_KEY not in matrices:  # a file of scores gives no probabilities
+            return Losses(by_date, table)
+        confusion = Confusion(self.values, matrices[MODEL_KEY])
+        return Losses(by_date, table, confusion, collapse=_collapse_note(confusion))
+
+    def contradicts_returns(self, frame: pd.DataFrame) -> bool:
+        """If classes were cut from these returns, a higher return on the same date never has a lower class."""
+        order = ["date", "forward_return", self.column]
+        ordered = frame[order].dropna().sort_values(order)
+        class_steps = ordered.groupby("date")[self.column].diff().dropna()
+        return bool((class_steps < 0).mean() > OUT_OF_ORDER_SHARE)
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """A return or its rank. R² and Diebold and Mariano's test follow Gu, Kelly and Xiu (2020)."""
+
+    column = "label"
+    loss_name = "squared error"
+    loss_format = "+.3g"
+    baselines = FOR_NUMBERS
+    chance = ZERO
+    forecast_columns = r"^score$"
+
+    def losses(self, frame: pd.DataFrame, forecasters: Sequence[Forecaster], lags: int) -> Losses:
+        truth = frame[self.column].astype(np.float64)
+        errors_of_zero = (truth**2).sum()
+        by_date = {}
+        overall = {}
+        for forecaster in forecasters:
+            value = forecaster.value(frame)
+            if value is None:
+                continue
+            errors = (truth - value) ** 2
+            by_date[forecaster.key] = errors.groupby(frame["date"]).mean()
+            overall[forecaster.key] = (errors.mean() ** 0.5, 1 - errors.sum() / errors_of_zero)
+
+        table = pd.DataFrame.from_dict(overall, "index", columns=["rmse", "r2"])
+        error_saved = {
+            (first, second): newey_west(by_date[second] - by_date[first], lags)
+            for first, second in combinations(by_date, 2)
+        }
+        return Losses(by_date, table, error_saved=error_saved)
+
+
+def task_of(table: Table) -> Task:
+    if table.classes:
+        return Classification(table.classes)
+    return Regression()
+
+
+def _collapse_note(confusion: Confusion) -> str | None:
+    favourite = int(confusion.predicted_shares.argmax())
+    share = confusion.predicted_shares[favourite]
+    if share < COLLAPSE_SHARE:
+        return None
+    value = confusion.classes[favourite]
+    return f"The model has collapsed to one class: it predicts {value!r} for {share:.0%} of the samples."

@@ -1,0 +1,67 @@
+"""Fit the baselines on the same scaled windows that the model reads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from stocklstm.data.module import StockDataModule
+from stocklstm.data.windows.samples import Samples
+from stocklstm.evaluation.baseline_inputs import BaselineInputs
+from stocklstm.evaluation.baselines import baseline_forecasts
+from stocklstm.evaluation.tasks import task_of
+
+_WINDOWS_AT_A_TIME = 20_000
+
+
+@dataclass(frozen=True)
+class PanelWindows:
+    """Hands a data module's windows to the baselines as arrays. torch gathers them, on all cores."""
+
+    data: StockDataModule
+
+    @property
+    def samples(self) -> Samples:
+        return self.data.samples
+
+    def block_means(self, end_rows: np.ndarray, edges: np.ndarray) -> Iterator[np.ndarray]:
+        panel = self.data.windows(torch.device("cpu"), torch.float32).panel
+        days = int(edges[-1])
+        has_a_block_for_each_day = len(edges) - 1 == days
+        for start in range(0, len(end_rows), _WINDOWS_AT_A_TIME):
+            rows = torch.tensor(end_rows[start : start + _WINDOWS_AT_A_TIME])
+            if has_a_block_for_each_day:
+                yield _latest_days(panel, rows, days).numpy()
+            else:
+                yield _means_over_blocks(panel, rows, torch.from_numpy(edges)).numpy()
+
+
+def _latest_days(panel: torch.Tensor, end_rows: torch.Tensor, days: int) -> torch.Tensor:
+    """[samples, days, features], the latest day first."""
+    windows = panel.unfold(0, days, 1).transpose(1, 2)  # a view, so each window is copied in one piece
+    return windows.index_select(0, end_rows - (days - 1)).flip(1)
+
+
+def _means_over_blocks(panel: torch.Tensor, end_rows: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
+    """[samples, blocks, features]. `embedding_bag` averages rows as it gathers them, so no window is copied whole."""
+    days = int(edges[-1])
+    rows = end_rows[:, None] - torch.arange(days)  # [samples, days]
+    block_starts = torch.arange(len(end_rows))[:, None] * days + edges[:-1]  # [samples, blocks]: places in `rows`
+    means = functional.embedding_bag(rows.view(-1), panel, block_starts.view(-1))
+    return means.view(*block_starts.shape, -1)
+
+
+def baseline_inputs(data: StockDataModule, end_rows: np.ndarray, training: StockDataModule | None) -> BaselineInputs:
+    """The baselines learn from `training`, if there is any, and score the windows of `data` that end on these rows."""
+    training_windows = None if training is None else PanelWindows(training)
+    return BaselineInputs(PanelWindows(data), end_rows, training_windows)
+
+
+def with_baselines(frame: pd.DataFrame, data: StockDataModule, training: StockDataModule | None) -> pd.DataFrame:
+    """The frame of samples, with each baseline's forecasts in further columns."""
+    inputs = baseline_inputs(data, frame["end_row"].to_numpy(), training)
+    baselines = task_of(data.samples.table).baselines
+    return frame.assign(**baseline_forecasts(baselines, inputs, torch.get_num_threads()))

@@ -1,1 +1,0 @@
-"""From predictions to a result: baselines, statistics, the report, walk-forward and sweeps."""

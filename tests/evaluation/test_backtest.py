@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import price_frame, table_of
+
+from stocklstm.evaluation.backtest import Sort, backtest, group_count
+from stocklstm.evaluation.holdings import Holding
+from stocklstm.evaluation.past_returns import past_returns
+from stocklstm.evaluation.performance import max_drawdown
+
+TWO_WEEKS = pd.DataFrame(
+    {
+        "date": pd.to_datetime(["2020-12-28"] * 4 + ["2021-01-04"] * 4),
+        "id": list("abcd") * 2,
+        "score": [1, 2, 3, 4, 1, 3, 2, 4],
+        "forward_return": [0.0, 0.0, 0.2, 0.0, 0.1, -0.3, 0.1, -0.1],
+        "cap": [1, 3, 1, 3] * 2,
+    }
+)
+
+
+def two_weeks(weight):
+    table = table_of(TWO_WEEKS.assign(cumret_5d_y=[0, 1] * 4))
+    return backtest(TWO_WEEKS.assign(end_row=0), Sort(2), Holding(table, lag=0), weight)
+
+
+def test_a_worked_portfolio():
+    test = two_weeks(weight=None)
+    np.testing.assert_allclose(test.groups, [[0, 0.1], [0.1, -0.2]])
+    # Both sides are bought; then the short side swaps b for c, and the long side goes from (6/11 c, 5/11 d) to b and d.
+    traded = [2, 1 + 6 / 11 + 0.5 + (0.5 - 5 / 11)]
+    assert test.traded.tolist() == pytest.approx(traded)
+    assert test.annual_return() == pytest.approx(-0.1 * 52)
+    assert test.sharpe() == pytest.approx(-0.1 / 0.08**0.5 * 52**0.5)
+    assert max_drawdown(test.returns) == pytest.approx(0.3)
+    assert test.turnover == pytest.approx(sum(traded) / 8)
+    assert test.annual_return(cost_bps=10) == pytest.approx((-0.2 - 0.001 * sum(traded)) / 2 * 52)
+    assert test.break_even_bps == pytest.approx(-0.2 / sum(traded) * 1e4)
+    (year,) = test.years()
+    assert year.year == 2021
+    assert year.total_return == pytest.approx(-0.23)
+
+
+def test_a_worked_portfolio_with_value_weights():
+    np.testing.assert_allclose(two_weeks(weight="cap").long_short, [0.05, -0.3])
+
+
+def test_drawdown_counts_a_first_loss():
+    assert max_drawdown(pd.Series([-0.5, 0.2, -0.5, 4])) == pytest.approx(0.7)
+
+
+def test_few_stocks_get_few_groups():
+    assert [group_count(stocks) for stocks in (600, 30, 16, 4)] == [10, 5, 3, 2]
+
+
+def test_the_sharpe_ratio_hardly_depends_on_the_first_day_of_the_test():
+    table = table_of(price_frame(periods=900))
+    holding = Holding(table, lag=1)
+    end_rows = np.flatnonzero((table.index["day"] >= 720) & (table.index["day"] < 894))
+    frame = pd.DataFrame(
+        {
+            "id": table.stock_of(end_rows),
+            "date": table.calendar[table.index["day"][end_rows]],
+            "end_row": end_rows,
+            "forward_return": holding.forward_returns(end_rows),
+            "score": past_returns(table, end_rows).momentum,
+        }
+    )
+    starts = sorted(frame.date.unique())[:5]
+    sharpe_ratios = [backtest(frame[frame.date >= start], Sort(2), holding, None).sharpe() for start in starts]
+    assert np.ptp(sharpe_ratios) < 0.35

@@ -1,0 +1,76 @@
+"""Factor files, and the alphas that they give."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import price_frame, saved, table_of
+from report_helpers import french_file, slow_regression
+
+import stocklstm
+from stocklstm import UserError
+from stocklstm.report.factor_files import read_factors
+
+
+def scores_by_id(prices):
+    """Of four stocks, they hold 2 and 3 long, and 0 and 1 short."""
+    return saved(prices[["id", "date"]].assign(score=prices.id), "scores.csv")
+
+
+@pytest.mark.parametrize(("frequency", "horizon", "per_year"), [("B", 1, 252), ("B", 3, 252), ("BME", 1, 12)])
+def test_a_planted_alpha_and_planted_loadings_are_found(frequency, horizon, per_year):
+    prices = price_frame(frequency, 4, 200)
+    names = ["Mkt-RF", "SMB", "HML", "Mom", "RMW", "CMA", "SMB5"]
+    factors = pd.DataFrame(np.random.default_rng(1).normal(0, 0.01, (200, 7)), prices.date.unique(), names)
+    edge = 0.002 + 0.5 * factors["Mkt-RF"] - 0.3 * factors.Mom
+    prices["ret"] = prices.ret / 100 + (prices.id > 1) * edge[prices.date].to_numpy()
+    scores = scores_by_id(prices)
+    date_format = "%Y%m" if per_year == 12 else "%Y%m%d"
+    five = factors[["Mkt-RF", "SMB5", "HML", "RMW", "CMA"]].rename(columns={"SMB5": "SMB"})
+    files = [
+        french_file("five", five, date_format),
+        french_file("three", factors[["Mkt-RF", "SMB", "HML"]], date_format),
+        french_file("mom", factors[["Mom"]], date_format),
+    ]
+
+    found = stocklstm.report(scores, prices, factors=files, overrides={"data.horizon": horizon})
+    rows = found.tables["alphas"].query("forecaster == 'scores' and weighting == 'equal'").set_index("factors")
+    assert list(rows.index) == ["CAPM", "three-factor", "four-factor", "five-factor"]
+    assert rows.loc["four-factor", ["mkt", "smb", "mom"]].tolist() == pytest.approx([0.5, 0, -0.3], abs=0.02)
+    assert rows.annual_alpha["four-factor"] == pytest.approx(0.002 * per_year, rel=0.05)
+
+    held = found.tables["long_short"]
+    spans = zip(held.held_from, held.held_to, strict=True)
+    exposures = np.array([(1 + five[bought:sold][1:]).prod() - 1 for bought, sold in spans])
+    regressors = np.column_stack([np.ones(len(exposures)), exposures])
+    slopes, t = slow_regression(held["scores, equal"].to_numpy(), regressors, lags=4)
+    expected = [slopes[0] * per_year / horizon, t[0], slopes[2], t[2]]
+    assert rows.loc["five-factor", ["annual_alpha", "t", "smb", "smb_t"]].tolist() == pytest.approx(expected, rel=1e-3)
+
+    if per_year == 12:
+        with pytest.raises(UserError, match="too few months in common"):
+            stocklstm.report(scores, prices, factors=french_file("old", factors[:5], date_format))
+
+
+def test_monthly_factors_serve_daily_prices():
+    prices = price_frame("B", 4, 500)
+    market = pd.Series(np.random.default_rng(1).normal(0, 0.01, 500), prices.date.unique())
+    prices["ret"] = prices.ret / 1000 + (prices.id > 1) * market[prices.date].to_numpy()
+    monthly = (1 + market).resample("ME").prod() - 1
+    factors = french_file("three", monthly.to_frame("Mkt-RF"), "%Y%m")
+    found = stocklstm.report(scores_by_id(prices), prices, factors=factors, overrides={"data.horizon": 1})
+    row = found.tables["alphas"].iloc[0]
+    assert [row.mkt, row.annual_alpha] == pytest.approx([1, 0], abs=0.005)
+    assert row.periods == 21
+
+
+def test_a_blank_or_infinite_factor_is_missing_and_does_not_end_the_table():
+    path = saved(",Mkt-RF,SMB\n200101,1.0,2.0\n200102,,\n200103,inf,-1.0\n200104,3.0,5.0\nCopyright 2024,,\n", "ff.csv")
+    np.testing.assert_array_equal(read_factors([str(path)]).returns.mkt, [0.01, np.nan, np.nan, 0.03])
+
+
+def test_frenchs_file_can_be_joined_and_says_when_it_runs_out():
+    prices = price_frame()
+    path = french_file("three", pd.DataFrame({"Mkt-RF": 0.01}, prices.date[:50]))
+    table = table_of(prices, features=["ret_1"], join=[path])
+    assert table.column("Mkt-RF")[0] == 1
+    assert "has run out by 2001-03-17" in str(table.warnings)

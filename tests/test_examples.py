@@ -1,0 +1,25 @@
+"""The files in examples/ do what they say."""
+
+import json
+import runpy
+from pathlib import Path
+
+from helpers import ROOT, TINY, saved, words
+
+
+def test_the_notebook_example_runs():
+    notebook = json.loads((ROOT / "examples/dataframe.ipynb").read_text())
+    code = "\n".join("".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "code")
+    predictions = runpy.run_path(str(saved(code, "notebook.py")))["predictions"]
+    assert len(predictions) > 1000
+    assert predictions.score.corr(predictions.forward_return) > 0.05
+
+
+def test_wandb_logs_offline_beside_tensorboard(command, small_file, monkeypatch, tmp_path):
+    for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    command("fit", f"--config={ROOT / 'examples/wandb.yaml'}", f"--data.path={small_file}", *words(TINY))
+    (log,) = Path().rglob("offline-run-*/*.wandb")
+    assert b"val_loss" in log.read_bytes()
+    assert list(Path("runs").rglob("events.out.*"))
