@@ -1,7 +1,9 @@
-"""Read a run or a doctor's result into the one form that `compare` works on."""
+"""Read a run, a doctor's result or a timed script into the one form that `compare` works on."""
 
 import json
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -10,84 +12,169 @@ import pandas as pd
 from stocklstm.compat.upgrade import upgrade_doctor_result, upgrade_summary
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import find_run
-from stocklstm.storage import read_bytes, read_json
+from stocklstm.storage import check_stamp, read_bytes, stamp
 from stocklstm.timing.ledger import STEP_PHASES
 
 RUN_PHASES = ("setup", "train", "validation", "checkpoint", "teardown")
+Content = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How fast the training steps ran."""
+
+    rate: float  # samples/s
+    phase_seconds: dict[str, float]  # for one sample, by the step's phases
+    bound_by: str
+
+
+@dataclass(frozen=True)
+class WholeRun:
+    phase_seconds: dict[str, float]  # by RUN_PHASES
+    samples: int
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.phase_seconds.values())
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
-    rate: float  # samples/s
-    phase_seconds: dict[str, float]  # for one sample, by the step's phases
+    steps: Steps
     facts: dict[str, Any]  # hardware and settings
-    bound_by: str
-    matmul: float | None = None  # doctor results only
-    wall: dict[str, float] | None = None  # this field and those below are not for doctor results
-    samples: int = 0
-    best_loss: float | None = None
-    curve: pd.DataFrame | None = None
-    lines: dict[str, str] = field(default_factory=dict)  # from `watch`: each phase's costliest line
+    whole_run: WholeRun | None = None  # a doctor's result has none
+    matmul_flops: float | None = None  # only in a doctor's result
+    best_loss: float | None = None  # only in a run
+    curve: pd.DataFrame | None = None  # only in a run: wall_seconds and val_loss
+    hot_lines: dict[str, str] = field(default_factory=dict)  # only from `watch`: each phase's costliest line
 
 
 def read_entry(name: str) -> Entry:
-    path = Path(name).expanduser()
-    if not path.exists():
-        raise UserError(f"{name}: no such file or folder. Give a run folder, or the folder that `doctor` wrote.")
-    if path.is_dir():
-        files = [file for file in (path / "doctor.json", find_run(path).folder / "summary.json") if file.exists()]
-        if not files:
-            fix = "Give a run folder, or one that `doctor` wrote."
-            raise UserError(f"{name}: it holds no summary.json or doctor.json. {fix}")
-        path = files[0]
-    start = read_bytes(path, 1 << 20)
-    kind = next((kind for kind in ("doctor", "run", "timing") if f'"stocklstm.{kind}"'.encode() in start), None)
+    path = _file_of(name)
+    content = _parse(path)
     try:
-        if kind is None and b'"step_share"' in start:  # `StepTimer.summary()` itself has no stamp
-            return _entry(name, json.loads(start), "timing", path)
-        return _entry(name, read_json(path, kind or "run"), kind or "run", path)
-    except UserError:
+        return _entry(name, content, path)
+    except UserError:  # it is a ValueError too
         raise
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         fix = "Copy it again, or make it anew."
         raise UserError(f"{path}: damaged or incomplete ({type(error).__name__}: {error}). {fix}") from error
 
 
-def _entry(name: str, content: dict[str, Any], kind: str, path: Path) -> Entry:
-    if kind != "timing":
-        content = upgrade_doctor_result(content) if kind == "doctor" else upgrade_summary(content)
-    rate = float(content["samples_per_second"])
-    if not 0 < rate < float("inf"):
-        raise UserError(f"{path}: no training step was timed in it. Give one that trained.")
-    phases = {phase: float(content["step_share"][phase]) / rate for phase in STEP_PHASES}
-    entry = Entry(name, rate, phases, _facts(content, kind), str(content["verdict"]["bound_by"]))
+def _file_of(name: str) -> Path:
+    path = Path(name).expanduser()
+    if not path.exists():
+        raise UserError(f"{name}: no such file or folder. Give a run folder, or the folder that `doctor` wrote.")
+    if not path.is_dir():
+        return path
+    for file in (path / "doctor.json", find_run(path).folder / "summary.json"):
+        if file.exists():
+            return file
+    raise UserError(f"{name}: it holds no summary.json or doctor.json. Give a run folder, or one that `doctor` wrote.")
+
+
+def _parse(path: Path) -> Any:
+    text = read_bytes(path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: damaged, or not JSON ({error}). Copy it again, or make it anew.") from error
+
+
+def _entry(name: str, content: Any, path: Path) -> Entry:
+    is_unstamped = isinstance(content, dict) and "format" not in content
+    if is_unstamped and "step_share" in content:  # a user has saved `StepTimer.summary()` as it is
+        return _timed_script(name, content, path)
+    kind = _kind_of(content)
+    check_stamp(path, content, kind)
     if kind == "doctor":
-        return replace(entry, matmul=float(content["matmul_flops_per_second"]))
-    wall = {phase: float(content["wall_seconds"][phase]) for phase in RUN_PHASES}
-    entry = replace(entry, wall=wall, samples=int(content["samples"]))
+        return _doctor_result(name, upgrade_doctor_result(content), path)
     if kind == "timing":
-        lines = reversed(content.get("hot_lines", []))  # so that the hottest of each phase stays
-        return replace(
-            entry, lines={each["phase"]: f"{PureWindowsPath(each['file']).name}:{each['line']}" for each in lines}
-        )
-    best = content["best"]["val_loss"]
-    return replace(entry, best_loss=best and float(best), curve=_curve(path.with_name("metrics.csv")))
+        return _timed_script(name, content, path)
+    return _run(name, upgrade_summary(content), path)
 
 
-def _facts(content: dict[str, Any], kind: str) -> dict[str, Any]:
-    if kind == "timing" and "machine" not in content:
-        return {}
+def _kind_of(content: Any) -> str:
+    """Whatever is of no other kind must be a run, and is refused as such if it is not."""
+    found = content.get("format") if isinstance(content, dict) else None
+    for kind in ("doctor", "timing"):
+        if found == stamp(kind)["format"]:
+            return kind
+    return "run"
+
+
+def _run(name: str, summary: Content, path: Path) -> Entry:
+    steps = _steps(summary, path)
+    best_loss = summary["best"]["val_loss"]
+    return Entry(
+        name,
+        steps,
+        facts=_training_facts(summary),
+        whole_run=_whole_run(summary),
+        best_loss=None if best_loss is None else float(best_loss),
+        curve=_curve(path.with_name("metrics.csv")),
+    )
+
+
+def _doctor_result(name: str, result: Content, path: Path) -> Entry:
+    return Entry(
+        name,
+        _steps(result, path),
+        facts=_training_facts(result),
+        matmul_flops=float(result["matmul_flops_per_second"]),
+    )
+
+
+def _timed_script(name: str, summary: Content, path: Path) -> Entry:
+    steps = _steps(summary, path)
+    facts = {}
+    if "machine" in summary:  # a StepTimer's own summary does not describe it
+        facts = _machine_facts(summary) | summary["settings"]
+    return Entry(name, steps, facts, whole_run=_whole_run(summary), hot_lines=_hot_lines(summary))
+
+
+def _steps(content: Content, path: Path) -> Steps:
+    rate = float(content["samples_per_second"])
+    if not 0 < rate < math.inf:
+        raise UserError(f"{path}: no training step was timed in it. Give one that trained.")
+    phase_seconds = {phase: float(content["step_share"][phase]) / rate for phase in STEP_PHASES}
+    return Steps(rate, phase_seconds, str(content["verdict"]["bound_by"]))
+
+
+def _whole_run(summary: Content) -> WholeRun:
+    phase_seconds = {phase: float(summary["wall_seconds"][phase]) for phase in RUN_PHASES}
+    return WholeRun(phase_seconds, int(summary["samples"]))
+
+
+def _machine_facts(content: Content) -> dict[str, Any]:
     machine = content["machine"]
-    facts = {"device": f"{content['device']} ({content['device_name']})", "precision": content["precision"]}
-    facts |= {key: machine[key] for key in ("cpu", "cores", "native_bf16", "torch")}
-    facts["memory_gb"] = round(machine["memory_bytes"] / 1e9)
-    if kind != "timing":
-        facts |= {
-            "kernel": content["kernel"],
-            "data": content["data"]["fingerprint"],
-        }
-    return facts | content["settings"]
+    return {
+        "device": f"{content['device']} ({content['device_name']})",
+        "precision": content["precision"],
+        "cpu": machine["cpu"],
+        "cores": machine["cores"],
+        "native_bf16": machine["native_bf16"],
+        "torch": machine["torch"],
+        "memory_gb": round(machine["memory_bytes"] / 1e9),
+    }
+
+
+def _training_facts(content: Content) -> dict[str, Any]:
+    return {
+        **_machine_facts(content),
+        "kernel": content["kernel"],
+        "data": content["data"]["fingerprint"],
+        **content["settings"],
+    }
+
+
+def _hot_lines(summary: Content) -> dict[str, str]:
+    costliest: dict[str, str] = {}
+    for line in summary.get("hot_lines", []):  # the costliest comes first
+        file_name = PureWindowsPath(line["file"]).name  # it splits at both kinds of slash, so any system's path works
+        costliest.setdefault(line["phase"], f"{file_name}:{line['line']}")
+    return costliest
 
 
 def _curve(metrics: Path) -> pd.DataFrame | None:

@@ -1,119 +1,108 @@
-"""Which settings to try, and what their results mean."""
+"""Which variants to try. Each experiment changes one thing in the variant that the user's settings come to."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stocklstm import console
 from stocklstm.config.options import DataOptions
-from stocklstm.doctor.trials import Bench, Result, Setting
+from stocklstm.data.module import StockDataModule
+from stocklstm.data.windows.plan import divide_up
+from stocklstm.doctor.variants import Variant
 from stocklstm.hardware.devices import choose_precision, gpu_problem
 from stocklstm.hardware.machine import Machine
 from stocklstm.model.module import StockLSTM
-from stocklstm.training.assembly import Placement, sequences_in_micro_batch
+from stocklstm.training.assembly import Placement
 
-ROUNDS = 5
-NEAR_BEST = 0.9
+NO_CHANGE = "config"  # what `Experiment.varies` says of the user's own variant
 FEWEST_UPDATES = 40  # in an epoch, as in v100.yaml. A batch that leaves fewer is fast, and learns little.
-SHARED_LABELS = DataOptions.labels_per_sequence
-# The config key of each setting that changes only speed.
-SPEED_KEYS = {
-    "accelerator": "trainer.accelerator",
-    "precision": "trainer.precision",
-    "layout": "model.layout",
-    "kernel": "model.kernel",
-    "micro_batch_size": "data.micro_batch_size",
-    "threads": "threads",
-}
+# The batch sizes to try, in sequences.
+_CPU_BATCHES = (8, 32, 128, 512, 2048)
+_GPU_BATCHES = (*_CPU_BATCHES, 8192, 32768, 131072)
 
 
 @dataclass(frozen=True)
 class Experiment:
-    varies: str  # a field of Setting
-    setting: Setting
+    varies: str  # a field of Variant, or NO_CHANGE
+    variant: Variant
 
     @property
     def value(self) -> Any:
-        return getattr(self.setting, self.varies)
+        return None if self.varies == NO_CHANGE else getattr(self.variant, self.varies)
 
 
-def plan_experiments(base: Setting, bench: Bench, machine: Machine, model: StockLSTM) -> list[Experiment]:
-    data, on_gpu = bench.data, base.accelerator == "cuda"
-    k, labels = data.labels_per_sequence, data.samples.counts["train"]
-    sequences = -(-base.batch_size // k)
-    current = min(base.micro_batch_size, sequences)
-    micro_sizes = {max(1, current // 4), max(1, current // 2)}
-    micro_sizes |= {current * factor for factor in (2, 4) if current * factor // 2 < sequences}
-    sizes = [k * count for count in (8, 32, 128, 512, 2048, *((8192, 32768, 131072) if on_gpu else ()))]
-    mixed = choose_precision("16-mixed", base.accelerator, machine, data.fits_fp16).value
-    values: dict[str, list[Any]] = {
+def plan_experiments(base: Variant, data: StockDataModule, model: StockLSTM, machine: Machine) -> list[Experiment]:
+    experiments = [
+        Experiment(name, replace(base, **{name: value}))
+        for name, values in _values_to_try(base, data, model, machine).items()
+        for value in values
+    ]
+    if base.labels_per_sequence == 1 and data.options.look_back > 1:
+        experiments.append(Experiment("labels_per_sequence", _with_shared_windows(base, data, model)))
+    if machine.gpu and not gpu_problem(machine):
+        experiments.append(Experiment("accelerator", _on_other_device(base, data, model, machine)))
+    experiments = [_as_fit_would_run(experiment, model) for experiment in experiments]
+    return [experiment for experiment in experiments if experiment.variant != base]
+
+
+def _values_to_try(base: Variant, data: StockDataModule, model: StockLSTM, machine: Machine) -> dict[str, list[Any]]:
+    """By the field of Variant that takes them."""
+    mixed_precision = choose_precision("16-mixed", base.accelerator, machine, data.fits_fp16).value
+    half_of_cores = max(1, machine.cores // 2)
+    return {
         "preallocated": [True],
-        "batch_size": [size for size in sizes if size <= labels],
-        "micro_batch_size": sorted(micro_sizes),
-        "precision": sorted({"32-true", mixed}),
+        "batch_size": _batch_sizes(base, data.samples.counts["train"]),
+        "micro_batch_size": _micro_batch_sizes(base),
+        "precision": sorted({"32-true", mixed_precision}),
         "kernel": ["fused", "torch"] if _can_fuse(base, model) else [],
         "layout": ["dense", "packed"] if base.kernel == "torch" else [],
-        "threads": [] if on_gpu else sorted({max(1, machine.cores // 2), machine.cores}),
+        "threads": [] if base.accelerator == "cuda" else sorted({half_of_cores, machine.cores}),
     }
-    experiments = [Experiment(name, replace(base, **{name: value})) for name in values for value in values[name]]
-    if k == 1 and data.options.look_back > 1:
-        # With shared windows a small batch would hold only a sequence or two, so raise it towards the default size.
-        usual = min(base.batch_size * SHARED_LABELS, DataOptions.batch_size, labels // FEWEST_UPDATES)
-        size = max(base.batch_size, usual)
-        shared = min(SHARED_LABELS, size)
-        micro = Placement(base.accelerator, base.precision).micro_batch_size(data, model, shared)
-        setting = replace(base, labels_per_sequence=shared, batch_size=size, micro_batch_size=micro)
-        experiments.append(Experiment("labels_per_sequence", setting))
-    if machine.gpu and not gpu_problem(machine):
-        other = "cpu" if on_gpu else "cuda"
-        precision = choose_precision(None, other, machine, data.fits_fp16).value
-        micro = Placement(other, precision).micro_batch_size(data, model, k)
-        setting = replace(base, accelerator=other, precision=precision, micro_batch_size=micro)
-        experiments.append(Experiment("accelerator", setting))
-    experiments = [
-        each if each.varies == "kernel" else replace(each, setting=with_kernel(each.setting, model))
-        for each in experiments
-    ]
-    return [experiment for experiment in experiments if experiment.setting != base]
 
 
-def with_kernel(setting: Setting, model: StockLSTM) -> Setting:
-    """The setting, with the kernel that `fit` would choose for it."""
-    sequences = sequences_in_micro_batch(setting.batch_size, setting.labels_per_sequence, setting.micro_batch_size)
-    return replace(setting, kernel=Placement(setting.accelerator, setting.precision).kernel(model, sequences).name)
+def _batch_sizes(base: Variant, training_labels: int) -> list[int]:
+    sequence_counts = _GPU_BATCHES if base.accelerator == "cuda" else _CPU_BATCHES
+    sizes = [count * base.labels_per_sequence for count in sequence_counts]
+    return [size for size in sizes if size <= training_labels]
 
 
-def _can_fuse(base: Setting, model: StockLSTM) -> bool:
-    fused = StockLSTM(**{**model.hparams, "kernel": "fused"})
-    return Placement(base.accelerator, base.precision).kernel(fused, 1).name == "fused"
+def _micro_batch_sizes(base: Variant) -> list[int]:
+    current = base.sequences_in_micro_batch
+    sequences_in_step = divide_up(base.batch_size, base.labels_per_sequence)
+    smaller = {max(1, current // 4), max(1, current // 2)}
+    # If half of a size already holds the whole step, that size would run just as its half does.
+    larger = {size for size in (2 * current, 4 * current) if size // 2 < sequences_in_step}
+    return sorted(smaller | larger)
 
 
-def run_rounds(bench: Bench, settings: list[Setting], seconds: float, description: str) -> dict[Setting, Result]:
-    """Interleaved, so that a machine whose speed drifts treats all settings alike."""
-    results = {setting: Result() for setting in settings}
-    with console.progress(description, ROUNDS * len(results), " trials", unit_scale=False) as bar:
-        for round_number in range(ROUNDS):
-            for setting in list(results)[:: -1 if round_number % 2 else 1]:
-                bench.measure(setting, seconds, results[setting])
-                bar.update()
-    return results
+def _can_fuse(base: Variant, model: StockLSTM) -> bool:
+    arguments: dict[str, Any] = {**model.hparams, "kernel": "fused"}
+    return base.placement.kernel(StockLSTM(**arguments), sequences=1).name == "fused"
 
 
-def winners(base: Setting, experiments: list[Experiment], results: dict[Setting, Result]) -> Setting:
-    """The base with each speed setting that clearly beat it."""
-    slowest_first = sorted(experiments, key=lambda experiment: results[experiment.setting].rate)
-    better = [e for e in slowest_first if e.varies in SPEED_KEYS and is_faster(results[e.setting], results[base])]
-    moved = [experiment.setting for experiment in better if experiment.varies == "accelerator"]
-    # Another precision or micro-batch can bring another kernel with it, so build on the fastest setting as it ran.
-    fastest = better[-1].setting if better else base
-    # If another device wins, take only that change: the other experiments ran on the old device.
-    return moved[0] if moved else replace(fastest, **{experiment.varies: experiment.value for experiment in better})
+def _with_shared_windows(base: Variant, data: StockDataModule, model: StockLSTM) -> Variant:
+    """A small batch would then hold only a sequence or two, so it is raised towards the default size."""
+    with_as_many_sequences = base.batch_size * DataOptions.labels_per_sequence
+    with_enough_updates = data.samples.counts["train"] // FEWEST_UPDATES
+    raised = min(with_as_many_sequences, with_enough_updates, DataOptions.batch_size)
+    batch_size = max(base.batch_size, raised)
+    labels_per_sequence = min(DataOptions.labels_per_sequence, batch_size)
+    return replace(
+        base,
+        labels_per_sequence=labels_per_sequence,
+        batch_size=batch_size,
+        micro_batch_size=base.placement.micro_batch_size(data, model, labels_per_sequence),
+    )
 
 
-def is_faster(result: Result, base: Result) -> bool:
-    ratio, tie = result.against(base)
-    return ratio > 1 and not tie
+def _on_other_device(base: Variant, data: StockDataModule, model: StockLSTM, machine: Machine) -> Variant:
+    """With the precision and the micro-batch size that `fit` would choose there."""
+    accelerator = "cpu" if base.accelerator == "cuda" else "cuda"
+    precision = choose_precision(None, accelerator, machine, data.fits_fp16).value
+    micro_batch_size = Placement(accelerator, precision).micro_batch_size(data, model, base.labels_per_sequence)
+    return replace(base, accelerator=accelerator, precision=precision, micro_batch_size=micro_batch_size)
 
 
-def enough_batch(ratios: dict[int, float]) -> int:
-    """The smallest batch size that is nearly as fast as the best. `ratios` maps each size to its relative speed."""
-    return min(size for size, ratio in ratios.items() if ratio >= NEAR_BEST * max(ratios.values()))
+def _as_fit_would_run(experiment: Experiment, model: StockLSTM) -> Experiment:
+    """Another size, precision or device can make `fit` choose another kernel."""
+    if experiment.varies == "kernel":
+        return experiment
+    return replace(experiment, variant=experiment.variant.with_kernel_for(model))

@@ -1,11 +1,14 @@
 """Turn the doctor's measurements into a short ranked answer."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from stocklstm.doctor.experiments import FEWEST_UPDATES, enough_batch
+from stocklstm.doctor.experiments import FEWEST_UPDATES
+from stocklstm.doctor.measurements import Measurements, Outcome, smallest_fast_batch
+from stocklstm.doctor.setup_checks import GPU_CHECK
+from stocklstm.doctor.tuning import Tuning
 
 WORTH_CHANGING = 4 / 3  # another batch size changes learning, so it is advised only from this speed-up
+SLOW_INPUT = 1.15  # the input is a limit if training runs more than this much faster without it
 
 
 @dataclass(frozen=True)
@@ -15,73 +18,88 @@ class Finding:
     text: str
 
 
-def findings(result: dict[str, Any]) -> list[Finding]:
+def ranked_findings(measured: Measurements) -> list[Finding]:
     """Sorted by speed-up. A GPU that torch cannot use comes first, though no experiment can measure that gain."""
-    problems = {check["name"]: check["problem"] for check in result["checks"] if check["problem"]}
-    faults = {name: Finding("setup", 1.0, " ".join(problem.split())) for name, problem in problems.items()}
-    gpu = [faults.pop("card")] if "card" in faults else []
-    rest = [*faults.values(), _input(result), *_windows(result), _batch(result), _settings(result), _limit(result)]
-    return gpu + sorted(rest, key=lambda finding: -finding.speedup)
-
-
-def _input(result: dict[str, Any]) -> Finding:
-    row = next(row for row in result["experiments"] if row["varies"] == "preallocated")
-    alone = f"The loader alone serves {result['loader_samples_per_second']:,.0f} samples/s."
-    if row["ratio"] > 1.15 and not row["tie"]:
-        fix = "Put --data.cache_dir on a fast disk, and leave memory free for the panel."
-        text = f"The input is a limit: preallocated batches run {row['ratio']:.2f}x as fast. {alone} {fix}"
-        return Finding("input", row["ratio"], text)
-    same = "tie with the real ones" if row["tie"] else f"run {row['ratio']:.2f}x as fast"
-    return Finding("input", 1.0, f"The input is not the limit: preallocated batches {same}. {alone}")
-
-
-def _batch(result: dict[str, Any]) -> Finding:
-    """Compare batch sizes by their ratios within each round, since raw rates drift with the machine's load."""
-    rows = {row["batch_size"]: row for row in result["experiments"] if row["varies"] in ("batch_size", "config")}
-    now, knee = rows[result["settings"]["batch_size"]], rows[result["enough_batch_size"]]
-    fewest = min(FEWEST_UPDATES, now["updates_per_epoch"])
-    ratios = {size: row["ratio"] for size, row in rows.items() if row["updates_per_epoch"] >= fewest}
-    advised = rows[enough_batch(ratios)]
-    beyond = f"Bigger stops helping at {knee['batch_size']:,} labels"
-    if advised["ratio"] >= WORTH_CHANGING and not advised["tie"]:
-        return Finding(
-            "overhead",
-            advised["ratio"],
-            f"A batch of {now['batch_size']:,} wastes the device: --data.batch_size={advised['batch_size']} runs "
-            f"{advised['ratio']:.1f}x as fast, with {advised['updates_per_epoch']:,} updates an epoch in place of "
-            f"{now['updates_per_epoch']:,}. {beyond}. That changes learning, so it is advice: "
-            "check the validation loss.",
-        )
-    beyond += f", with {knee['updates_per_epoch']:,} updates an epoch"
-    if knee["ratio"] >= WORTH_CHANGING and not knee["tie"]:
-        return Finding("batch", 1.0, f"{beyond}: {knee['ratio']:.1f}x as fast, and too few to learn from.")
-    return Finding("batch", 1.0, f"The batch of {now['batch_size']:,} keeps the device busy. {beyond}.")
-
-
-def _windows(result: dict[str, Any]) -> list[Finding]:
-    return [
-        Finding(
-            "windows",
-            row["ratio"],
-            f"These are exact windows. Shared ones, --data.labels_per_sequence={row['value']} with "
-            f"--data.batch_size={row['batch_size']}, train {row['ratio']:.1f}x as fast, and --data.scoring=shared "
-            "scores them that way too. That changes the objective, so it is advice: check the validation loss.",
-        )
-        for row in result["experiments"]
-        if row["varies"] == "labels_per_sequence" and not row["out_of_memory"]
+    faults = {check.name: _fault(check.problem) for check in measured.checks if check.problem}
+    gpu_fault = faults.pop(GPU_CHECK, None)
+    shared_windows = [each for each in measured.varying("labels_per_sequence") if not each.speed.out_of_memory]
+    findings = [
+        *faults.values(),
+        _input(measured),
+        *map(_shared_windows, shared_windows),
+        _batch(measured),
+        _tuning(measured.tuning),
+        _compute(measured),
     ]
+    findings.sort(key=lambda finding: -finding.speedup)
+    return [gpu_fault, *findings] if gpu_fault else findings
 
 
-def _settings(result: dict[str, Any]) -> Finding:
-    if not result["faster_settings"]:
+def _fault(problem: str) -> Finding:
+    on_one_line = " ".join(problem.split())
+    return Finding("setup", 1.0, on_one_line)
+
+
+def _input(measured: Measurements) -> Finding:
+    preallocated = measured.varying("preallocated")[0].against_config
+    ran = "tie with the real ones" if preallocated.is_tie else f"run {preallocated.ratio:.2f}x as fast"
+    loader = f"The loader alone serves {measured.loader_samples_per_second:,.0f} samples/s."
+    evidence = f"preallocated batches {ran}. {loader}"
+    if preallocated.ratio > SLOW_INPUT and not preallocated.is_tie:
+        fix = "Put --data.cache_dir on a fast disk, and leave memory free for the panel."
+        return Finding("input", preallocated.ratio, f"The input is a limit: {evidence} {fix}")
+    return Finding("input", 1.0, f"The input is not the limit: {evidence}")
+
+
+def _batch(measured: Measurements) -> Finding:
+    current = measured.of_config
+    enough = measured.enough_batch
+    fewest_updates = min(FEWEST_UPDATES, current.updates_per_epoch)
+    able_to_learn = [each for each in measured.by_batch_size if each.updates_per_epoch >= fewest_updates]
+    advised = smallest_fast_batch(able_to_learn)
+
+    limit = f"Bigger stops helping at {enough.batch_size:,} labels"
+    if _is_worth_changing(advised):
+        text = (
+            f"A batch of {current.batch_size:,} wastes the device: --data.batch_size={advised.batch_size} runs "
+            f"{advised.ratio:.1f}x as fast, with {advised.updates_per_epoch:,} updates an epoch in place of "
+            f"{current.updates_per_epoch:,}. {limit}. That changes learning, so it is advice: "
+            "check the validation loss."
+        )
+        return Finding("overhead", advised.ratio, text)
+
+    updates = f"with {enough.updates_per_epoch:,} updates an epoch"
+    if _is_worth_changing(enough):
+        return Finding("batch", 1.0, f"{limit}, {updates}: {enough.ratio:.1f}x as fast, and too few to learn from.")
+    return Finding("batch", 1.0, f"The batch of {current.batch_size:,} keeps the device busy. {limit}, {updates}.")
+
+
+def _is_worth_changing(outcome: Outcome) -> bool:
+    return outcome.ratio >= WORTH_CHANGING and not outcome.against_config.is_tie
+
+
+def _shared_windows(outcome: Outcome) -> Finding:
+    text = (
+        f"These are exact windows. Shared ones, --data.labels_per_sequence={outcome.experiment.value} with "
+        f"--data.batch_size={outcome.batch_size}, train {outcome.ratio:.1f}x as fast, and --data.scoring=shared "
+        "scores them that way too. That changes the objective, so it is advice: check the validation loss."
+    )
+    return Finding("windows", outcome.ratio, text)
+
+
+def _tuning(tuning: Tuning) -> Finding:
+    if not tuning.changes:
         text = "No other device, precision, kernel, layout, micro-batch or thread count is faster beyond the noise."
         return Finding("settings", 1.0, text)
-    changes = " ".join(f"--{key}={value}" for key, value in result["faster_settings"].items())
-    text = f"{changes} ran {result['speedup']:.2f}x as fast, and changes only speed."
-    return Finding("settings", result["speedup"], text)
+    flags = " ".join(f"--{key}={value}" for key, value in tuning.changes.items())
+    return Finding("settings", tuning.speedup, f"{flags} ran {tuning.speedup:.2f}x as fast, and changes only speed.")
 
 
-def _limit(result: dict[str, Any]) -> Finding:
-    achieved, limit = result["flops_per_second"], result["matmul_flops_per_second"]
-    rates = f"Training does {achieved / 1e9:,.0f} GFLOP/s, {achieved / limit:.0%} of a large matrix product here"
-    return Finding("compute", 1.0, f"{rates} ({limit / 1e9:,.0f} GFLOP/s).")
+def _compute(measured: Measurements) -> Finding:
+    achieved = measured.flops_per_second
+    limit = measured.matmul_flops_per_second
+    text = (
+        f"Training does {achieved / 1e9:,.0f} GFLOP/s, {achieved / limit:.0%} of a large matrix product here "
+        f"({limit / 1e9:,.0f} GFLOP/s)."
+    )
+    return Finding("compute", 1.0, text)

@@ -10,8 +10,13 @@ import torch
 from stocklstm.hardware.devices import gpu_problem
 from stocklstm.hardware.machine import Machine, container_cores
 
-_READ_BYTES = 256 << 20
+GPU_CHECK = "card"  # its name in doctor.json
 SLOW_DISK_BYTES_PER_SECOND = 50e6
+_MOST_MEMORY_SHARE = 0.8  # that the panel can take before the system starts to page it out
+# The disk is timed on this much of a file, or for this long.
+_READ_BYTES = 256 << 20
+_READ_SECONDS = 2
+_BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -20,31 +25,18 @@ class Check:
     found: str
     problem: str | None = None  # with its fix
 
+    @property
+    def label(self) -> str:
+        return "GPU" if self.name == GPU_CHECK else self.name
+
 
 def setup_checks(machine: Machine, threads: int, panel_bytes: int, disk_speed: float) -> list[Check]:
-    gpu, quota = machine.gpu, container_cores()
-    build = f"CUDA {machine.torch_cuda}, cuDNN {_cudnn_version()}" if machine.torch_cuda else "no CUDA"
-    cores = f"{machine.cpu}, {'native' if machine.native_bf16 else 'no native'} bf16; {threads} threads on "
-    cores += f"{machine.cores} usable cores of {os.cpu_count()} logical"
-    cores += f"; the container allows {quota}" if quota else ""
-    crowded = f"{threads} threads share {machine.cores} cores. Set --threads={machine.cores}; unset OMP_NUM_THREADS."
-    paging = "The panel does not fit in memory, so batches come from the disk. Use fewer features, or more memory."
-    slow = "The disk is slow, which delays each start. Put --data.cache_dir on a local SSD."
-    cached = "" if hasattr(os, "posix_fadvise") else ", perhaps from the system's cache"
     return [
-        Check("card", f"{gpu.name}, driver {gpu.driver}" if gpu else "none", gpu_problem(machine)),
-        Check("torch", f"{machine.torch}, {build}"),
-        Check("cores", cores, crowded if threads > machine.cores else None),
-        Check(
-            "memory",
-            f"{machine.memory_bytes / 1e9:.1f} GB; the panel takes {panel_bytes / 1e9:.2f} GB",
-            paging if panel_bytes > 0.8 * machine.memory_bytes else None,
-        ),
-        Check(
-            "disk",
-            f"reads {disk_speed / 1e6:,.0f} MB/s{cached}",
-            slow if disk_speed < SLOW_DISK_BYTES_PER_SECOND else None,
-        ),
+        _check_gpu(machine),
+        _check_torch(machine),
+        _check_cores(machine, threads),
+        _check_memory(machine, panel_bytes),
+        _check_disk(disk_speed),
     ]
 
 
@@ -53,10 +45,25 @@ def read_speed(file: Path) -> float:
     with file.open("rb", buffering=0) as stream:
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(stream.fileno(), 0, _READ_BYTES, os.POSIX_FADV_DONTNEED)
-        started, done = time.perf_counter(), 0
-        while done < _READ_BYTES and time.perf_counter() - started < 2 and (block := stream.read(4 << 20)):
-            done += len(block)
-        return done / (time.perf_counter() - started)
+        bytes_read = 0
+        started = time.perf_counter()
+        while bytes_read < _READ_BYTES and time.perf_counter() - started < _READ_SECONDS:
+            block = stream.read(_BLOCK_BYTES)
+            if not block:
+                break
+            bytes_read += len(block)
+        return bytes_read / (time.perf_counter() - started)
+
+
+def _check_gpu(machine: Machine) -> Check:
+    gpu = machine.gpu
+    found = f"{gpu.name}, driver {gpu.driver}" if gpu else "none"
+    return Check(GPU_CHECK, found, gpu_problem(machine))
+
+
+def _check_torch(machine: Machine) -> Check:
+    build = f"CUDA {machine.torch_cuda}, cuDNN {_cudnn_version()}" if machine.torch_cuda else "no CUDA"
+    return Check("torch", f"{machine.torch}, {build}")
 
 
 def _cudnn_version() -> int | str | None:
@@ -64,3 +71,32 @@ def _cudnn_version() -> int | str | None:
         return torch.backends.cudnn.version()
     except RuntimeError as error:  # a cuDNN that was upgraded apart from torch
         return f"unusable ({error})"
+
+
+def _check_cores(machine: Machine, threads: int) -> Check:
+    bf16 = "native bf16" if machine.native_bf16 else "no native bf16"
+    found = f"{machine.cpu}, {bf16}; {threads} threads on {machine.cores} usable cores of {os.cpu_count()} logical"
+    quota = container_cores()
+    if quota:
+        found += f"; the container allows {quota}"
+    if threads <= machine.cores:
+        return Check("cores", found)
+    problem = f"{threads} threads share {machine.cores} cores. Set --threads={machine.cores}; unset OMP_NUM_THREADS."
+    return Check("cores", found, problem)
+
+
+def _check_memory(machine: Machine, panel_bytes: int) -> Check:
+    found = f"{machine.memory_bytes / 1e9:.1f} GB; the panel takes {panel_bytes / 1e9:.2f} GB"
+    if panel_bytes <= _MOST_MEMORY_SHARE * machine.memory_bytes:
+        return Check("memory", found)
+    problem = "The panel does not fit in memory, so batches come from the disk. Use fewer features, or more memory."
+    return Check("memory", found, problem)
+
+
+def _check_disk(bytes_per_second: float) -> Check:
+    found = f"reads {bytes_per_second / 1e6:,.0f} MB/s"
+    if not hasattr(os, "posix_fadvise"):
+        found += ", perhaps from the system's cache"
+    if bytes_per_second >= SLOW_DISK_BYTES_PER_SECOND:
+        return Check("disk", found)
+    return Check("disk", found, "The disk is slow, which delays each start. Put --data.cache_dir on a local SSD.")

@@ -1,196 +1,161 @@
-"""Time real training under one setting at a time."""
+"""Time real training, under one variant at a time."""
 
-import statistics
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
-from itertools import chain, cycle, islice, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
-import torch
 from lightning.pytorch import Callback, Trainer
 
-from stocklstm.data.batches.gather import Batch
+from stocklstm import console
+from stocklstm.config.options import ModelOptions
+from stocklstm.data.batches.batch import Batch
+from stocklstm.data.batches.gather import BatchSource
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.plan import BatchPlan, TrainingPlan
-from stocklstm.errors import UserError
-from stocklstm.hardware import memory
+from stocklstm.data.windows.plan import BatchPlan, Planner, divide_up
+from stocklstm.doctor.stopwatch import Stopwatch, TimeIsUp, synchronize
+from stocklstm.doctor.variants import Speed, Variant
+from stocklstm.errors import OutOfMemory
 from stocklstm.hardware.machine import compute_settings
 from stocklstm.lightning_internals import simple_profiler
 from stocklstm.model.module import StockLSTM
-from stocklstm.training.assembly import Placement, make_trainer
-from stocklstm.training.failures import explained_failures, is_out_of_memory
+from stocklstm.objectives import Objective
+from stocklstm.training.assembly import make_trainer
+from stocklstm.training.failures import explained_failures
 
-WARM_UP_MICRO_BATCHES = 2
-TIE = 0.05
-WIDE_GAP = 0.2  # when speeds differ by more than this, one round that disagrees is treated as noise
+ROUNDS = 5
+_PREALLOCATED_BATCHES = 4
+# A trial lasts a moment, so planning a whole epoch of a large table would take longer than the trial.
 _MOST_LABELS = 4_000_000
+_MOST_STEPS = 2000
+_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class Setting:
-    accelerator: str
-    precision: str
-    layout: str
-    batch_size: int
-    micro_batch_size: int
-    threads: int
-    kernel: str = "torch"
-    labels_per_sequence: int = 1
-    preallocated: bool = False  # a few batches, made once and reused
-
-
-@dataclass
-class Result:
-    rates: list[float] = field(default_factory=list)  # samples/s in each round
-    memory_bytes: int = 0
-    micro_batches: int = 1  # in a step
-    out_of_memory: bool = False
-
-    @property
-    def rate(self) -> float:
-        return statistics.median(self.rates) if self.rates and not self.out_of_memory else 0.0
-
-    def against(self, other: "Result") -> tuple[float, bool]:
-        """The ratio of speeds, and whether it is a tie: under 5%, or with the rounds disagreeing on the winner."""
-        ratios = [mine / theirs for mine, theirs in zip(self.rates, other.rates, strict=False)]
-        if self.out_of_memory or not ratios:
-            return 0.0, False
-        ratio = statistics.median(ratios)
-        dissenting = sum((each > 1) != (ratio > 1) for each in ratios)
-        return ratio, abs(ratio - 1) < TIE or dissenting > (abs(ratio - 1) > WIDE_GAP)
+class _Epoch:
+    plan: BatchPlan
+    micro_batches: int  # in a step
 
 
 class Bench:
     """Runs the user's model on the user's data, in a real Trainer so that its fixed costs count."""
 
-    def __init__(self, data: StockDataModule, model_options: dict[str, Any]) -> None:
-        self.data, self._model_options = data, model_options
-        is_end_row = data.samples.status == splits.TRAIN
-        if (thinning := -(-data.samples.counts["train"] // _MOST_LABELS)) > 1:
-            is_end_row &= np.repeat(np.arange(len(is_end_row) // 4096 + 1) % thinning == 0, 4096)[: len(is_end_row)]
-        self._is_end_row = is_end_row
-        self._plans: dict[tuple[int, int, int], tuple[int, BatchPlan]] = {}
+    def __init__(self, data: StockDataModule, model_options: ModelOptions, objective: Objective) -> None:
+        self.data = data
+        self._model_options = model_options
+        self._objective = objective
+        self._is_end_row = _thinned_end_rows(data)
+        self._epochs: dict[tuple[int, int, int], _Epoch] = {}
 
-    def measure(self, setting: Setting, seconds: float, result: Result, callbacks: Iterable[Callback] = ()) -> None:
-        """Add one round to `result`."""
-        if result.out_of_memory:
-            return
-        result.micro_batches = self._plan(setting)[0]
-        stopwatch = _Stopwatch(seconds, setting.accelerator)
-        loop = {"devices": 1, "accumulate_grad_batches": result.micro_batches, "max_epochs": -1, "limit_val_batches": 0}
-        outputs = {"logger": False, "enable_checkpointing": False, "profiler": simple_profiler(None)}
-        placement = Placement(setting.accelerator, setting.precision)
-        trainer = make_trainer(loop | outputs, placement, callbacks=[*callbacks, stopwatch])
-        options: dict[str, Any] = self._model_options | {"layout": setting.layout, "kernel": setting.kernel}
-        options["schedule"] = "constant"
-        model = StockLSTM(**options, **self.data.model_arguments())
-        try:
-            with compute_settings(setting.threads), explained_failures(self.data), suppress(_TimeIsUp):
-                trainer.fit(model, self.batches(setting))
-        except UserError as error:
-            if not (error.__cause__ and is_out_of_memory(error.__cause__)):
-                raise
-            result.out_of_memory = True
-            return
-        result.rates.append(stopwatch.rate)
-        # A round may begin on an epoch's last batch, which is short.
-        result.memory_bytes = max(result.memory_bytes, stopwatch.memory_bytes)
+    def run_rounds(self, variants: Sequence[Variant], seconds: float, description: str) -> dict[Variant, Speed]:
+        """The variants take turns, forwards and then backwards, so that a drift in the machine's speed favours none."""
+        speeds = dict.fromkeys(variants, Speed())
+        order = list(speeds)
+        with console.progress(description, ROUNDS * len(order), " trials", unit_scale=False) as bar:
+            for _ in range(ROUNDS):
+                for variant in order:
+                    speeds[variant] = self._after_another_round(variant, speeds[variant], seconds)
+                    bar.update()
+                order.reverse()
+        return speeds
 
-    def batches(self, setting: Setting) -> Iterator[Batch]:
-        placement = Placement(setting.accelerator, setting.precision)
-        windows = self.data.windows(placement.device, placement.dtype)
-        epoch = self._plan(setting)[1]
-        # Start at a random micro-batch each round, or the rows would stay in the CPU's cache.
-        start = int(np.random.default_rng().integers(len(epoch.starts)))
-        endless = chain(windows.batches(epoch, start), chain.from_iterable(map(windows.batches, repeat(epoch))))
-        return cycle(list(islice(endless, 4))) if setting.preallocated else endless
+    def train(self, variant: Variant, seconds: float, callbacks: Iterable[Callback] = ()) -> Stopwatch:
+        """One trial, on a fresh model. It raises `OutOfMemory` if the variant does not fit."""
+        stopwatch = Stopwatch(seconds, variant.accelerator)
+        trainer = self._trainer(variant, [*callbacks, stopwatch])
+        model = self._model(variant)
+        with compute_settings(variant.threads), explained_failures(self.data), suppress(TimeIsUp):
+            trainer.fit(model, self.batches(variant))
+        return stopwatch
 
-    def loader_rate(self, setting: Setting, seconds: float) -> float:
-        batches = self.batches(setting)
-        next(batches)
-        started, samples = time.perf_counter(), 0
+    def batches(self, variant: Variant) -> Iterator[Batch]:
+        """They never end."""
+        source = self.data.windows(variant.placement.device, variant.placement.dtype)
+        batches = _endless_batches(source, self._epoch(variant).plan)
+        if variant.preallocated:
+            return cycle(list(islice(batches, _PREALLOCATED_BATCHES)))
+        return batches
+
+    def micro_batches(self, variant: Variant) -> int:
+        """In one step."""
+        return self._epoch(variant).micro_batches
+
+    def loader_rate(self, variant: Variant, seconds: float) -> float:
+        """Samples/s when nothing is done with the batches."""
+        batches = self.batches(variant)
+        next(batches)  # the first one includes the loader's start
+        samples = 0
+        started = time.perf_counter()
         while time.perf_counter() - started < seconds:
             samples += next(batches).num_samples
-        synchronize(setting.accelerator)
+        synchronize(variant.accelerator)
         return samples / (time.perf_counter() - started)
 
-    def _plan(self, setting: Setting) -> tuple[int, BatchPlan]:
-        key = min(setting.labels_per_sequence, setting.batch_size), setting.batch_size, setting.micro_batch_size
-        if key not in self._plans:
-            is_end_row = self._is_end_row & (np.cumsum(self._is_end_row, dtype=np.int32) <= 2000 * setting.batch_size)
-            plan = TrainingPlan(is_end_row, *key)
-            random = np.random.default_rng(0) if self.data.options.shuffle else None
-            self._plans[key] = plan.micro_batches, plan.epoch(random)
-        return self._plans[key]
+    def _after_another_round(self, variant: Variant, speed: Speed, seconds: float) -> Speed:
+        if speed.out_of_memory:
+            return speed
+        try:
+            stopwatch = self.train(variant, seconds)
+        except OutOfMemory:
+            return replace(speed, out_of_memory=True)
+        return speed.with_round(stopwatch.rate, stopwatch.memory_bytes)
+
+    def _trainer(self, variant: Variant, callbacks: list[Callback]) -> Trainer:
+        arguments = {
+            "devices": 1,
+            "accumulate_grad_batches": self.micro_batches(variant),
+            "max_epochs": -1,
+            "limit_val_batches": 0,
+            "logger": False,
+            "enable_checkpointing": False,
+            "profiler": simple_profiler(None),
+        }
+        return make_trainer(arguments, variant.placement, callbacks=callbacks)
+
+    def _model(self, variant: Variant) -> StockLSTM:
+        changes: dict[str, Any] = {
+            "layout": variant.layout,
+            "kernel": variant.kernel,
+            "schedule": "constant",  # any other needs to know the last step, and a trial has none
+        }
+        options = self._model_options.as_dict() | changes
+        return StockLSTM(**options, **self.data.model_arguments())
+
+    def _epoch(self, variant: Variant) -> _Epoch:
+        labels_per_sequence = min(variant.labels_per_sequence, variant.batch_size)
+        sizes = (labels_per_sequence, variant.batch_size, variant.micro_batch_size)
+        if sizes not in self._epochs:
+            self._epochs[sizes] = self._plan_epoch(*sizes)
+        return self._epochs[sizes]
+
+    def _plan_epoch(self, labels_per_sequence: int, batch_size: int, micro_batch_size: int) -> _Epoch:
+        labels_so_far = np.cumsum(self._is_end_row, dtype=np.int32)
+        is_end_row = self._is_end_row & (labels_so_far <= _MOST_STEPS * batch_size)
+        del labels_so_far  # it is as long as the table
+        planner = Planner(is_end_row, labels_per_sequence, batch_size, micro_batch_size)
+        training_plan = self._objective.training_plan(planner)
+        random = np.random.default_rng(0) if self.data.options.shuffle else None
+        return _Epoch(training_plan.epoch(random), training_plan.micro_batches)
 
 
-def matmul_flops(accelerator: str, precision: str, seconds: float) -> float:
-    """FLOP/s of a large matrix product: the most that this device does in this precision."""
-    size, dtype = 8192 if accelerator == "cuda" else 1536, memory.input_dtype(precision, accelerator)
-    matrix = torch.randn(size, size, device=accelerator).to(dtype)
-    product = matrix @ matrix
-    times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < deadline:
-        synchronize(accelerator)
-        started = time.perf_counter()
-        torch.mm(matrix, matrix, out=product)
-        synchronize(accelerator)
-        times.append(time.perf_counter() - started)
-    return 2 * size**3 / statistics.median(times)
+def _thinned_end_rows(data: StockDataModule) -> np.ndarray:
+    """Marks the rows on which a training window ends. Whole blocks are dropped, so that windows keep neighbours."""
+    is_end_row = data.samples.status == splits.TRAIN
+    keep_every = divide_up(data.samples.counts["train"], _MOST_LABELS)
+    if keep_every > 1:
+        blocks = np.arange(len(is_end_row) // _BLOCK_ROWS + 1)
+        is_kept = np.repeat(blocks % keep_every == 0, _BLOCK_ROWS)
+        is_end_row &= is_kept[: len(is_end_row)]
+    return is_end_row
 
 
-def synchronize(accelerator: str) -> None:
-    if accelerator != "cpu":
-        torch.accelerator.synchronize()
-
-
-class _TimeIsUp(Exception):
-    pass
-
-
-class _Stopwatch(Callback):
-    def __init__(self, seconds: float, accelerator: str) -> None:
-        self._seconds, self._accelerator = seconds, accelerator
-        self._micro_batches = self._samples = 0
-        self._started = self.rate = 0.0
-        self._kept: dict[int, int] = {}
-        self._watching = ExitStack()
-
-    @property
-    def memory_bytes(self) -> int:
-        """The peak on a GPU. On a CPU, the tensors saved for backward, since the process's size never shrinks."""
-        return torch.cuda.max_memory_allocated() if self._accelerator == "cuda" else sum(self._kept.values())
-
-    def on_train_batch_start(self, *_: Any) -> None:
-        if self._micro_batches == 0 and self._accelerator == "cuda":
-            torch.cuda.reset_peak_memory_stats()
-        elif self._micro_batches == 0:
-            self._watching.enter_context(torch.autograd.graph.saved_tensors_hooks(self._note, lambda tensor: tensor))
-
-    def on_before_backward(self, *_: Any) -> None:
-        self._watching.close()
-
-    def on_exception(self, *_: Any) -> None:
-        self._watching.close()
-
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, index: int) -> None:
-        self._micro_batches += 1
-        if self._micro_batches == WARM_UP_MICRO_BATCHES:
-            synchronize(self._accelerator)
-            self._started = time.perf_counter()
-        elif self._micro_batches > WARM_UP_MICRO_BATCHES:
-            self._samples += batch.num_samples
-            if time.perf_counter() - self._started >= self._seconds:
-                synchronize(self._accelerator)
-                self.rate = self._samples / (time.perf_counter() - self._started)
-                raise _TimeIsUp
-
-    def _note(self, tensor: torch.Tensor) -> torch.Tensor:
-        storage = tensor.untyped_storage()
-        self._kept[storage.data_ptr()] = storage.nbytes()
-        return tensor.detach()
+def _endless_batches(source: BatchSource, plan: BatchPlan) -> Iterator[Batch]:
+    """They start at a random micro-batch, or each round would find its rows in the CPU's cache."""
+    start = int(np.random.default_rng().integers(len(plan.starts)))
+    yield from source.batches(plan, start)
+    while True:
+        yield from source.batches(plan)

@@ -1,5 +1,6 @@
 """`stocklstm import`: make a run folder from the weights of a plain LSTM."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.errors import UserError
-from stocklstm.exchange.plain_weights import PlainWeights, Weights, read_plain_weights
+from stocklstm.exchange.plain_weights import LinearLayer, PlainWeights, read_plain_weights
+from stocklstm.exchange.state_dicts import Weights
 from stocklstm.model.module import StockLSTM
+from stocklstm.objectives import Objective, OutputWords
 from stocklstm.run_store.checkpoints import write_checkpoint
 from stocklstm.run_store.run import Run, new_run
 from stocklstm.storage import stamp, write_json, write_text
@@ -21,98 +24,155 @@ from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.training import assembly
 
 
-def import_weights(path: Path, config: Settings) -> Run:
+def import_weights(path: Path, settings: Settings) -> Run:
     weights = read_plain_weights(path)
-    if config["data.path"] is None:
+    if settings.data.path is None:
         raise UserError("`stocklstm import` needs the file that the weights were trained on. Add --data.path=FILE.")
-    shape = {"network": "lstm", "hidden_size": weights.hidden_size, "num_layers": len(weights.layers)}
-    config = config.with_values({"model": shape | {"head_sizes": weights.head_sizes[:-1]}})
-    config = config.with_values({"data.labels_per_sequence": 1})  # it was trained on exact windows
-    data = assembly.load_data(config)
+    settings = _shaped_like(weights, settings)
+    data = assembly.load_data(settings)
     data.samples.require("train")
-    show_data(data.samples, facts := data_facts(data.samples))
-    model = assembly.make_model(config, data)
-    model.load_state_dict(_as_ours(path, weights, model))
+    facts = data_facts(data.samples)
+    show_data(data.samples, facts)
 
-    run = new_run(config.root / config.name)
-    checkpoint: dict[str, Any] = {"epoch": 0, "global_step": 0, "pytorch-lightning_version": lightning.__version__}
-    checkpoint |= {
-        "state_dict": model.state_dict(),
-        "hyper_parameters": dict(model.hparams),
-        "imported_from": path.name,
-    }
-    checkpoint |= {"StockDataModule": data.state_dict(), "datamodule_hyper_parameters": dict(data.hparams)}
-    for place in (run.best_checkpoint, run.last_checkpoint):
-        write_checkpoint(checkpoint | stamp("checkpoint"), place)
-    write_text(run.folder / "config.yaml", config.as_yaml())
+    model = assembly.make_model(settings, data)
+    words = model.objective.words(data.options.target, data.samples.table.classes)
+    lstm_weights = _lstm_weights(path, weights, model)
+    head_weights = _head_weights(path, weights, model.objective, words)
+    model.load_state_dict(lstm_weights | head_weights)
+    assumptions = _assumptions(weights, settings, data, words)
+
+    run = new_run(settings.root / settings.name)
+    checkpoint = _checkpoint(path, model, data)
+    write_checkpoint(checkpoint, run.best_checkpoint)
+    write_checkpoint(checkpoint, run.last_checkpoint)
+    write_text(run.folder / "config.yaml", settings.as_yaml())
     write_text(run.folder / "metrics.csv", "epoch,step,train_loss,val_loss,wall_seconds\n")
-    summary: dict[str, Any] = stamp("run") | {
-        "status": "finished",
-        "epochs": 0,
-        "best": {"epoch": None, "val_loss": None},
-    }
-    summary |= {
-        "stocklstm": __version__,
-        "imported_from": str(path),
-        "data": facts,
-        "assumed": _assumed(weights, config, data),
-    }
-    write_json(run.folder / "summary.json", summary | PhaseTimer().summary())
-    sizes = ", ".join(f"{name} to {len(bias)}" for name, (_, bias) in weights.head.items())
-    console.item(
-        "Model", f"an LSTM of {len(weights.layers)} x {weights.hidden_size} on {weights.inputs} features, then {sizes}"
-    )
-    for assumption in summary["assumed"]:
+    write_json(run.folder / "summary.json", _summary(path, facts, assumptions))
+
+    console.item("Model", _description(weights))
+    for assumption in assumptions:
         console.item("Assumed", assumption)
-    console.say(f"{'Saved':<11}{run.folder}")
+    console.path_item("Saved", run.folder)
     return run
 
 
-def _as_ours(path: Path, weights: PlainWeights, model: StockLSTM) -> Weights:
-    features, outputs = model.hparams["num_features"], model.task.width
+def _shaped_like(weights: PlainWeights, settings: Settings) -> Settings:
+    return settings.with_values(
+        {
+            "model.network": "lstm",
+            "model.hidden_size": weights.hidden_size,
+            "model.num_layers": len(weights.layers),
+            "model.head_sizes": [layer.outputs for layer in weights.head[:-1]],
+            "data.labels_per_sequence": 1,  # a plain script trains on exact windows
+        }
+    )
+
+
+# Their weights under our names
+
+
+def _lstm_weights(path: Path, weights: PlainWeights, model: StockLSTM) -> Weights:
+    features = model.hparams["num_features"]
     if weights.inputs != features:
         fix = "List the ones that it was trained on, in their order, with --data.features."
         raise UserError(f"{path}: its LSTM takes {weights.inputs} features, and the data has {features}. {fix}")
-    ours = {
-        f"lstm.{key}_l{number}": values for number, layer in enumerate(weights.layers) for key, values in layer.items()
-    }
-    ours["lstm.weight_ih_l0"] = functional.pad(
-        ours["lstm.weight_ih_l0"], (0, -features % model.hparams["pad_features_to"])
-    )
-    *hidden, (weight, bias) = weights.head.values()
-    if (len(bias), outputs) == (1, 2):  # a sigmoid of z is a softmax of 0 and z
-        weight, bias = torch.cat([0 * weight, weight]), torch.cat([0 * bias, bias])
-    if len(bias) != outputs:
-        wanted = f"the data has {outputs} classes" if outputs > 1 else "a rank or a return needs one"
-        raise UserError(
-            f"{path}: its head has {len(bias)} outputs, and {wanted}. Check --data.label and --data.target."
-        )
-    scale = model.hparams["target_scale"] or 1.0  # our head works in these units
-    for number, pair in enumerate([*hidden, (weight / scale, bias / scale)]):
-        ours |= {f"head.{2 * number}.weight": pair[0], f"head.{2 * number}.bias": pair[1]}
+    ours = {}
+    for number, layer in enumerate(weights.layers):
+        for name, values in layer.items():
+            ours[f"lstm.{name}_l{number}"] = values
+    # Our LSTM may have further inputs, which only pad the features.
+    input_matrix = "lstm.weight_ih_l0"
+    padding = model.get_parameter(input_matrix).shape[1] - features
+    ours[input_matrix] = functional.pad(ours[input_matrix], (0, padding))
     return ours
 
 
-def _assumed(weights: PlainWeights, config: Settings, data: StockDataModule) -> list[str]:
+def _head_weights(path: Path, weights: PlainWeights, objective: Objective, words: OutputWords) -> Weights:
+    *hidden, last = weights.head
+    if last.outputs == 1 and objective.width == objective.num_classes == 2:
+        last = _sigmoid_as_softmax(last)
+    if last.outputs != objective.width:
+        cause = f"its head has {last.outputs} outputs, and {words.needed_width}"
+        raise UserError(f"{path}: {cause}. Check --data.label and --data.target.")
+    # Our head works in units of the objective's scale, and a plain one gives the prediction itself.
+    last = replace(last, weight=last.weight / objective.scale, bias=last.bias / objective.scale)
+    ours = {}
+    for number, layer in enumerate([*hidden, last]):
+        place = 2 * number  # an activation stands between any two layers
+        ours[f"head.{place}.weight"] = layer.weight
+        ours[f"head.{place}.bias"] = layer.bias
+    return ours
+
+
+def _sigmoid_as_softmax(layer: LinearLayer) -> LinearLayer:
+    """Scripts often tell two classes apart by the sigmoid of one output z. The softmax of 0 and z gives the same."""
+    weight = torch.cat([torch.zeros_like(layer.weight), layer.weight])
+    bias = torch.cat([torch.zeros_like(layer.bias), layer.bias])
+    return replace(layer, weight=weight, bias=bias)
+
+
+# The run's files
+
+
+def _checkpoint(path: Path, model: StockLSTM, data: StockDataModule) -> dict[str, Any]:
+    """As a Trainer would save it before its first step."""
+    return {
+        "epoch": 0,
+        "global_step": 0,
+        "pytorch-lightning_version": lightning.__version__,
+        "state_dict": model.state_dict(),
+        "hyper_parameters": dict(model.hparams),
+        "imported_from": path.name,
+        "StockDataModule": data.state_dict(),
+        "datamodule_hyper_parameters": dict(data.hparams),
+        **stamp("checkpoint"),
+    }
+
+
+def _summary(path: Path, facts: dict[str, Any], assumptions: list[str]) -> dict[str, Any]:
+    return {
+        **stamp("run"),
+        "status": "finished",
+        "epochs": 0,
+        "best": {"epoch": None, "val_loss": None},
+        "stocklstm": __version__,
+        "imported_from": str(path),
+        "data": facts,
+        "assumed": assumptions,
+        **PhaseTimer().summary(),  # it has timed nothing, but gives the keys that every summary has
+    }
+
+
+# What the user is told
+
+
+def _description(weights: PlainWeights) -> str:
+    head = ", ".join(f"{layer.name} to {layer.outputs}" for layer in weights.head)
+    return f"an LSTM of {len(weights.layers)} x {weights.hidden_size} on {weights.inputs} features, then {head}"
+
+
+def _assumptions(weights: PlainWeights, settings: Settings, data: StockDataModule, words: OutputWords) -> list[str]:
     """What a state_dict does not say."""
-    options, table = data.options, data.samples.table
-    scaling = (
-        "unscaled" if options.scaling == "none" else f"with {options.scaling} scaling, fitted on this file just now"
-    )
-    outputs = f"logits of the classes {table.classes}" if table.classes else f"the predicted {options.target}"
-    seen = (
-        f"nothing from {data.samples.dates['test_start']} on"
-        if options.split == "date"
-        else "all of this file, and nothing later"
-    )
-    activation = (
-        f"The head runs {', '.join(weights.head)} in that order (else reorder the state_dict), and "
-        f"{config['model.head_activation']} follows each but the last (--model.head_activation)."
-    )
-    return [
+    options = data.options
+    if options.scaling == "none":
+        scaling = "unscaled"
+    else:
+        scaling = f"with {options.scaling} scaling, fitted on this file just now"
+    window = data.samples.table.period.count(options.look_back)
+    assumptions = [
         f"The features came in the order above, {scaling} (--data.scaling), and blanks as 0.",
-        f"A window is {table.period.count(options.look_back)} (--data.look_back), read from a zero state. The head "
-        f"reads the top layer on its last day, and gives {outputs}.",
-        *[activation] * (len(weights.head) > 1),
-        f"The weights have seen {seen}. If they saw more, a report flatters them.",
+        f"A window is {window} (--data.look_back), read from a zero state. The head reads the top layer on its last "
+        f"day, and gives {words.head}.",
     ]
+    if len(weights.head) > 1:
+        order = ", ".join(layer.name for layer in weights.head)
+        assumptions.append(
+            f"The head runs {order} in that order (else reorder the state_dict), and "
+            f"{settings.model.head_activation} follows each but the last (--model.head_activation)."
+        )
+    if options.split == "date":
+        seen = f"nothing from {data.samples.dates['test_start']} on"
+    else:
+        seen = "all of this file, and nothing later"
+    assumptions.append(f"The weights have seen {seen}. If they saw more, a report flatters them.")
+    return assumptions

@@ -1,30 +1,42 @@
 """Find an LSTM and its head in a `state_dict`, by shapes and order, since their names are the user's."""
 
-import pickle
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 
 from stocklstm.errors import UserError
-from stocklstm.storage import read_bytes
+from stocklstm.exchange.state_dicts import Weights, read_state_dict
 
-Weights = dict[str, torch.Tensor]
-_RECURRENT = re.compile(r"(.*?)(weight|bias)_(ih|hh|hr)(?:_l(\d+))?(_reverse)?")
-# A loss that was saved beside the weights is often one of NumPy's numbers.
-_SCALAR = np.float64(0).__reduce__()[0]
-_NUMPY_NUMBERS: list[Any] = [_SCALAR, (_SCALAR, "numpy.core.multiarray.scalar"), np.dtype]
-_NUMPY_NUMBERS += [type(np.dtype(kind)) for kind in ("f4", "f8", "i8")]
-_WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net")
+# torch's names in a recurrent layer, such as rnn.weight_ih_l0. Those of an nn.LSTMCell have no number.
+_RECURRENT_NAME = re.compile(
+    r"(?P<module>.*?)(?P<tensor>(?:weight|bias)_(?P<part>ih|hh|hr))(?:_l(?P<layer>\d+))?(?P<reverse>_reverse)?"
+)
+_LSTM_GATES = 4
+_GRU_GATES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class LinearLayer:
+    name: str  # the user's, such as fc1
+    weight: torch.Tensor  # [outputs, inputs]
+    bias: torch.Tensor
+
+    @property
+    def inputs(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def outputs(self) -> int:
+        return self.weight.shape[0]
 
 
 @dataclass(frozen=True)
 class PlainWeights:
-    layers: list[Weights]  # weight_ih, weight_hh, bias_ih and bias_hh of each
-    head: dict[str, tuple[torch.Tensor, torch.Tensor]]  # each linear layer's weight and bias, by name, first to last
+    layers: list[Weights]  # of the LSTM: weight_ih, weight_hh, bias_ih and bias_hh of each
+    head: list[LinearLayer]  # in the order in which they run
 
     @property
     def inputs(self) -> int:
@@ -32,109 +44,139 @@ class PlainWeights:
 
     @property
     def hidden_size(self) -> int:
-        return self.layers[0]["weight_hh"].shape[1]
-
-    @property
-    def head_sizes(self) -> list[int]:
-        """The last is the number of outputs."""
-        return [len(bias) for _, bias in self.head.values()]
+        return _hidden_size(self.layers[0])
 
 
 def read_plain_weights(path: Path) -> PlainWeights:
-    weights = _state_dict(path)
+    weights = read_state_dict(path)
+    recurrent = {name: values for name, values in weights.items() if _RECURRENT_NAME.fullmatch(name)}
+    others = {name: values for name, values in weights.items() if name not in recurrent}
     try:
-        for name in (name for name, values in weights.items() if not values.isfinite().all()):
-            raise UserError(f"{name!r} is not finite. Give the weights of an earlier epoch.")
-        layers = _lstm_layers({name: values for name, values in weights.items() if _RECURRENT.fullmatch(name)})
-        rest = {name: values for name, values in weights.items() if not _RECURRENT.fullmatch(name)}
-        return PlainWeights(layers, _head(rest, layers[0]["weight_hh"].shape[1]))
+        _require_finite(weights)
+        layers = _lstm_layers(recurrent)
+        head = _in_running_order(_linear_layers(others), _hidden_size(layers[0]))
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
+    return PlainWeights(layers, head)
 
 
-def _state_dict(path: Path) -> Weights:
-    read_bytes(path, 0)  # so that a missing file is called that
-    fix = "Save it with torch.save(model.state_dict(), path)."
-    try:
-        with torch.serialization.safe_globals(_NUMPY_NUMBERS):
-            content: Any = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise UserError(
-            f"{path}: refused: it holds more than tensors, such as a whole model, or is no PyTorch file. {fix}"
-        ) from error
-    except Exception as error:  # the unpickler fails in many ways on bytes that are not its own
-        raise UserError(f"{path}: damaged, or not a PyTorch file of weights. {fix}") from error
-    while isinstance(content, dict) and (
-        key := next((key for key in _WRAPPERS if isinstance(content.get(key), dict)), None)
-    ):
-        content = content[key]
-    if not isinstance(content, dict) or not content or not all(map(torch.is_tensor, content.values())):
-        raise UserError(f"{path}: it holds no state_dict. {fix}")
-    # A loss with class weights is often an attribute of the model, and plays no part in its forecasts.
-    return {
-        str(name): values.float()
-        for name, values in content.items()
-        if not re.search(r"(?i)(loss|criterion)\w*\.(pos_)?weight$", str(name))
-    }
+def _require_finite(weights: Weights) -> None:
+    for name, values in weights.items():
+        if not values.isfinite().all():
+            raise UserError(f"{name!r} is not finite. Give the weights of an earlier epoch.")
+
+
+# The LSTM
 
 
 def _lstm_layers(weights: Weights) -> list[Weights]:
-    found: dict[tuple[str, str], Weights] = {}
-    for name, values in weights.items():
-        module, kind, part, layer, reverse = _RECURRENT.fullmatch(name).groups()  # type: ignore[union-attr]
-        if reverse or part == "hr":
-            what = "a bidirectional LSTM, which reads a window backwards too" if reverse else "an LSTM with proj_size"
-            raise UserError(f"{name!r} belongs to {what}. Only a plain LSTM can be imported.")
-        found.setdefault((module, layer or "0"), {})[f"{kind}_{part}"] = values
-    if not found:
+    if not weights:
         raise UserError("it holds no nn.LSTM: no name ends in weight_ih_l0. Give the weights of an LSTM and its head.")
     layers: list[Weights] = []
-    for (module, number), layer in found.items():
-        name = f"{module}weight_hh_l{number}"
-        if any(layer.get(key, torch.empty(0)).dim() != 2 for key in ("weight_ih", "weight_hh")):
-            raise UserError(f"the layer of {name!r} lacks a matrix. Save the whole state_dict.")
-        gates, size = layer["weight_hh"].shape
-        if gates != 4 * size or len(layer["weight_ih"]) != gates:
-            raise UserError(
-                f"{name!r} belongs to {'a GRU' if gates == 3 * size else 'a plain RNN'}. Only an LSTM can be imported."
-            )
-        if layers and not size == layer["weight_ih"].shape[1] == layers[0]["weight_hh"].shape[1]:
-            raise UserError(
-                f"{name!r} has another size than the layer before it. Only layers of one size can be imported."
-            )
-        layers.append({"bias_ih": torch.zeros(gates), "bias_hh": torch.zeros(gates)} | layer)
+    for name, layer in _by_layer(weights).items():
+        _require_lstm(name, layer)
+        if layers:
+            _require_size(name, layer, _hidden_size(layers[0]))
+        rows = len(layer["weight_hh"])
+        zero_biases = {"bias_ih": torch.zeros(rows), "bias_hh": torch.zeros(rows)}  # for an LSTM with bias=False
+        layers.append(zero_biases | layer)
     return layers
 
 
-def _head(weights: Weights, width: int) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
-    """Each layer is the first that takes the width of the one before. A square one goes first, or it would be left."""
-    linear = {
-        name.removesuffix("weight"): values
-        for name, values in weights.items()
-        if name.endswith("weight") and values.dim() == 2
-    }
-    for name in (name for name in weights if re.sub("(weight|bias)$", "", name) not in linear):
-        cause = f"{name!r}, of shape {list(weights[name].shape)}, belongs to neither the LSTM nor a linear layer"
-        raise UserError(f"{cause}. Norm layers, convolutions and attention cannot be imported.")
-    if len({re.sub(r"\d+", "", name) for name in linear}) == 1:  # as fc1 and fc2, which may be declared in any order
-        numbered = dict(sorted(linear.items(), key=lambda item: [*map(int, re.findall(r"\d+", item[0]))]))
-        linear = numbered if _is_chain([*numbered.values()], width) else linear
-    head = {}
-    while fitting := [name for name, values in linear.items() if values.shape[1] == width]:
-        name = (
-            fitting[0]
-            if _is_chain([*linear.values()], width)
-            else min(fitting, key=lambda each: len(linear[each]) != width)
-        )
-        width = len(weight := linear.pop(name))
-        head[name.rstrip(".")] = weight, weights.get(f"{name}bias", torch.zeros(width))
-    for name, values in linear.items():
-        cause = f"{name + 'weight'!r} takes {values.shape[1]} inputs, and the layers before it give {width}"
-        raise UserError(f"{cause}. Only a chain of linear layers on the last day's state can be imported.")
-    if not head:
+def _by_layer(weights: Weights) -> dict[str, Weights]:
+    """Each layer's tensors. A layer is known by the name of its recurrent matrix, which messages show."""
+    layers: dict[str, Weights] = {}
+    for name, values in weights.items():
+        parts = _RECURRENT_NAME.fullmatch(name)
+        assert parts
+        fix = "Only a plain LSTM can be imported."
+        if parts["reverse"]:
+            raise UserError(f"{name!r} belongs to a bidirectional LSTM, which reads a window backwards too. {fix}")
+        if parts["part"] == "hr":
+            raise UserError(f"{name!r} belongs to an LSTM with proj_size. {fix}")
+        layer_name = f"{parts['module']}weight_hh_l{parts['layer'] or 0}"
+        layers.setdefault(layer_name, {})[parts["tensor"]] = values
+    return layers
+
+
+def _require_lstm(name: str, layer: Weights) -> None:
+    """Each of a layer's two matrices has a row for every unit of every gate, so the rows tell its kind."""
+    if not all(key in layer and layer[key].dim() == 2 for key in ("weight_ih", "weight_hh")):
+        raise UserError(f"the layer of {name!r} lacks a matrix. Save the whole state_dict.")
+    rows, units = layer["weight_hh"].shape
+    if rows != _LSTM_GATES * units or len(layer["weight_ih"]) != rows:
+        kind = "a GRU" if rows == _GRU_GATES * units else "a plain RNN"
+        raise UserError(f"{name!r} belongs to {kind}. Only an LSTM can be imported.")
+
+
+def _require_size(name: str, layer: Weights, size: int) -> None:
+    inputs = layer["weight_ih"].shape[1]
+    if inputs != size or _hidden_size(layer) != size:
+        raise UserError(f"{name!r} has another size than the layer before it. Only layers of one size can be imported.")
+
+
+def _hidden_size(layer: Weights) -> int:
+    return layer["weight_hh"].shape[1]
+
+
+# The head
+
+
+def _linear_layers(weights: Weights) -> list[LinearLayer]:
+    """In the order of the state_dict. Any tensor that belongs to none of them is refused."""
+    matrices = {name: values for name, values in weights.items() if name.endswith("weight") and values.dim() == 2}
+    prefixes = [name.removesuffix("weight") for name in matrices]
+    for name, values in weights.items():
+        if re.sub("(weight|bias)$", "", name) not in prefixes:
+            cause = f"{name!r}, of shape {list(values.shape)}, belongs to neither the LSTM nor a linear layer"
+            raise UserError(f"{cause}. Norm layers, convolutions and attention cannot be imported.")
+    if not matrices:
         raise UserError("it has no linear layer after the LSTM. Give the weights of the whole model.")
-    return head
+    layers = []
+    for prefix, weight in zip(prefixes, matrices.values(), strict=True):
+        bias = weights.get(f"{prefix}bias", torch.zeros(len(weight)))
+        layers.append(LinearLayer(prefix.rstrip("."), weight, bias))
+    return layers
 
 
-def _is_chain(matrices: list[torch.Tensor], width: int) -> bool:
-    return [each.shape[1] for each in matrices] == [width, *(len(each) for each in matrices[:-1])]
+def _in_running_order(layers: Sequence[LinearLayer], width: int) -> list[LinearLayer]:
+    """A state_dict has the order in which layers were declared. Only their shapes and names tell how they run."""
+    remaining = _by_number_if_chained(layers, width)
+    chain = []
+    while remaining:
+        layer = _next_layer(remaining, width)
+        remaining.remove(layer)
+        chain.append(layer)
+        width = layer.outputs
+    return chain
+
+
+def _by_number_if_chained(layers: Sequence[LinearLayer], width: int) -> list[LinearLayer]:
+    """Layers named like fc1 and fc2 run in the order of their numbers, if their shapes allow it."""
+    names_without_numbers = {re.sub(r"\d+", "", layer.name) for layer in layers}
+    by_number = sorted(layers, key=lambda layer: [int(number) for number in re.findall(r"\d+", layer.name)])
+    if len(names_without_numbers) == 1 and _is_chain(by_number, width):
+        return by_number
+    return list(layers)
+
+
+def _next_layer(remaining: Sequence[LinearLayer], width: int) -> LinearLayer:
+    if _is_chain(remaining, width):
+        return remaining[0]
+    fitting = [layer for layer in remaining if layer.inputs == width]
+    if not fitting:
+        stray = remaining[0]
+        cause = f"{stray.name + '.weight'!r} takes {stray.inputs} inputs, and the layers before it give {width}"
+        raise UserError(f"{cause}. Only a chain of linear layers on the last day's state can be imported.")
+    # A layer that keeps the width must run before one that changes it, after which it would no longer fit.
+    keeping_width = [layer for layer in fitting if layer.outputs == width]
+    return keeping_width[0] if keeping_width else fitting[0]
+
+
+def _is_chain(layers: Sequence[LinearLayer], width: int) -> bool:
+    """True if the first takes `width` inputs, and each other takes the outputs of the one before."""
+    for layer in layers:
+        if layer.inputs != width:
+            return False
+        width = layer.outputs
+    return True

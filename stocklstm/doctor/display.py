@@ -1,0 +1,109 @@
+"""A diagnosis on the terminal and as a chart."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stocklstm import console
+from stocklstm.charts import COLOURS, new_figure, save_png
+from stocklstm.doctor.diagnosis import Diagnosis
+from stocklstm.doctor.experiments import NO_CHANGE
+from stocklstm.doctor.measurements import Measurements, Outcome
+
+_HEADER = ("experiment", "samples/s", "against config", "step ms", "memory MB", "updates/epoch")
+_EXPERIMENT_COLOUR = COLOURS[0]
+_CONFIG_COLOUR = COLOURS[1]
+_GREY = COLOURS[4]
+
+
+def show_diagnosis(diagnosis: Diagnosis, folder: Path) -> None:
+    measured = diagnosis.measured
+    for check in measured.checks:
+        console.item(check.label, check.found)
+    table = console.table(_HEADER, map(_cells, measured.outcomes))
+    console.say(f"\n{table}\n")
+    for rank, finding in enumerate(diagnosis.findings, start=1):
+        console.item(f"{rank}. {finding.topic}", finding.text, indent=13)
+    console.say("")
+    console.path_item("Saved", f"doctor.json, doctor.png and fast.yaml in {folder}")
+    if measured.tuning.changes:
+        flag = console.command_line("--config", folder / "fast.yaml")
+        console.path_item("To use", f"add {flag} after your config")
+
+
+def save_chart(diagnosis: Diagnosis, path: Path) -> None:
+    with new_figure(10, 3.6) as figure:
+        left, right = figure.subplots(1, 2)
+        _draw_batch_sizes(left, diagnosis.measured)
+        left.set_title(f"Batch size, on {diagnosis.device_name}")
+        figure.legend(loc="outside lower left", ncols=3)
+        _draw_other_changes(right, diagnosis.measured)
+        save_png(figure, path)
+
+
+def _name(outcome: Outcome) -> str:
+    if outcome.varies == NO_CHANGE:
+        return f"your config ({outcome.experiment.variant.kernel} kernel)"
+    if outcome.varies == "preallocated":
+        return "preallocated batches"
+    return f"{outcome.varies} {outcome.experiment.value}"
+
+
+def _cells(outcome: Outcome) -> list[str]:
+    if outcome.step_seconds is None:
+        return [_name(outcome), "out of memory", "", "", "", ""]
+    return [
+        _name(outcome),
+        f"{outcome.speed.rate:,.0f}",
+        _against_config(outcome),
+        f"{1000 * outcome.step_seconds:,.1f}",
+        f"{outcome.speed.memory_bytes / 1e6:,.0f}",
+        f"{outcome.updates_per_epoch:,}",
+    ]
+
+
+def _against_config(outcome: Outcome) -> str:
+    if outcome.varies == NO_CHANGE:
+        return ""
+    return "tie" if outcome.against_config.is_tie else f"{outcome.ratio:.2f}x"
+
+
+def _draw_batch_sizes(axes: Any, measured: Measurements) -> None:
+    outcomes = [each for each in measured.by_batch_size if not each.speed.out_of_memory]
+    sizes = [each.batch_size for each in outcomes]
+    axes.errorbar(sizes, _rates(outcomes), _error_bars(outcomes), marker="o", capsize=3, label="median and range")
+    config = measured.of_config
+    config_rate = config.speed.rate / 1000
+    axes.plot(config.batch_size, config_rate, "o", color=_CONFIG_COLOUR, ms=10, zorder=3, label="your config")
+    axes.axvline(measured.enough_batch.batch_size, color=_GREY, linestyle=":", label="bigger stops helping")
+    axes.set(xscale="log", xlabel="batch size, in labels", ylabel="thousand samples/s", ylim=(0, None))
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes], rotation=30)
+    axes.minorticks_off()
+
+
+def _draw_other_changes(axes: Any, measured: Measurements) -> None:
+    outcomes = [each for each in measured.outcomes if each.varies != "batch_size" and not each.speed.out_of_memory]
+    names = [_name(each) for each in outcomes]
+    colours = [_colour(each) for each in outcomes]
+    axes.barh(names, _rates(outcomes), xerr=_error_bars(outcomes), color=colours, capsize=3)
+    axes.invert_yaxis()
+    axes.set(xlabel="thousand samples/s", title="One change at a time (grey is a tie)")
+
+
+def _colour(outcome: Outcome) -> str:
+    if outcome.varies == NO_CHANGE:
+        return _CONFIG_COLOUR
+    return _GREY if outcome.against_config.is_tie else _EXPERIMENT_COLOUR
+
+
+def _rates(outcomes: Sequence[Outcome]) -> list[float]:
+    """In thousands of samples/s."""
+    return [outcome.speed.rate / 1000 for outcome in outcomes]
+
+
+def _error_bars(outcomes: Sequence[Outcome]) -> list[list[float]]:
+    """From the median down to the slowest round, and up to the fastest."""
+    speeds = [outcome.speed for outcome in outcomes]
+    below = [(speed.rate - min(speed.rates)) / 1000 for speed in speeds]
+    above = [(max(speed.rates) - speed.rate) / 1000 for speed in speeds]
+    return [below, above]

@@ -1,0 +1,68 @@
+"""Write weights for torch's own LSTM or GRU, and print the lines that use them without stocklstm."""
+
+import io
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from stocklstm import console
+from stocklstm.errors import UserError
+from stocklstm.exchange.exportable import Exportable
+from stocklstm.storage import write_bytes, write_json
+
+
+def metadata_file(weights_file: Path) -> Path:
+    return weights_file.with_name(f"{weights_file.name}.json")
+
+
+def write_pytorch(exportable: Exportable, output: Path) -> None:
+    kind = exportable.model.network.attribute  # the prefix of the network's weights
+    if kind not in ("lstm", "gru"):
+        raise UserError(f"{output}: only an LSTM or a GRU has a plain form. Give a name that ends in .onnx.")
+    content = io.BytesIO()
+    torch.save(_plain_weights(exportable, kind), content)
+    write_bytes(output, content.getvalue())
+    write_json(metadata_file(output), exportable.metadata() | asdict(exportable.scaling()))
+    console.say(_usage_code(exportable, kind, output))
+
+
+def _plain_weights(exportable: Exportable, kind: str) -> dict[str, torch.Tensor]:
+    model = exportable.model
+    weights = {name: values.clone() for name, values in model.state_dict().items()}
+
+    # Drop the inputs that only pad the features. Without a clone, torch would save the whole matrix behind the slice.
+    input_matrix = f"{kind}.weight_ih_l0"
+    weights[input_matrix] = weights[input_matrix][:, : len(exportable.features)].clone()
+
+    # Our head works in units of the objective's scale, and a plain one gives the prediction itself.
+    last_layer = f"head.{len(model.head) - 1}"
+    weights[f"{last_layer}.weight"] *= model.objective.scale
+    weights[f"{last_layer}.bias"] *= model.objective.scale
+    return weights
+
+
+def _usage_code(exportable: Exportable, kind: str, output: Path) -> str:
+    network = getattr(exportable.model, kind)
+    sizes = f"{len(exportable.features)}, {network.hidden_size}, {network.num_layers}"
+    layers = ", ".join(_layer_code(layer) for layer in exportable.model.head)
+    return f"""import json, torch
+from torch import nn
+
+{kind} = nn.{kind.upper()}({sizes}, batch_first=True)
+head = nn.Sequential({layers})
+nn.ModuleDict({{"{kind}": {kind}, "head": head}}).load_state_dict(torch.load({str(output)!r}, weights_only=True))
+facts = json.load(open({str(metadata_file(output))!r}, encoding="utf-8"))  # also the features' names
+center, scale, limit = (torch.tensor(facts[key]) for key in ("center", "scale", "limit"))
+
+def predict(x):
+    x = ((x - center) / scale).clamp(-limit, limit).where(x.isfinite(), 0)
+    return head({kind}(x)[0][:, -1]){exportable.output_words.plain_code}
+"""
+
+
+def _layer_code(layer: nn.Module) -> str:
+    if isinstance(layer, nn.Linear):
+        return f"nn.Linear({layer.in_features}, {layer.out_features})"
+    return f"nn.{type(layer).__name__}()"  # an activation
