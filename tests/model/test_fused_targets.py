@@ -14,25 +14,31 @@ pytestmark = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), r
 CHECK = """
 import torch, test_fused
 from stocklstm.model.networks.fused import target
-for shape, days, batch, bf16 in (((5, 13, 2), 9, 101, False), ((1, 1, 1), 1, 1, False), ((37, 72, 2), 5, 70, True)):
+
+cases = [((5, 13, 2), 9, 101, False), ((1, 1, 1), 1, 1, False), ((37, 72, 2), 5, 70, True)]
+for shape, days, batch, bf16 in cases:
     torch.manual_seed(0)
-    test_fused.assert_matches_float64(
-        torch.nn.LSTM(*shape), torch.randn(days, batch, shape[0]), min(3, days), bf16, 5e-2 if bf16 else 2e-5
-    )
+    lstm = torch.nn.LSTM(*shape)
+    x = torch.randn(days, batch, lstm.input_size)
+    test_fused.assert_matches_float64(lstm, x, min(3, days), bf16)
 test_fused.test_dropout_matches_two_layers_with_the_same_mask_between(2)
 test_fused.test_an_unscaled_feature_gets_no_gradient_through_the_gates_that_it_saturates()
 print("width", target.WIDTH)
 """
+AS_WIDE_AS_AVX512 = """
+from stocklstm.model.networks.fused import target
+
+target.WIDTH = 16
+target.TILE = 48
+target.REGISTERS = 32
+"""
 
 
-def start(code, **environment):
-    environment = (
-        os.environ
-        | {"PYTHONPATH": os.pathsep.join(str(ROOT / name) for name in ("tests", "tests/model"))}
-        | environment
-    )
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen([sys.executable, "-c", code], env=environment, **pipes)
+def start(code, **variables):
+    paths = os.pathsep.join(str(folder) for folder in (ROOT, ROOT / "tests/model"))
+    environment = os.environ | {"PYTHONPATH": paths} | variables
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
 def output_of(process):
@@ -44,20 +50,17 @@ def output_of(process):
 def test_four_lanes_without_fused_multiply_adds_in_two_processes_that_share_a_new_cache(tmp_path):
     both = [start(CHECK, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     output = "".join(map(output_of, both))
-    assert output.count("width 4") == 2 and output.count("Compiling") == 1
+    assert output.count("width 4") == 2
+    assert output.count("Compiling") == 1
 
 
 def test_the_other_width_of_avx(tmp_path):
     """With AVX-512 this runs AVX2. Without, it runs AVX-512's blocks, and LLVM splits each register in two."""
     if target.WIDTH == 16:
-        options, code, width = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}, "", 8
+        avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+        assert "width 8" in output_of(start(CHECK, NUMBA_CACHE_DIR=str(tmp_path), **avx2))
     else:
-        options, code, width = (
-            {},
-            "from stocklstm.model.networks.fused import target as t; t.WIDTH, t.TILE, t.REGISTERS = 16, 48, 32",
-            16,
-        )
-    assert f"width {width}" in output_of(start(code + CHECK, NUMBA_CACHE_DIR=str(tmp_path), **options))
+        assert "width 16" in output_of(start(AS_WIDE_AS_AVX512 + CHECK, NUMBA_CACHE_DIR=str(tmp_path)))
 
 
 def test_avx512_bf16_compiles_to_its_dot_product():
@@ -65,7 +68,8 @@ def test_avx512_bf16_compiles_to_its_dot_product():
 from stocklstm.model.networks.fused import compiling
 for function in compiling._jit(None):
     text = function.inspect_asm(function.signatures[0])
-    assert "vdpbf16ps" in text and "vfmadd231ps" in text and "%zmm31" in text
+    for wanted in ("vdpbf16ps", "vfmadd231ps", "%zmm31"):
+        assert wanted in text, wanted
 """
     features = "+avx,+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512dq,+avx512bf16"
     output_of(start(code, NUMBA_CPU_NAME="znver4", NUMBA_CPU_FEATURES=features))

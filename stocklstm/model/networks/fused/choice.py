@@ -27,11 +27,14 @@ def choose_kernel(asked: str, lstm: nn.Module, device_type: str, dtype: torch.dt
     """`dtype` is the type that the LSTM is to compute in, and `sequences` the micro-batch size."""
     if asked == "torch" or (asked == "auto" and device_type != "cpu"):
         return Kernel("torch")
-    reason = _obstacle(lstm, device_type, dtype) or (_disadvantage(lstm, dtype, sequences) if asked == "auto" else "")
-    return Kernel("torch" if reason else "fused", reason)
+    reason = _obstacle(lstm, device_type, dtype)
+    if not reason and asked == "auto":
+        reason = _disadvantage(lstm, dtype, sequences)
+    return Kernel("torch", reason) if reason else Kernel("fused")
 
 
 def _obstacle(lstm: nn.Module, device_type: str, dtype: torch.dtype) -> str:
+    """Why the fused kernel cannot run, or "" if it can."""
     if device_type != "cpu":
         return "the fused kernel runs only on a CPU"
     if dtype not in (torch.float32, torch.bfloat16):
@@ -40,12 +43,16 @@ def _obstacle(lstm: nn.Module, device_type: str, dtype: torch.dtype) -> str:
         return "the fused kernel runs only a plain nn.LSTM"
     if has_hooks(lstm):
         return "the fused kernel would skip the LSTM's hooks"
-    return "" if _has_numba() else "Numba is not installed"
+    if not _has_numba():
+        return "Numba is not installed"
+    return ""
 
 
 def _disadvantage(lstm: nn.Module, dtype: torch.dtype, sequences: int) -> str:
+    """Why torch's kernel would be faster, or "" if it would not."""
     assert isinstance(lstm, nn.LSTM)
-    weights = 4 * lstm.hidden_size * (lstm.hidden_size + max(lstm.hidden_size, lstm.input_size))
+    widest_input = max(lstm.hidden_size, lstm.input_size)
+    weights = 4 * lstm.hidden_size * (lstm.hidden_size + widest_input)
     processor = torch.cpu.get_capabilities()
     limits = _FEWEST_SEQUENCES_AVX512 if processor.get("avx512_f") else _FEWEST_SEQUENCES
     fewest = next((count for most, count in limits.items() if weights <= most), None)

@@ -15,7 +15,7 @@ from filelock import FileLock
 from stocklstm import console
 from stocklstm.storage import short_hash
 
-from . import kernel, target
+from . import backward, forward, target
 from .layout import Problem
 
 
@@ -42,15 +42,12 @@ def compiled() -> Compiled:
 
 def cache_folder() -> Path:
     """Numba's own key misses changes to the files that a function calls into, so the folder is named after them all."""
-    sources = [(str(file), file.stat().st_mtime_ns, file.stat().st_size) for file in Path(__file__).parent.glob("*.py")]
-    key = [
-        sorted(sources),
-        target.TRIPLE,
-        target.CPU,
-        target.FEATURES,
-        numba.__version__,
-        kernel.forward.__code__.co_code,
-    ]
+    sources = []
+    for file in sorted(Path(__file__).parent.glob("*.py")):
+        status = file.stat()
+        sources.append((str(file), status.st_mtime_ns, status.st_size))
+    bytecode = forward.forward.__code__.co_code  # it differs between versions of Python
+    key = [sources, target.TRIPLE, target.CPU, target.FEATURES, numba.__version__, bytecode]
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("stocklstm")
     return Path(root).expanduser() / f"kernel-{short_hash(key)}"
 
@@ -67,7 +64,8 @@ def _through_cache(folder: Path) -> Compiled:
 
 
 def _checksum(folder: Path) -> bytes:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(folder.rglob("*.nb?")))).digest()
+    files = sorted(folder.rglob("*.nb?"))  # Numba's index files and code files
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
 def _compile(folder: Path | None) -> Compiled:
@@ -77,15 +75,23 @@ def _compile(folder: Path | None) -> Compiled:
 
 
 def _jit(folder: Path | None) -> Compiled:
+    """Load both passes from `folder`, or compile them into it. With None, nothing is kept."""
     problem = numba.typeof(Problem(0, 0, 0, 0, 0, 0, False, False, 0.0, 0))
-    head, floats = (problem, numba.int64[:, ::1]), numba.float32[::1]
+    tiles = numba.int64[:, ::1]
+    counter = numba.int64[::1]
+    floats = numba.float32[::1]
+    forward_types = numba.void(problem, tiles, counter, *[floats] * 6)
+    backward_types = numba.void(problem, tiles, *[floats] * 7)
     options: dict[str, Any] = {"nogil": True, "cache": folder is not None, "error_model": "numpy", "_nrt": False}
+
+    # Numba has one setting for the cache's folder, which other compiled code in the process shares.
     settings = vars(numba.config)
-    before, settings["CACHE_DIR"] = settings["CACHE_DIR"], str(folder)
+    usual_folder = settings["CACHE_DIR"]
+    settings["CACHE_DIR"] = str(folder)
     try:
         return Compiled(
-            numba.njit(numba.void(*head, numba.int64[::1], *[floats] * 6), **options)(kernel.forward),
-            numba.njit(numba.void(*head, *[floats] * 7), **options)(kernel.backward),
+            forward=numba.njit(forward_types, **options)(forward.forward),
+            backward=numba.njit(backward_types, **options)(backward.backward),
         )
     finally:
-        settings["CACHE_DIR"] = before
+        settings["CACHE_DIR"] = usual_folder

@@ -13,12 +13,13 @@ from numba.extending import register_jitable
 
 from .target import ROWS, WIDTH
 
-# Sequence-days that go into one product for the weights' gradient. More would not stay in the level 1 cache.
-GRADIENT_STEPS = 96
+# For functions that both Python and compiled code call.
 _shared = register_jitable(forceinline=True, error_model="numpy")
 
 
 class Problem(NamedTuple):
+    """The shape and settings of one call. Numba can pass a named tuple into compiled code, but no dataclass."""
+
     days: int
     batch: int
     features: int
@@ -38,6 +39,7 @@ def round_up(size: int, multiple: int) -> int:
 
 @_shared
 def gate_rows(problem: Problem) -> int:
+    """Room for the four gates of every unit, in whole blocks of ROWS."""
     return round_up(4 * problem.hidden, ROWS)
 
 
@@ -50,15 +52,19 @@ def depth(problem: Problem, layer: int) -> int:
 @_shared
 def padded_depth(problem: Problem) -> int:
     """Room for any layer's depth in whole vectors, and in whole blocks of ROWS."""
-    return round_up(max(depth(problem, 0), depth(problem, problem.layers - 1)), max(WIDTH, ROWS))
+    deepest = max(depth(problem, 0), depth(problem, problem.layers - 1))
+    return round_up(deepest, max(WIDTH, ROWS))
 
 
 @_shared
 def record_rows(problem: Problem, layer: int) -> int:
+    """The rows of one record: h and x, the cell and, while training, the gates."""
     return depth(problem, layer) + problem.hidden + (gate_rows(problem) if problem.training else 0)
 
 
 @_shared
 def rows_below(problem: Problem, layer: int) -> int:
     """The rows of all records of the layers below this one."""
-    return (problem.days + 1) * (record_rows(problem, 0) + (layer - 1) * record_rows(problem, 1)) if layer else 0
+    if layer:
+        return (problem.days + 1) * (record_rows(problem, 0) + (layer - 1) * record_rows(problem, 1))
+    return 0

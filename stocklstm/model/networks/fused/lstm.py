@@ -8,8 +8,9 @@ import torch
 from torch import nn
 from torch.autograd.function import once_differentiable
 
+from .backward import backward_scratch
 from .compiling import compiled
-from .kernel import backward_scratch
+from .forward import forward_scratch
 from .layout import Problem, gate_rows, padded_depth, round_up, rows_below
 from .target import HAS_BF16_DOT, TILE, VECTORS, WIDTH
 from .threads import in_parallel
@@ -34,49 +35,64 @@ def fused_lstm(lstm: nn.LSTM, x: torch.Tensor, scored: int, bf16: bool = False) 
 class _FusedLSTM(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, problem: Problem, x: torch.Tensor, *weights: torch.Tensor) -> torch.Tensor:
-        kernel, shares = compiled(), share_out(problem.batch, torch.get_num_threads())
-        joined, biases = _joined(problem, weights)
-        lane_size = rows_below(problem, problem.layers)
-        records = _empty(round_up(problem.batch, WIDTH) if problem.training else 0, lane_size)
+        kernel = compiled()
+        shares = share_out(problem.batch, torch.get_num_threads())
+        joined, biases = _join_weights(problem, weights)
+        floats_per_lane = rows_below(problem, problem.layers)
+        recorded_lanes = round_up(problem.batch, WIDTH) if problem.training else 0
+        records = _empty(recorded_lanes, floats_per_lane)
         out = _empty(problem.scored, problem.batch, problem.hidden)
-        inputs, kept, outputs = (_flat(x), _operand(joined, problem), _flat(biases)), _flat(records), _flat(out)
-        tiles, taken = np.concatenate(shares), np.zeros(1, np.int64)
-        tiles = tiles[np.argsort(-tiles[:, 1])]  # the widest first, so that the threads finish together
+
+        # No sum crosses a tile here, so any thread may take any tile. With the widest first, they finish together.
+        tiles = np.concatenate(shares)
+        tiles = tiles[np.argsort(-tiles[:, 1])]
+        taken = np.zeros(1, np.int64)
+        inputs = (_flat(x), _operand(joined, problem), _flat(biases))
+        flat_records = _flat(records)
+        flat_out = _flat(out)
 
         def work(part: int) -> None:
-            own = kept if problem.training else _flat(_empty(TILE, lane_size))
-            scratch = _flat(_empty(gate_rows(problem) + padded_depth(problem), TILE))
-            kernel.forward(problem, tiles, taken, *inputs, own, scratch, outputs)
+            # Without a backward pass to come, each thread reuses the records of one tile.
+            own_records = flat_records if problem.training else _flat(_empty(TILE, floats_per_lane))
+            scratch = _flat(_empty(forward_scratch(problem)))
+            kernel.forward(problem, tiles, taken, *inputs, own_records, scratch, flat_out)
 
         in_parallel(work, len(shares))
         context.save_for_backward(joined, records)
-        context.problem, context.shares, context.input_size = problem, shares, weights[0].shape[1]
+        context.problem = problem
+        context.shares = shares
+        context.input_size = weights[0].shape[1]
         return out
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, d_out: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        problem, shares, (joined, records) = context.problem, context.shares, context.saved_tensors
-        hidden, kernel, wants_d_x = problem.hidden, compiled(), context.needs_input_grad[1]
-        transposed = _operand(joined[:, : 4 * hidden].transpose(1, 2).contiguous(), problem)
-        inputs = _flat(d_out.contiguous()), transposed, _flat(records)
-        d_x = _empty(*(problem[:3] if wants_d_x else [0]))
-        d_joined, d_biases = _empty(len(shares), *joined.shape), _empty(len(shares), problem.layers, 4 * hidden, WIDTH)
+        kernel = compiled()
+        problem = context.problem
+        shares = context.shares
+        joined, records = context.saved_tensors
+        gates = 4 * problem.hidden
+        transposed = joined[:, :gates].transpose(1, 2).contiguous()
+        inputs = (_flat(d_out.contiguous()), _operand(transposed, problem), _flat(records))
+        del transposed  # in bf16 the operand is a copy
+        wants_d_x = context.needs_input_grad[1]
+        d_x = _empty(problem.days, problem.batch, problem.features) if wants_d_x else _empty(0)
+        # Each thread has sums of its own.
+        d_joined = _empty(len(shares), *joined.shape)
+        d_biases = _empty(len(shares), problem.layers, gates, WIDTH)
 
         def work(part: int) -> None:
-            sums = [_flat(each) for each in (_empty(backward_scratch(problem)), d_joined[part], d_biases[part])]
-            for each in sums:
-                each.fill(0)
-            kernel.backward(problem, shares[part], *inputs, *sums, _flat(d_x))
+            scratch = _flat(_empty(backward_scratch(problem)))
+            own_d_joined = _flat(d_joined[part])
+            own_d_biases = _flat(d_biases[part])
+            for buffer in (scratch, own_d_joined, own_d_biases):
+                buffer.fill(0)
+            kernel.backward(problem, shares[part], *inputs, scratch, own_d_joined, own_d_biases, _flat(d_x))
 
         in_parallel(work, len(shares))
-        gradients = []
-        for layer, (d_both, d_bias) in enumerate(
-            zip(reduce(torch.Tensor.add_, d_joined), d_biases.sum((0, 3)), strict=True)
-        ):
-            width, read = (hidden, hidden) if layer else (context.input_size, problem.features)
-            d_input = nn.functional.pad(d_both[: 4 * hidden, hidden : hidden + read], (0, width - read))
-            gradients += [d_input, d_both[: 4 * hidden, :hidden].contiguous(), d_bias, d_bias.clone()]
+        d_joined_total = reduce(torch.Tensor.add_, d_joined)
+        d_biases_total = d_biases.sum((0, 3))  # over threads and lanes
+        gradients = _split_gradients(problem, d_joined_total, d_biases_total, context.input_size)
         return None, d_x if wants_d_x else None, *gradients
 
 
@@ -87,32 +103,50 @@ def share_out(batch: int, threads: int) -> list[np.ndarray]:
     parts = max(1, min(threads, vectors))
     shares = []
     for part in range(parts):
-        start, stop = vectors * part // parts, vectors * (part + 1) // parts
-        tiles = max(1, -(-(stop - start) // VECTORS))
-        edges = WIDTH * (start + (stop - start) * np.arange(tiles + 1, dtype=np.int64) // tiles)
-        shares.append(np.stack([edges[:-1], np.diff(edges)], axis=1)[: stop - start])
+        first_vector = vectors * part // parts
+        own_vectors = vectors * (part + 1) // parts - first_vector
+        tiles = -(-own_vectors // VECTORS)
+        edges = first_vector + own_vectors * np.arange(tiles + 1, dtype=np.int64) // max(1, tiles)
+        shares.append(WIDTH * np.stack([edges[:-1], np.diff(edges)], axis=1))
     return shares
 
 
-def _joined(problem: Problem, weights: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, torch.Tensor]:
+def _join_weights(problem: Problem, weights: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, torch.Tensor]:
     """Each layer's two matrices side by side, that for h first, and the sum of its two biases."""
     hidden = problem.hidden
-    joined, biases = (
-        _empty(problem.layers, gate_rows(problem), padded_depth(problem)),
-        _empty(problem.layers, 4 * hidden),
-    )
+    gates = 4 * hidden
+    joined = _empty(problem.layers, gate_rows(problem), padded_depth(problem))
+    biases = _empty(problem.layers, gates)
     matrices = joined.numpy()
     matrices.fill(0)
     for layer in range(problem.layers):
-        for_x, for_h, bias_x, bias_h = (weight.detach().numpy() for weight in weights[4 * layer : 4 * layer + 4])
-        read = hidden if layer else problem.features
-        matrices[layer, : 4 * hidden, :hidden] = for_h
-        matrices[layer, : 4 * hidden, hidden : hidden + read] = for_x[:, :read]
+        own_weights = weights[4 * layer : 4 * (layer + 1)]
+        for_x, for_h, bias_x, bias_h = (weight.detach().numpy() for weight in own_weights)
+        inputs = hidden if layer else problem.features
+        matrices[layer, :gates, :hidden] = for_h
+        matrices[layer, :gates, hidden : hidden + inputs] = for_x[:, :inputs]
         biases.numpy()[layer] = bias_x + bias_h
     return joined, biases
 
 
+def _split_gradients(
+    problem: Problem, d_joined: torch.Tensor, d_biases: torch.Tensor, input_size: int
+) -> list[torch.Tensor]:
+    """The reverse of `_join_weights`: a gradient for each of nn.LSTM's weights, in its order."""
+    hidden = problem.hidden
+    gates = 4 * hidden
+    gradients = []
+    for layer, (d_matrix, d_bias) in enumerate(zip(d_joined, d_biases, strict=True)):
+        inputs = hidden if layer else problem.features
+        absent_inputs = 0 if layer else input_size - problem.features
+        d_for_x = nn.functional.pad(d_matrix[:gates, hidden : hidden + inputs], (0, absent_inputs))
+        d_for_h = d_matrix[:gates, :hidden].contiguous()
+        gradients += [d_for_x, d_for_h, d_bias, d_bias.clone()]
+    return gradients
+
+
 def _operand(matrices: torch.Tensor, problem: Problem) -> np.ndarray:
+    """Weights as the kernel multiplies by them. In bf16, each float holds two neighbours."""
     return _flat(matrices.bfloat16().view(torch.float32) if problem.bf16 else matrices)
 
 

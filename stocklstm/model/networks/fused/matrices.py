@@ -1,7 +1,7 @@
 """The kernel's work on whole matrices: products, transposes and copies. All are row-major, with a stride for a row."""
 
-from itertools import product as combinations
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -17,54 +17,80 @@ _LINE = 16  # floats in a cache line
 _CACHED_STEPS = 4800 // TILE
 
 
+class _Operands(NamedTuple):
+    """The LLVM values of a product c = a @ b, summed over days. A name ending in `_row` or `_day` is a stride."""
+
+    c: Any
+    c_row: Any
+    a: Any
+    a_row: Any
+    a_day: Any
+    b: Any
+    b_row: Any
+    days: Any
+    steps: Any  # the columns of a, and the rows of b, in one day
+    add: Any  # whether to add to c, rather than overwrite it
+
+
 def _at(builder: Any, start: Any, *terms: tuple[Any, Any]) -> Any:
-    """start + count * stride + ..."""
+    """The address `start + count * stride + ...`, for (count, stride) terms of Python's or LLVM's integers."""
+    address = start
     for term in terms:
-        start = builder.gep(start, [builder.mul(*(_INDEX(x) if isinstance(x, int) else x for x in term))])
-    return start
+        count, stride = (_INDEX(factor) if isinstance(factor, int) else factor for factor in term)
+        address = builder.gep(address, [builder.mul(count, stride)])
+    return address
 
 
-def _write_block(builder: Any, multiply_add: Any, rows: range, vectors: int, *operands: Any) -> None:
-    c, c_row, a, a_row, a_day, b, b_row, days, steps, add = operands
-    cells = list(combinations(rows, range(vectors)))
-    places = {(row, v): _at(builder, c, (row, c_row), (v, WIDTH)) for row, v in cells}
+def _write_block(builder: Any, multiply_add: Any, rows: range, vectors: int, operands: _Operands) -> None:
+    """Write the instructions for these rows of the product, each `vectors` registers wide."""
+    cells = list(itertools.product(rows, range(vectors)))
+    places = {(row, vector): _at(builder, operands.c, (row, operands.c_row), (vector, WIDTH)) for row, vector in cells}
     sums = {cell: cgutils.alloca_once_value(builder, simd.FLOATS(0.0)) for cell in cells}  # these become registers
-    with builder.if_then(add):
+    with builder.if_then(operands.add):
         for cell in cells:
             builder.store(simd.write_load(builder, places[cell]), sums[cell])
-    with cgutils.for_range(builder, days) as day, cgutils.for_range(builder, steps) as step:
-        b_here = _at(builder, b, (builder.add(builder.mul(day.index, steps), step.index), b_row))
-        columns = [simd.write_load(builder, _at(builder, b_here, (v, WIDTH))) for v in range(vectors)]
+
+    with cgutils.for_range(builder, operands.days) as day, cgutils.for_range(builder, operands.steps) as step:
+        row_of_b = builder.add(builder.mul(day.index, operands.steps), step.index)
+        b_here = _at(builder, operands.b, (row_of_b, operands.b_row))
+        columns = [simd.write_load(builder, _at(builder, b_here, (vector, WIDTH))) for vector in range(vectors)]
         for row in rows:
-            a_here = _at(builder, a, (row, a_row), (day.index, a_day), (step.index, 1))
+            a_here = _at(builder, operands.a, (row, operands.a_row), (day.index, operands.a_day), (step.index, 1))
             factor = simd.write_splat(builder, builder.load(a_here))
-            for v, column in enumerate(columns):
-                builder.store(multiply_add(builder, factor, column, builder.load(sums[row, v])), sums[row, v])
+            for vector, column in enumerate(columns):
+                total = sums[row, vector]
+                builder.store(multiply_add(builder, factor, column, builder.load(total)), total)
+
     for cell in cells:
         simd.write_store(builder, places[cell], builder.load(sums[cell]))
 
 
-@instruction(
-    types.void,
-    types.boolean,
-    integer,
-    pointer,
-    integer,
-    pointer,
-    integer,
-    integer,
-    pointer,
-    *[integer] * 3,
-    types.boolean,
+_OPERAND_TYPES = _Operands(
+    c=pointer,
+    c_row=integer,
+    a=pointer,
+    a_row=integer,
+    a_day=integer,
+    b=pointer,
+    b_row=integer,
+    days=integer,
+    steps=integer,
+    add=types.boolean,
 )
+
+
+@instruction(types.void, types.boolean, integer, *_OPERAND_TYPES)
 def _block(builder: Any, bf16: Any, width: Any, *operands: Any) -> None:
     """ROWS rows of a product, written out for each number of vectors so that every sum has a register of its own."""
-    for wanted, multiply_add in ((builder.not_(bf16), simd.write_fma), (bf16, simd.write_bf16_dot)):
+    fp32 = builder.not_(bf16)
+    for has_precision, multiply_add in ((fp32, simd.write_fma), (bf16, simd.write_bf16_dot)):
         for vectors in range(1, VECTORS + 1):
-            with builder.if_then(builder.and_(wanted, builder.icmp_signed("==", width, _INDEX(vectors * WIDTH)))):
+            has_width = builder.icmp_signed("==", width, _INDEX(vectors * WIDTH))
+            with builder.if_then(builder.and_(has_precision, has_width)):
+                # With too few registers for all the sums, the block is done in two halves.
                 height = ROWS if ROWS * vectors < REGISTERS else ROWS // 2
                 for top in range(0, ROWS, height):
-                    _write_block(builder, multiply_add, range(top, top + height), vectors, *operands)
+                    _write_block(builder, multiply_add, range(top, top + height), vectors, _Operands(*operands))
 
 
 _prefetch = instruction(types.void, pointer)(simd.write_prefetch)
@@ -80,23 +106,25 @@ def multiply(
     steps: int,
     lanes: int,
     bf16: bool,
-    next_: Pointer,
-    size: int,
+    coming: Pointer,
+    coming_size: int,
 ) -> None:
     """c[rows, lanes] = a[rows, steps] @ b[steps, lanes]. With `bf16`, each float of a and b holds two steps.
 
-    `a` and `c` must have room for whole blocks of ROWS. Meanwhile `size` floats at `next_` are fetched into the cache.
+    `a` and `c` must have room for whole blocks of ROWS. Meanwhile the `coming_size` floats at `coming`, which the
+    caller needs next, are fetched into the cache, a few lines before each block.
     """
     parts = -(-steps // _CACHED_STEPS)
-    part = -(-steps // parts)
-    ahead = (size // _LINE // (parts * -(-rows // ROWS)) + 1) * _LINE
-    for first in range(0, steps, part):
-        count = min(part, steps - first)
+    steps_per_part = -(-steps // parts)
+    fetched_per_block = (coming_size // _LINE // (parts * -(-rows // ROWS)) + 1) * _LINE
+    for first in range(0, steps, steps_per_part):
+        count = min(steps_per_part, steps - first)
         for row in range(0, rows, ROWS):
-            for line in range(0, ahead, _LINE):
-                _prefetch(next_ + line)
-            next_ = next_ + ahead
-            weights, inputs = a + (row * a_row + first), b + first * lanes
+            for line in range(0, fetched_per_block, _LINE):
+                _prefetch(coming + line)
+            coming = coming + fetched_per_block
+            weights = a + (row * a_row + first)
+            inputs = b + first * lanes
             _block(bf16, lanes, c + row * lanes, lanes, weights, a_row, 0, inputs, lanes, 1, count, first > 0)
 
 
@@ -113,12 +141,17 @@ def add_products(
 def _transpose_square(builder: Any, target: Any, target_row: Any, source: Any, source_row: Any) -> None:
     """Swap the off-diagonal halves, then the off-diagonal quarters of each half, and so on."""
     rows = [simd.write_load(builder, _at(builder, source, (row, source_row))) for row in range(WIDTH)]
-    for size in (1 << power for power in reversed(range(WIDTH.bit_length() - 1))):
+    size = WIDTH // 2
+    while size:
+        # A shuffle picks from the lanes of two rows. Those of the second are numbered from WIDTH.
         upper = simd.INTS([WIDTH + lane - size if lane & size else lane for lane in range(WIDTH)])
         lower = simd.INTS([WIDTH + lane if lane & size else lane + size for lane in range(WIDTH)])
-        for row in (row for row in range(WIDTH) if not row & size):
-            pair = rows[row], rows[row + size]
-            rows[row], rows[row + size] = builder.shuffle_vector(*pair, upper), builder.shuffle_vector(*pair, lower)
+        for row in range(WIDTH):
+            if not row & size:
+                pair = (rows[row], rows[row + size])
+                rows[row] = builder.shuffle_vector(*pair, upper)
+                rows[row + size] = builder.shuffle_vector(*pair, lower)
+        size //= 2
     for row, values in enumerate(rows):
         simd.write_store(builder, _at(builder, target, (row, target_row)), values)
 
@@ -129,17 +162,17 @@ def transpose(target: Pointer, target_row: int, source: Pointer, source_row: int
     if rows < WIDTH or columns < WIDTH:
         for row in range(rows):
             for column in range(columns):
-                simd.store_one(
-                    target + (column * target_row + row), simd.load_one(source + (row * source_row + column))
-                )
+                to_cell = target + (column * target_row + row)
+                from_cell = source + (row * source_row + column)
+                simd.store_one(to_cell, simd.load_one(from_cell))
         return
     for top in range(0, rows, WIDTH):
         row = min(top, rows - WIDTH)
         for left in range(0, columns, WIDTH):
             column = min(left, columns - WIDTH)
-            _transpose_square(
-                target + (column * target_row + row), target_row, source + (row * source_row + column), source_row
-            )
+            to_square = target + (column * target_row + row)
+            from_square = source + (row * source_row + column)
+            _transpose_square(to_square, target_row, from_square, source_row)
 
 
 @routine

@@ -16,6 +16,8 @@ from .target import HAS_BF16_DOT, WIDTH
 
 
 class _BFloat(ir.Type):
+    """LLVM's type for bf16, which llvmlite lacks."""
+
     def _to_string(self) -> str:
         return "bfloat"
 
@@ -23,9 +25,15 @@ class _BFloat(ir.Type):
 # For annotations. Values of these types exist only in compiled code.
 Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
-FLOAT, INT = ir.FloatType(), ir.IntType(32)
-FLOATS, INTS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(INT, WIDTH)
+
+# LLVM's types: single numbers, and registers full of them.
+FLOAT = ir.FloatType()
+INT = ir.IntType(32)
+FLOATS = ir.VectorType(FLOAT, WIDTH)
+INTS = ir.VectorType(INT, WIDTH)
 _BFLOATS = ir.VectorType(_BFloat(), 2 * WIDTH)
+_UPPER_HALF = 0xFFFF0000  # the bits of a float32 that a bf16 keeps
+_NAN = 0x7FC00000
 
 # For functions that only compiled code calls. They allocate nothing and never raise.
 _INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
@@ -38,7 +46,9 @@ class _Native(types.Type):
     """A Numba type that is nothing but an LLVM type."""
 
 
-vector, pointer, integer = _Native("stocklstm_vector"), _Native("stocklstm_pointer"), types.intp
+vector = _Native("stocklstm_vector")
+pointer = _Native("stocklstm_pointer")
+integer = types.intp
 
 
 @register_model(_Native)
@@ -52,12 +62,16 @@ def instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], 
 
     def define(write: Callable[..., Any]) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            # Numba hands over the arguments as one tuple, in whatever types the caller had them.
             given = zip(cgutils.unpack_tuple(builder, values[0]), signature.args[0], arguments, strict=True)
-            value = write(builder, *(context.cast(builder, *each) for each in given))
-            return context.get_dummy_value() if result == types.void else value
+            converted = [context.cast(builder, value, had, wanted) for value, had, wanted in given]
+            written = write(builder, *converted)
+            return context.get_dummy_value() if result == types.void else written
 
         def typed(typing: Any, *given: Any) -> Any:
-            return result(types.StarArgTuple.from_types([types.unliteral(kind) for kind in given])), emit
+            given_types = [types.unliteral(kind) for kind in given]
+            signature = result(types.StarArgTuple.from_types(given_types))
+            return signature, emit
 
         typed.__name__ = write.__name__
         return intrinsic(typed)
@@ -66,6 +80,8 @@ def instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], 
 
 
 def _operator(symbol: Any, result: _Native, right: Any, write: Callable[..., Any]) -> None:
+    """Let compiled code apply an operator, such as +, to a value of type `result` and one of type `right`."""
+
     def typed(a: Any, b: Any) -> Any:
         return result if (a, types.unliteral(b)) == (result, right) else None
 
@@ -82,7 +98,12 @@ _operator(operator.truediv, vector, vector, ir.IRBuilder.fdiv)
 
 @_intrinsic
 def start_of(typing: Any, array: Any) -> Any:
-    return pointer(array), lambda context, builder, _, values: context.make_array(array)(context, builder, *values).data
+    """A pointer to an array's first float."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, *values).data
+
+    return pointer(array), emit
 
 
 @_intrinsic
@@ -105,11 +126,13 @@ def write_store(builder: Any, address: Any, value: Any) -> None:
 
 
 def write_splat(builder: Any, value: Any) -> Any:
+    """A register with `value` in every lane."""
     first = builder.insert_element(ir.VectorType(value.type, WIDTH)(ir.Undefined), value, INT(0))
     return builder.shuffle_vector(first, first, INTS([0] * WIDTH))
 
 
 def write_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where the processor has it."""
     return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", FLOATS, a, b, c)
 
 
@@ -119,14 +142,24 @@ def write_bf16_dot(builder: Any, a: Any, b: Any, c: Any) -> Any:
         name = "llvm.x86.avx512bf16.dpbf16ps.512"
         return _call(builder, name, FLOATS, c, builder.bitcast(a, _BFLOATS), builder.bitcast(b, _BFLOATS))
     # What that instruction does, so that the rest of the bf16 path can be tested on any processor.
-    for widen in (lambda bits: builder.and_(bits, INTS(0xFFFF0000)), lambda bits: builder.shl(bits, INTS(16))):
-        left, right = (builder.bitcast(widen(builder.bitcast(each, INTS)), FLOATS) for each in (a, b))
-        c = write_fma(builder, left, right, c)
-    return c
+    c = write_fma(builder, _upper_bf16(builder, a), _upper_bf16(builder, b), c)
+    return write_fma(builder, _lower_bf16(builder, a), _lower_bf16(builder, b), c)
+
+
+def _upper_bf16(builder: Any, pairs: Any) -> Any:
+    bits = builder.bitcast(pairs, INTS)
+    return builder.bitcast(builder.and_(bits, INTS(_UPPER_HALF)), FLOATS)
+
+
+def _lower_bf16(builder: Any, pairs: Any) -> Any:
+    bits = builder.bitcast(pairs, INTS)
+    return builder.bitcast(builder.shl(bits, INTS(16)), FLOATS)
 
 
 def write_prefetch(builder: Any, address: Any) -> None:
-    for_reading, into_level_2, as_data = INT(0), INT(2), INT(1)
+    for_reading = INT(0)
+    into_level_2 = INT(2)
+    as_data = INT(1)
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_level_2, as_data)
 
 
@@ -149,43 +182,53 @@ def store_one(builder: Any, address: Any, value: Any) -> None:
 @instruction(vector, vector, types.float32)
 def clamp(builder: Any, x: Any, limit: Any) -> Any:
     """Clamp to ±limit. A NaN stays a NaN, so that a run that diverged is noticed."""
-    low, high = write_splat(builder, builder.fneg(limit)), write_splat(builder, limit)
+    low = write_splat(builder, builder.fneg(limit))
+    high = write_splat(builder, limit)
     x = builder.select(builder.fcmp_ordered(">", low, x), low, x)
     return builder.select(builder.fcmp_ordered("<", high, x), high, x)
 
 
 @instruction(vector, vector, types.float32)
 def zero_below(builder: Any, x: Any, limit: Any) -> Any:
+    """Zero in the lanes whose absolute value is below `limit`, and x in the others."""
     size = _call(builder, f"llvm.fabs.v{WIDTH}f32", FLOATS, x)
-    return builder.select(builder.fcmp_ordered("<", size, write_splat(builder, limit)), FLOATS(0.0), x)
+    is_small = builder.fcmp_ordered("<", size, write_splat(builder, limit))
+    return builder.select(is_small, FLOATS(0.0), x)
 
 
 @instruction(vector, vector, vector)
 def bf16_pair(builder: Any, first: Any, second: Any) -> Any:
-    """Both rounded to bf16, which is the upper half of a float32, and packed into the lower and the upper half."""
+    """Round both to bf16, and pack `first` into the lower half of each lane and `second` into the upper half."""
 
     def rounded(x: Any) -> Any:
-        bits = builder.add(builder.bitcast(x, INTS), INTS(0x8000))
-        return builder.select(builder.fcmp_unordered("uno", x, x), INTS(0x7FC00000), bits)
+        bits = builder.add(builder.bitcast(x, INTS), INTS(0x8000))  # half of a bf16's last place
+        is_nan = builder.fcmp_unordered("uno", x, x)  # the addition could turn a NaN into a number
+        return builder.select(is_nan, INTS(_NAN), bits)
 
-    packed = builder.or_(builder.lshr(rounded(first), INTS(16)), builder.and_(rounded(second), INTS(0xFFFF0000)))
-    return builder.bitcast(packed, FLOATS)
+    lower = builder.lshr(rounded(first), INTS(16))
+    upper = builder.and_(rounded(second), INTS(_UPPER_HALF))
+    return builder.bitcast(builder.or_(lower, upper), FLOATS)
 
 
 @instruction(vector, integer, integer, types.float64)
 def dropout_factors(builder: Any, seed: Any, counter: Any, rate: Any) -> Any:
     """0 or 1 / (1 - rate) in each lane, from a hash of `counter + lane`. Backward repeats it, so no mask is stored."""
-    bits = builder.add(write_splat(builder, builder.trunc(counter, INT)), INTS(list(range(WIDTH))))
-    bits = builder.add(builder.mul(bits, INTS(0x9E3779B9)), write_splat(builder, builder.trunc(seed, INT)))
+    counters = builder.add(write_splat(builder, builder.trunc(counter, INT)), INTS(list(range(WIDTH))))
+    bits = builder.mul(counters, INTS(0x9E3779B9))  # the golden ratio, which spreads neighbours far apart
+    bits = builder.add(bits, write_splat(builder, builder.trunc(seed, INT)))
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):  # the constants of MurmurHash3's last step
-        bits = builder.mul(builder.xor(bits, builder.lshr(bits, INTS(shift))), INTS(factor))
+        bits = builder.xor(bits, builder.lshr(bits, INTS(shift)))
+        bits = builder.mul(bits, INTS(factor))
+
     double = ir.DoubleType()
     threshold = builder.fptoui(builder.fmul(rate, double(2.0**32 - 1)), INT)
-    scale = builder.fptrunc(builder.fdiv(double(1), builder.fsub(double(1), rate)), FLOAT)
+    kept_share = builder.fsub(double(1), rate)
+    scale = builder.fptrunc(builder.fdiv(double(1), kept_share), FLOAT)
     dropped = builder.icmp_unsigned("<", bits, write_splat(builder, threshold))
     return builder.select(dropped, FLOATS(0.0), write_splat(builder, scale))
 
 
 def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Call one of LLVM's built-in functions."""
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)

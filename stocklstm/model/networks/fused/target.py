@@ -13,12 +13,20 @@ def _has(feature: str) -> bool:
     return f"+{feature}" in FEATURES.split(",")
 
 
+def _floats_in_a_register() -> int:
+    if _has("avx512f"):
+        return 16
+    if _has("avx"):
+        return 8
+    return 4  # NEON and SSE
+
+
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 HAS_BF16_DOT = _has("avx512bf16")
-# Floats in one SIMD register. NEON and SSE both hold four.
-WIDTH = 16 if _has("avx512f") else 8 if _has("avx") else 4
+WIDTH = _floats_in_a_register()
 REGISTERS = 32 if WIDTH == 16 or IS_ARM else 16
-# A matrix product works on blocks of ROWS by up to VECTORS sums.
-ROWS, VECTORS = 8, 3
+# A matrix product works on blocks of ROWS rows by up to VECTORS registers.
+ROWS = 8
+VECTORS = 3
 # The most sequences that go through the LSTM together, one in each lane of the registers.
 TILE = VECTORS * WIDTH

@@ -26,27 +26,34 @@ def in_parallel(work: Callable[[int], None], parts: int) -> None:
         except BaseException as error:  # an exception cannot cross OpenMP, so it is raised afterwards
             errors.append(error)
 
-    if parts > 1 and (start_team := _openmp()):
+    start_team = _openmp()
+    if parts > 1 and start_team:
         # Ctrl-C can strike a task before its `try`, where ctypes would print it and go on.
-        usual, sys.unraisablehook = sys.unraisablehook, lambda lost: errors.append(lost.exc_value)
+        usual_hook = sys.unraisablehook
+        sys.unraisablehook = lambda lost: errors.append(lost.exc_value)
         try:
             start_team(_Task(take_parts), None, max(parts, torch.get_num_threads()), 0)
         finally:
-            sys.unraisablehook = usual
+            sys.unraisablehook = usual_hook
     elif parts > 1:
         others = [_pool(parts - 1).submit(take_parts) for _ in range(parts - 1)]
         take_parts()
         for other in others:
             other.result()
-    take_parts()
+    take_parts()  # the only part, or those that the other threads left after an error
     if errors:
         raise errors[0]
 
 
 @cache
 def _openmp() -> Any:
-    """Borrow torch's OpenMP threads: they spin after each operation, and would compete with threads of our own."""
-    return getattr(ctypes.CDLL(native_library_path()), "GOMP_parallel", None) if sys.platform == "linux" else None
+    """The function that runs a task on torch's OpenMP threads, or None.
+
+    Those threads spin after each operation, and would compete with threads of our own.
+    """
+    if sys.platform != "linux":
+        return None
+    return getattr(ctypes.CDLL(native_library_path()), "GOMP_parallel", None)
 
 
 @cache

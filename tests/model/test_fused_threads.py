@@ -1,0 +1,56 @@
+"""How the fused kernel shares its work among threads."""
+
+import gc
+import signal
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stocklstm.model.networks.fused import target, threads
+from stocklstm.model.networks.fused.lstm import share_out
+
+
+@given(batch=st.integers(1, 3000), cores=st.integers(1, 70))
+def test_tiles_cover_the_batch_once_and_evenly(batch, cores):
+    shares = share_out(batch, cores)
+    tiles = np.concatenate(shares)
+    covered = [lane for first, lanes in tiles for lane in range(first, first + lanes)]
+    assert covered == list(range(len(covered)))
+    assert batch <= len(covered) < batch + target.WIDTH
+    assert tiles[:, 1].max() <= target.TILE
+    assert len(shares) <= cores
+    lanes_of_threads = [share[:, 1].sum() for share in shares]
+    assert np.ptp(lanes_of_threads) <= target.WIDTH
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+def test_an_error_in_one_part_is_passed_on(monkeypatch, openmp):
+    if not openmp:
+        monkeypatch.setattr(threads, "_openmp", lambda: None)
+
+    def interrupted(part):
+        if part == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.in_parallel(interrupted, 3)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_no_interrupt_is_lost():
+    pauses = 1e-4 + np.random.default_rng(0).random(300) / 1000
+    usual_handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    gc.disable()  # an interrupt inside a finalizer of another test's garbage would be lost to Python itself
+    try:
+        for pause in pauses:
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, pause)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    threads.in_parallel(lambda part: None, 2)
+                time.sleep(1)
+    finally:
+        gc.enable()
+        signal.signal(signal.SIGALRM, usual_handler)
