@@ -1,39 +1,63 @@
 """A timing summary as text, and as scalars for a logger."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 from stocklstm import console
 
 
 def timing_text(summary: Mapping[str, Any]) -> str:
-    step, wall, found = summary["step_seconds"], summary["wall_seconds"], summary["verdict"]
-    speed = [f"{summary['samples_per_second']:,.0f} samples/s"]
-    speed += [f"{summary['flops_per_second'] / 1e9:,.1f} GFLOP/s"] if summary["flops_per_second"] else []
-    speed += [f"GPU {summary['gpu_busy']:.0%} busy"] if summary["gpu_busy"] is not None else []
-    speed += [f"GPU waits for the host {summary['gpu_waiting']:.0%}"] if summary["gpu_waiting"] is not None else []
-    peaks = summary["peak_memory_bytes"].items()
-    speed += [f"peak {where} memory {size / 1e9:.2f} GB" for where, size in peaks if size]
-    shares = summary["step_share"].items()
-    in_step = [(phase, f"{1000 * share * step['mean']:,.2f}", f"{share:.1%}") for phase, share in shares]
-    in_run = [(phase, f"{seconds:,.1f}", f"{seconds / wall['total']:.1%}") for phase, seconds in wall.items()]
-    left = console.table(["each step", "ms", "share"], in_step).splitlines()
-    right = console.table(["whole run", "s", "share"], [*in_run[1:], in_run[0]]).splitlines()
+    step = summary["step_seconds"]
     percentiles = ", ".join(f"{name} {1000 * step[name]:,.1f} ms" for name in ("p50", "p90", "p99"))
-    return "\n".join(
-        [
-            console.labelled("Speed", ", ".join(speed)),
-            console.labelled("Steps", f"{summary['steps']:,}; {percentiles}"),
-            *(f"{line}    {beside}".rstrip() for line, beside in zip(left, [*right, ""], strict=True)),
-            console.labelled("Bound by", f"{found['bound_by']}. {found['evidence']}"),
-            console.labelled("To do", f"{found['advice']} At most {found['max_speedup']:.1f}x faster overall."),
-        ]
-    )
+    verdict = summary["verdict"]
+    lines = [
+        console.labelled("Speed", _speed(summary)),
+        console.labelled("Steps", f"{summary['steps']:,}; {percentiles}"),
+        _side_by_side(_step_table(summary), _run_table(summary)),
+        console.labelled("Bound by", f"{verdict['bound_by']}. {verdict['evidence']}"),
+        console.labelled("To do", f"{verdict['advice']} At most {verdict['max_speedup']:.1f}x faster overall."),
+    ]
+    return "\n".join(lines)
 
 
 def timing_scalars(summary: Mapping[str, Any]) -> dict[str, float]:
-    speeds = ("samples_per_second", "flops_per_second", "gpu_busy", "gpu_waiting")
-    scalars = {f"speed/{key}": summary[key] for key in speeds}
+    scalars = {}
+    for key in ("samples_per_second", "flops_per_second", "gpu_busy", "gpu_waiting"):
+        scalars[f"speed/{key}"] = summary[key]
     for group in ("step_share", "step_seconds", "wall_seconds", "peak_memory_bytes"):
-        scalars |= {f"{group}/{key}": value for key, value in summary[group].items()}
+        for key, value in summary[group].items():
+            scalars[f"{group}/{key}"] = value
     return {key: float(value) for key, value in scalars.items() if value is not None}
+
+
+def _speed(summary: Mapping[str, Any]) -> str:
+    parts = [f"{summary['samples_per_second']:,.0f} samples/s"]
+    if summary["flops_per_second"]:
+        parts.append(f"{summary['flops_per_second'] / 1e9:,.1f} GFLOP/s")
+    if summary["gpu_busy"] is not None:
+        parts.append(f"GPU {summary['gpu_busy']:.0%} busy")
+    if summary["gpu_waiting"] is not None:
+        parts.append(f"GPU waits for the host {summary['gpu_waiting']:.0%}")
+    for where, size in summary["peak_memory_bytes"].items():
+        if size:
+            parts.append(f"peak {where} memory {size / 1e9:.2f} GB")
+    return ", ".join(parts)
+
+
+def _step_table(summary: Mapping[str, Any]) -> str:
+    mean = summary["step_seconds"]["mean"]
+    rows = [(phase, f"{1000 * share * mean:,.2f}", f"{share:.1%}") for phase, share in summary["step_share"].items()]
+    return console.table(["each step", "ms", "share"], rows)
+
+
+def _run_table(summary: Mapping[str, Any]) -> str:
+    wall = summary["wall_seconds"]
+    parts = [part for part in wall if part != "total"]
+    rows = [(part, f"{wall[part]:,.1f}", f"{wall[part] / wall['total']:.1%}") for part in [*parts, "total"]]
+    return console.table(["whole run", "s", "share"], rows)
+
+
+def _side_by_side(left: str, right: str) -> str:
+    pairs = zip_longest(left.splitlines(), right.splitlines(), fillvalue="")
+    return "\n".join(f"{line}    {beside}".rstrip() for line, beside in pairs)

@@ -4,45 +4,52 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
+# The parts of the whole run, and the phases into which each step of the part "train" is split.
+RUN_PARTS = ("setup", "train", "validation", "checkpoint", "teardown")
 STEP_PHASES = ("input", "transfer", "forward", "backward", "optimizer", "logging", "other")
 WARM_UP_STEPS = 2  # they choose kernels and grow the allocator, in every new process
-_BINS_PER_E = 100  # step times are kept to 1%
+_BINS_PER_E = 100  # the histogram's bins are logarithmic, and keep step times to 1%
 
 
 class Ledger:
     def __init__(self) -> None:
-        self.wall: dict[str, float] = dict.fromkeys(("setup", "train", "validation", "checkpoint", "teardown"), 0.0)
-        # Seconds by phase, with the steps, samples and FLOPs done in that time.
+        self._wall: dict[str, float] = dict.fromkeys(RUN_PARTS, 0.0)
+        # A tally holds seconds by phase, with the steps, samples and FLOPs done in that time.
         self._tallies: dict[str, Counter[str]] = {"warm_up": Counter(), "steady": Counter()}
-        self._histogram: Counter[int] = Counter()
+        self._histogram: Counter[int] = Counter()  # steady steps, by the bin of their duration
+        self._steps_in_process = 0
+        # The step in progress.
         self._step: dict[str, Any] = dict.fromkeys(STEP_PHASES, 0.0)
-        self._on_gpu: dict[str, float] = defaultdict(float)
-        self._steps_here = 0
+        self._step_on_gpu: dict[str, float] = defaultdict(float)
 
     def add(self, phase: str, seconds: float, gpu_waiting: float | None = None) -> None:
-        """On a GPU, `gpu_waiting` is how many of the seconds it waited for the host."""
-        if phase in self._step:
-            self._step[phase] += seconds
-            if gpu_waiting is not None:
-                self._on_gpu["gpu_seconds"] += seconds
-                self._on_gpu["gpu_waiting"] += gpu_waiting
-            phase = "train"
-        self.wall[phase] += seconds
+        """`phase` is a step's phase or a part of the run. `gpu_waiting` is how long a GPU waited for the host in it."""
+        if phase not in self._step:
+            self._wall[phase] += seconds
+            return
+        self._wall["train"] += seconds
+        self._step[phase] += seconds
+        if gpu_waiting is not None:
+            self._step_on_gpu["gpu_seconds"] += seconds
+            self._step_on_gpu["gpu_waiting"] += gpu_waiting
 
     def end_step(self, samples: int, flops: float) -> None:
-        self._steps_here += 1
-        steady = self._steps_here > WARM_UP_STEPS
-        if steady:
-            self._histogram[round(math.log(max(sum(self._step.values()), 1e-9)) * _BINS_PER_E)] += 1
+        self._steps_in_process += 1
+        is_steady = self._steps_in_process > WARM_UP_STEPS
+        if is_steady:
+            seconds = max(sum(self._step.values()), 1e-9)
+            self._histogram[round(math.log(seconds) * _BINS_PER_E)] += 1
+        tally = self._tallies["steady" if is_steady else "warm_up"]
         work = {"steps": 1, "samples": samples, "flops": flops}
-        self._tallies["steady" if steady else "warm_up"].update(self._step | self._on_gpu | work)
+        tally.update(self._step | self._step_on_gpu | work)
         self._step = dict.fromkeys(STEP_PHASES, 0.0)
-        self._on_gpu.clear()
+        self._step_on_gpu.clear()
 
     def figures(self) -> dict[str, Any]:
+        """Speeds and shares leave out the warm-up, unless there has been nothing else."""
         tally = self._tallies["steady"] or self._tallies["warm_up"]
-        phases = {phase: tally[phase] + self._step[phase] for phase in STEP_PHASES}
-        seconds = sum(phases.values())
+        by_phase = {phase: tally[phase] + self._step[phase] for phase in STEP_PHASES}
+        seconds = sum(by_phase.values())
         mean = seconds / tally["steps"] if tally["steps"] else 0.0
         percentiles = {f"p{percent}": self._percentile(percent / 100) or mean for percent in (50, 90, 99)}
         return {
@@ -52,27 +59,35 @@ class Ledger:
             "flops_per_second": tally["flops"] / seconds if tally["flops"] else None,
             "gpu_waiting": tally["gpu_waiting"] / tally["gpu_seconds"] if tally["gpu_seconds"] else None,
             "step_seconds": {"mean": mean, **percentiles},
-            "step_share": {
-                phase: part / seconds if seconds else float(phase == "other") for phase, part in phases.items()
-            },
-            "wall_seconds": {"total": sum(self.wall.values()), **self.wall},
+            "step_share": _shares(by_phase),
+            "wall_seconds": {"total": sum(self._wall.values()), **self._wall},
         }
 
     def state(self) -> dict[str, Any]:
+        """For a checkpoint, in plain types."""
         tallies = {name: dict(tally) for name, tally in self._tallies.items()}
-        return {"wall": dict(self.wall), "tallies": tallies, "histogram": dict(self._histogram)}
+        return {"wall": dict(self._wall), "tallies": tallies, "histogram": dict(self._histogram)}
 
     def absorb(self, earlier: dict[str, Any]) -> None:
-        """Add what the run measured before it was stopped."""
-        self.wall = {phase: seconds + earlier["wall"][phase] for phase, seconds in self.wall.items()}
+        """Add the `state` that the run had when it was stopped."""
+        for part in RUN_PARTS:
+            self._wall[part] += earlier["wall"][part]
         self._histogram.update(earlier["histogram"])
         for name, tally in self._tallies.items():
             tally.update(earlier["tallies"][name])
 
     def _percentile(self, share: float) -> float | None:
         remaining = share * self._histogram.total()
-        for size, steps in sorted(self._histogram.items()):
+        for bin_number, steps in sorted(self._histogram.items()):
             remaining -= steps
             if remaining <= 0:
-                return math.exp(size / _BINS_PER_E)
+                return math.exp(bin_number / _BINS_PER_E)
         return None
+
+
+def _shares(by_phase: dict[str, float]) -> dict[str, float]:
+    """They add up to 1, even before any time has passed."""
+    seconds = sum(by_phase.values())
+    if not seconds:
+        return dict.fromkeys(by_phase, 0.0) | {"other": 1.0}
+    return {phase: part / seconds for phase, part in by_phase.items()}

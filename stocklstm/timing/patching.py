@@ -5,12 +5,19 @@ from typing import Any
 
 
 def patch(undo: ExitStack, owner: Any, name: str, replacement: Any) -> None:
-    """Closing `undo` puts back what `owner` had, or lets it inherit again. Someone else's later patch is left."""
+    """Closing `undo` puts back what `owner` had, or lets it inherit again.
+
+    Unlike `unittest.mock.patch`, this leaves in place a patch that someone else has made since.
+    """
+    own_value = vars(owner).get(name)
 
     def restore() -> None:
-        if vars(owner).get(name) is replacement:
-            setattr(owner, name, own) if own else delattr(owner, name)
+        if vars(owner).get(name) is not replacement:
+            return
+        if own_value is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own_value)
 
-    own = vars(owner).get(name)
     setattr(owner, name, replacement)
     undo.callback(restore)

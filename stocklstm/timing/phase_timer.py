@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import PackedSequence
 
 from stocklstm import console
 from stocklstm.timing.ledger import WARM_UP_STEPS, Ledger
@@ -20,44 +19,47 @@ from stocklstm.timing.verdict import verdict
 
 
 class PhaseTimer:
+    """Phases nest, and time goes to the innermost one.
+
+    `enter`, `leave`, `call` and `then` run many times a step, so they repeat a line or two rather than share a helper.
+    """
+
     def __init__(self, since: float | None = None, ledger: Ledger | None = None) -> None:
         """`since` is a `time.perf_counter()` at which the set-up began, if that was before now."""
-        self.ledger, self.steps = ledger or Ledger(), 0  # steps in this process
-        self.ledger.add("setup", time.perf_counter() - since if since else 0.0)
-        self._timeline: HostTimeline | DeviceTimeline | None = HostTimeline(self.ledger.add)
+        self._ledger = ledger or Ledger()
+        if since:
+            self._ledger.add("setup", time.perf_counter() - since)
+        self._timeline: HostTimeline | DeviceTimeline | None = HostTimeline(self._ledger.add)  # None once stopped
+        self.steps = 0  # in this process
         self.current = "setup"  # the phase being charged
         self._outer: list[str] = []  # the phases that are open around it
-        self._training_since = math.inf
-        self._peaks = {"host": 0, "gpu": 0}
+        self._training_since = math.inf  # since when there has been nothing but steady training
+        self._earlier_peaks = {"host": 0, "gpu": 0}  # of memory, before a resume
         self._device = torch.device("cpu")
-        self._busy: GpuBusy | None = None
+        self._gpu_busy: GpuBusy | None = None
         self._trace: Trace | None = None
 
     @property
     def is_running(self) -> bool:
         return self._timeline is not None
 
-    def then(self, action: Callable[[], None]) -> None:
-        """Run `action` once the ledger has all the time up to now, which may be later."""
-        if self._timeline:
-            self._timeline.mark(self.current)
-            self._timeline.then(action)
-            self._timeline.drain(wait=False)
-
     def summary(self, advice: Mapping[str, str] | None = None) -> dict[str, Any]:
         self._charge_all()
-        figures = self.ledger.figures()
-        figures |= {"peak_memory_bytes": self._peak_memory(), "gpu_busy": self._busy.share if self._busy else None}
+        figures = {
+            **self._ledger.figures(),
+            "peak_memory_bytes": self._peak_memory(),
+            "gpu_busy": self._gpu_busy.share if self._gpu_busy else None,
+        }
         return figures | {"verdict": verdict(figures, advice)}
 
     def state(self) -> dict[str, Any]:
         if self._timeline:
             self._timeline.drain(wait=True)
-        return {"ledger": self.ledger.state(), "peaks": self._peak_memory()}
+        return {"ledger": self._ledger.state(), "peaks": self._peak_memory()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.ledger.absorb(state["ledger"])
-        self._peaks = dict(state["peaks"])
+        self._ledger.absorb(state["ledger"])
+        self._earlier_peaks = dict(state["peaks"])
 
     def begin_training(self, device: torch.device) -> None:
         self.switch("other")
@@ -67,21 +69,22 @@ class PhaseTimer:
         self._device = device
         if device.type == "cuda":
             self._charge_all()
-            self._timeline = DeviceTimeline(self.ledger.add)
-            self._busy = GpuBusy(device, lambda: self._training_since)
+            self._timeline = DeviceTimeline(self._ledger.add)
+            self._gpu_busy = GpuBusy(device, lambda: self._training_since)
 
     def end_step(self, samples: int, flops: float) -> None:
-        if self._timeline:
-            self.then(partial(self.ledger.end_step, samples, flops))
-            self.steps += 1
-            if self.steps >= WARM_UP_STEPS:
-                self._training_since = min(self._training_since, time.perf_counter())
+        if not self._timeline:
+            return
+        self.then(partial(self._ledger.end_step, samples, flops))
+        self.steps += 1
+        if self.steps >= WARM_UP_STEPS:
+            self._training_since = min(self._training_since, time.perf_counter())
 
     def end_training(self) -> None:
         self.finish_trace()
         self.switch("teardown")
-        if self._busy:
-            self._busy.stop()
+        if self._gpu_busy:
+            self._gpu_busy.stop()
 
     def stop(self) -> None:
         self._charge_all()
@@ -91,13 +94,14 @@ class PhaseTimer:
         if phase in ("validation", "checkpoint"):
             self._training_since = math.inf
         # Loading and copying inside a validation or a save belong to that, not to a training step.
-        open_phases = *self._outer, self.current
+        open_phases = (*self._outer, self.current)
         is_outside_steps = "validation" in open_phases or "checkpoint" in open_phases
         if self._timeline and (not is_outside_steps or phase == "checkpoint"):
             self._outer.append(self.current)
             self._move_to(phase)
 
     def leave(self, phase: str) -> None:
+        """It does nothing if `enter` ignored this phase, or if `switch` has closed it."""
         if self._outer and self.current == phase:
             self._move_to(self._outer.pop())
 
@@ -115,8 +119,9 @@ class PhaseTimer:
             self.leave(name)
 
     def call(self, phase: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """A cheaper `phase`, for a timer with no trace and outside a validation or a save."""
-        outer, self.current = self.current, phase
+        """Charge one call to `phase`. It is cheaper than a `with`, but knows nothing of traces or of validations."""
+        outer = self.current
+        self.current = phase
         if self._timeline:
             self._timeline.mark(outer)
         try:
@@ -126,16 +131,25 @@ class PhaseTimer:
             if self._timeline:
                 self._timeline.mark(phase)
 
+    def then(self, action: Callable[[], None]) -> None:
+        """Run `action` once the ledger has all the time up to now, which may be later."""
+        if self._timeline:
+            self._timeline.mark(self.current)
+            self._timeline.then(action)
+            self._timeline.drain(wait=False)
+
     def start_trace(self, path: Path) -> None:
         with self.phase("setup"):
-            self._trace = Trace(path, self._device.type == "cuda")
+            self._trace = Trace(path, on_cuda=self._device.type == "cuda")
 
     def finish_trace(self) -> None:
-        trace, self._trace = self._trace, None
-        if trace:
-            with self.phase("teardown"):
-                trace.finish()
-            console.item("Trace", f"{trace.path}. Open it at https://ui.perfetto.dev")
+        trace = self._trace
+        if trace is None:
+            return
+        self._trace = None
+        with self.phase("teardown"):
+            trace.finish()
+        console.item("Trace", f"{trace.path}. Open it at https://ui.perfetto.dev")
 
     def _move_to(self, phase: str) -> None:
         if self._timeline:
@@ -150,19 +164,8 @@ class PhaseTimer:
             self._timeline.drain(wait=True)
 
     def _peak_memory(self) -> dict[str, int]:
-        gpu = torch.cuda.max_memory_allocated(self._device) if self._device.type == "cuda" else 0
-        return {"host": max(self._peaks["host"], peak_host_bytes()), "gpu": max(self._peaks["gpu"], gpu)}
-
-
-def count_samples(batch: Any, depth: int = 5) -> int:
-    """`num_samples`, or the first tensor's length. `depth` stops the search in self-referring objects, like enums."""
-    if isinstance(samples := getattr(batch, "num_samples", None), int):
-        return samples
-    if isinstance(batch, PackedSequence):
-        return int(batch.batch_sizes[0])
-    if isinstance(shape := getattr(batch, "shape", None), tuple):
-        return shape[0] if shape else 0
-    if not isinstance(batch, Mapping | list | tuple):
-        batch = getattr(batch, "__dict__", {})
-    parts = () if depth == 0 else batch.values() if isinstance(batch, Mapping) else batch
-    return next(filter(None, (count_samples(part, depth - 1) for part in parts)), 0)
+        on_gpu = torch.cuda.max_memory_allocated(self._device) if self._device.type == "cuda" else 0
+        return {
+            "host": max(self._earlier_peaks["host"], peak_host_bytes()),
+            "gpu": max(self._earlier_peaks["gpu"], on_gpu),
+        }

@@ -15,17 +15,25 @@ _ACTION_ENDINGS = {
     ".training_step": "forward",
     ".optimizer_step": "optimizer",
 }
+# A callback does not declare what it is for, so its time is labelled by the words that such callbacks are named with.
+_LOGGING_WORDS = ("Progress", "Monitor", "Log")
+_LOGGING_HOOKS = ("on_train_batch_end", "on_train_epoch_end")
 
 
 @cache
-def phase_of(action: str) -> str | None:
+def _phase_of(action: str) -> str | None:
+    """The phase to charge one of the profiler's actions to, or None to leave it in the phase around it."""
     if action == "save_checkpoint":
         return "checkpoint"
     if action.startswith("[Callback]"):
-        owner, _, hook = action.rpartition(".")
-        logs = any(word in owner for word in ("Progress", "Monitor", "Log"))
-        return "logging" if logs and hook in ("on_train_batch_end", "on_train_epoch_end") else None
-    return next((phase for ending, phase in _ACTION_ENDINGS.items() if action.endswith(ending)), None)
+        callback, _, hook = action.rpartition(".")
+        if hook in _LOGGING_HOOKS and any(word in callback for word in _LOGGING_WORDS):
+            return "logging"
+        return None
+    for ending, phase in _ACTION_ENDINGS.items():
+        if action.endswith(ending):
+            return phase
+    return None
 
 
 def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[str], None]) -> ExitStack:
@@ -34,7 +42,8 @@ def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[s
 
     def listening(method: Callable[[str], None], tell: Callable[[str], None]) -> Callable[[str], None]:
         def listen(action_name: str) -> None:
-            if phase := phase_of(action_name):
+            phase = _phase_of(action_name)
+            if phase:
                 tell(phase)
             method(action_name)
 
@@ -57,8 +66,8 @@ def attach_probes(trainer: Any, enter: Callable[[str], None], leave: Callable[[s
     for logger in trainer.loggers:
         for name in ("log_metrics", "save"):
             patch(undo, logger, name, timed(getattr(logger, name), "logging"))
-    if not trainer.lightning_module.automatic_optimization:
+    if not trainer.lightning_module.automatic_optimization:  # then Lightning announces no optimizer step
         for optimizer in trainer.optimizers:
-            undo.callback(optimizer.register_step_pre_hook(lambda *_: enter("optimizer")).remove)
-            undo.callback(optimizer.register_step_post_hook(lambda *_: leave("optimizer")).remove)
+            undo.enter_context(optimizer.register_step_pre_hook(lambda *_: enter("optimizer")))
+            undo.enter_context(optimizer.register_step_post_hook(lambda *_: leave("optimizer")))
     return undo

@@ -15,9 +15,10 @@ _COUNTER_SECONDS = 1.0  # the driver's counter covers up to this much of the pas
 def peak_host_bytes() -> int:
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
-    import resource
+    import resource  # Windows lacks it
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak  # macOS counts bytes, and Linux KiB
 
 
 class GpuBusy:
@@ -25,8 +26,10 @@ class GpuBusy:
 
     def __init__(self, device: torch.device, training_since: Callable[[], float]) -> None:
         """`training_since` gives the `time.perf_counter()` since which there has been nothing but training."""
-        self._device, self._training_since = device, training_since
-        self._total, self._samples = 0.0, 0
+        self._device = device
+        self._training_since = training_since
+        self._total = 0.0
+        self._samples = 0
         self._stop = threading.Event()
         threading.Thread(target=self._watch, daemon=True, name="stocklstm-gpu-busy").start()
 
@@ -39,9 +42,10 @@ class GpuBusy:
 
     def _watch(self) -> None:
         while not self._stop.wait(_SAMPLE_SECONDS):
-            if time.perf_counter() - self._training_since() >= _COUNTER_SECONDS:
-                try:
-                    self._total += torch.cuda.utilization(self._device) / 100
-                except Exception:  # MIG slices and some containers have no counter; the summary then says null
-                    return
-                self._samples += 1
+            if time.perf_counter() - self._training_since() < _COUNTER_SECONDS:
+                continue
+            try:
+                self._total += torch.cuda.utilization(self._device) / 100
+            except Exception:  # MIG slices and some containers have no counter; the summary then says null
+                return
+            self._samples += 1

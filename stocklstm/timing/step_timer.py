@@ -1,6 +1,7 @@
 """StepTimer: a callback that says where the time goes."""
 
 import json
+import textwrap
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -15,8 +16,9 @@ from stocklstm.storage import write_json
 from stocklstm.timing.display import timing_scalars, timing_text
 from stocklstm.timing.facts import loader_settings, timing_facts
 from stocklstm.timing.ledger import WARM_UP_STEPS
-from stocklstm.timing.phase_timer import PhaseTimer, count_samples
+from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.timing.probes import attach_probes
+from stocklstm.timing.samples import count_samples
 
 
 class StepTimer(Callback):
@@ -32,7 +34,10 @@ class StepTimer(Callback):
     """
 
     def __init__(self, advice: Mapping[str, str] | None = None, trace_steps: int = 0, report: bool = True) -> None:
-        self._advice, self._trace_steps, self._report = advice, trace_steps, report
+        self._advice = advice
+        self._trace_steps = trace_steps
+        self._report = report
+        # A stopped timer can give a summary, and does not count the wait until the fit begins.
         self.start()
         self._timer.stop()
 
@@ -42,9 +47,14 @@ class StepTimer(Callback):
 
     def start(self, since: float | None = None) -> None:
         """Start timing the set-up before the trainer runs. `since`, a `time.perf_counter()`, backdates the start."""
-        self._timer, self._probes = PhaseTimer(since), ExitStack()
-        self._step = self._samples = self._flops = 0
-        self._optimized = self._awaits_first_batch = False
+        self._timer = PhaseTimer(since)
+        self._probes = ExitStack()
+        self._awaits_first_batch = False
+        # The step in progress.
+        self._step = 0
+        self._samples = 0
+        self._flops = 0
+        self._has_optimized = False
 
     def phase(self, name: str) -> AbstractContextManager[None]:
         """Charge a block of your own code to one of the summary's phases."""
@@ -75,9 +85,10 @@ class StepTimer(Callback):
             self._timer.switch("other")
             self._awaits_first_batch = False
         count_flops = getattr(pl_module, "batch_flops", None)
-        flops = count_flops(batch) if count_flops else getattr(pl_module, "flops_per_batch", None) or 0
+        flops = count_flops(batch) if count_flops else getattr(pl_module, "flops_per_batch", None)
+        self._flops += (flops or 0) * trainer.world_size
+        # Our own batches know the samples of all ranks. Of any other, each rank is taken to have as many.
         self._samples += getattr(batch, "samples_over_ranks", None) or count_samples(batch) * trainer.world_size
-        self._flops += flops * trainer.world_size
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: torch.Tensor) -> None:
         self._timer.enter("backward")
@@ -87,10 +98,14 @@ class StepTimer(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         # Lightning does not count the steps of an optimizer that the module calls directly.
-        if trainer.global_step == self._step and not self._optimized:
+        if trainer.global_step == self._step and not self._has_optimized:
             return  # gradients are still accumulating
         self._timer.end_step(self._samples, self._flops)
-        self._step, self._samples, self._flops, self._optimized = trainer.global_step, 0, 0, False
+        self._step = trainer.global_step
+        self._samples = 0
+        self._flops = 0
+        self._has_optimized = False
+
         if self._trace_steps and trainer.is_global_zero and self._timer.steps == WARM_UP_STEPS:
             self._timer.start_trace(_log_folder(trainer) / "trace.json")
         elif self._timer.steps == WARM_UP_STEPS + self._trace_steps:
@@ -106,8 +121,8 @@ class StepTimer(Callback):
         self._probes.close()
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoardLogger) and trainer.is_global_zero:
-                text = "\n".join(f"    {line}" for line in timing_text(self.summary()).splitlines())
-                logger.experiment.add_text("timing", text, trainer.global_step)
+                code_block = textwrap.indent(timing_text(self.summary()), "    ")  # TensorBoard reads Markdown
+                logger.experiment.add_text("timing", code_block, trainer.global_step)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._timer.end_training()
@@ -119,22 +134,26 @@ class StepTimer(Callback):
             return
         summary = self.summary()
         self._timer.stop()
-        if self._report and trainer.is_global_zero:
-            console.say(timing_text(summary))
-            if trainer.loggers:
-                settings = loader_settings(trainer.train_dataloader) | {"threads": torch.get_num_threads()}
-                facts = timing_facts(trainer.strategy.root_device, str(trainer.precision), settings)
-                _merge_into(_log_folder(trainer) / "summary.json", summary, facts)
+        if not self._report or not trainer.is_global_zero:
+            return
+        console.say(timing_text(summary))
+        if trainer.loggers:
+            settings = loader_settings(trainer.train_dataloader) | {"threads": torch.get_num_threads()}
+            facts = timing_facts(trainer.strategy.root_device, str(trainer.precision), settings)
+            _merge_into(_log_folder(trainer) / "summary.json", summary, facts)
 
     def _enter(self, phase: str) -> None:
-        self._optimized |= phase == "optimizer"
+        if phase == "optimizer":
+            self._has_optimized = True
         self._timer.enter(phase)
 
 
 def _log_folder(trainer: Trainer) -> Path:
-    """Not `trainer.log_dir`, which waits for all ranks."""
+    """`trainer.log_dir` would wait for all ranks, and only the first one asks."""
     logger = trainer.logger
-    return Path((logger and (logger.log_dir or logger.save_dir)) or trainer.default_root_dir)
+    if logger is None:
+        return Path(trainer.default_root_dir)
+    return Path(logger.log_dir or logger.save_dir or trainer.default_root_dir)
 
 
 def _merge_into(path: Path, summary: dict[str, Any], facts: dict[str, Any]) -> None:
@@ -143,5 +162,7 @@ def _merge_into(path: Path, summary: dict[str, Any], facts: dict[str, Any]) -> N
         earlier = dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         earlier = {}
-    is_ours = earlier.get("format") == facts["format"]
-    write_json(path, (earlier | facts if is_ours else facts | earlier) | summary)
+    if earlier.get("format") == facts["format"]:  # an earlier StepTimer wrote it, so its facts are stale
+        write_json(path, earlier | facts | summary)
+    else:
+        write_json(path, facts | earlier | summary)

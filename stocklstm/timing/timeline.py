@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-Sink = Callable[[str, float], None]
-_MOST_PENDING = 1000
+_MOST_PENDING = 1000  # marks that may pile up before they are passed on
 
 
 class HostTimeline:
@@ -17,8 +16,9 @@ class HostTimeline:
     It is told in bulk: between a model's passes, which empty the CPU's caches, the same sums take far longer.
     """
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink, self._last = sink, time.perf_counter()
+    def __init__(self, sink: Callable[[str, float], None]) -> None:
+        self._sink = sink
+        self._last = time.perf_counter()
         self._pending: deque[tuple[str, float] | Callable[[], None]] = deque()
 
     def mark(self, phase: str) -> None:
@@ -31,13 +31,18 @@ class HostTimeline:
         self._pending.append(action)
 
     def drain(self, wait: bool) -> None:
-        while wait and self._pending:
+        """With `wait`, pass on all that is pending. Without, it is left for a later call, to be done in bulk."""
+        if not wait:
+            return
+        while self._pending:
             item = self._pending.popleft()
             if callable(item):
                 item()
             else:
-                began, self._last = self._last, item[1]
-                self._sink(item[0], self._last - began)
+                phase, ended = item
+                seconds = ended - self._last
+                self._last = ended
+                self._sink(phase, seconds)
 
 
 class DeviceTimeline:
@@ -56,14 +61,17 @@ class DeviceTimeline:
         new_event: Callable[[], Any] = lambda: torch.cuda.Event(enable_timing=True),
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._sink, self._new_event, self._clock = sink, new_event, clock
-        self._spare: list[Any] = []
+        self._sink = sink
+        self._new_event = new_event
+        self._clock = clock
+        self._spare_events: list[Any] = []
         self._pending: deque[tuple[str, Any, float] | Callable[[], None]] = deque()
-        self._last, self._last_marked = self._recorded(), clock()
+        self._last_event = self._record_event()
+        self._last_marked = clock()  # when the host queued that event
         self._behind = 0.0  # how many seconds the GPU lagged behind the host at the last event
 
     def mark(self, phase: str) -> None:
-        self._pending.append((phase, self._recorded(), self._clock()))
+        self._pending.append((phase, self._record_event(), self._clock()))
         if len(self._pending) > _MOST_PENDING:  # the script may never end a step
             self.drain(wait=False)
 
@@ -71,25 +79,33 @@ class DeviceTimeline:
         self._pending.append(action)
 
     def drain(self, wait: bool) -> None:
+        """Pass on the stretches that the GPU has finished. With `wait`, wait for it to finish them all."""
         while self._pending:
             item = self._pending[0]
             if callable(item):
                 item()
-            else:
-                phase, event, marked = item
-                if wait:
-                    event.synchronize()
-                elif not event.query():
-                    return
-                seconds, on_host = self._last.elapsed_time(event) / 1000, marked - self._last_marked
-                self._sink(phase, seconds, min(seconds, max(0.0, on_host - self._behind)))
-                # The clocks drift, so bound the lag: at least 0, and at most the time since the event was queued.
-                self._behind = min(max(0.0, self._behind + seconds - on_host), self._clock() - marked)
-                self._spare.append(self._last)
-                self._last, self._last_marked = event, marked
+                self._pending.popleft()
+                continue
+            phase, event, marked = item
+            if wait:
+                event.synchronize()
+            elif not event.query():
+                return
+
+            on_gpu = self._last_event.elapsed_time(event) / 1000
+            on_host = marked - self._last_marked
+            gpu_waiting = min(on_gpu, max(0.0, on_host - self._behind))
+            self._sink(phase, on_gpu, gpu_waiting)
+            # The clocks drift, so bound the lag: at least 0, and at most the time since the event was queued.
+            behind = max(0.0, self._behind + on_gpu - on_host)
+            self._behind = min(behind, self._clock() - marked)
+
+            self._spare_events.append(self._last_event)
+            self._last_event = event
+            self._last_marked = marked
             self._pending.popleft()
 
-    def _recorded(self) -> Any:
-        event = self._spare.pop() if self._spare else self._new_event()
+    def _record_event(self) -> Any:
+        event = self._spare_events.pop() if self._spare_events else self._new_event()
         event.record()
         return event

@@ -10,21 +10,24 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 class Trace:
     def __init__(self, path: Path, on_cuda: bool) -> None:
-        self.path, self._on_cuda = path, on_cuda
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces each start and stop on the terminal
-        self._profile = profile(activities=[ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_cuda else [])])
+        self.path = path
+        self._on_cuda = on_cuda
+        self._open_range = ExitStack()
+        activities = [ProfilerActivity.CPU]
+        if on_cuda:
+            activities.append(ProfilerActivity.CUDA)
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop on the terminal
+        self._profile = profile(activities=activities)
         self._profile.start()
-        self._range = ExitStack()
 
-    def switch(self, phase: str | None) -> None:
-        self._range.close()
-        if phase:
-            self._range.enter_context(record_function(phase))
-        if phase and self._on_cuda:
-            self._range.enter_context(torch.cuda.nvtx.range(phase))
+    def switch(self, phase: str) -> None:
+        self._open_range.close()
+        self._open_range.enter_context(record_function(phase))
+        if self._on_cuda:
+            self._open_range.enter_context(torch.cuda.nvtx.range(phase))
 
     def finish(self) -> None:
-        self.switch(None)
+        self._open_range.close()
         self._profile.stop()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._profile.export_chrome_trace(str(self.path))

@@ -28,51 +28,68 @@ class _Suspect:
 
 def verdict(timing: Mapping[str, Any], advice: Mapping[str, str] | None = None) -> dict[str, Any]:
     """Of the costs that pass their limit, the one that takes most time. If none does, the arithmetic is the limit."""
-    total, share = timing["wall_seconds"]["total"], timing["step_share"]
-    suspects = _suspects(timing)
-    guilty = [suspect for suspect in suspects if suspect.share >= suspect.limit]
-    if guilty:
-        worst = max(guilty, key=lambda suspect: suspect.seconds)
-        name, evidence, saved = worst.name, worst.evidence, worst.seconds
-    else:
-        arithmetic = share["forward"] + share["backward"]
-        name, saved = "compute", arithmetic * timing["wall_seconds"]["train"]
-        evidence = f"Forward and backward take {arithmetic:.0%} of a step, and waiting for input {share['input']:.1%}."
+    over_limit = [suspect for suspect in _suspects(timing) if suspect.share >= suspect.limit]
+    worst = max(over_limit, key=lambda suspect: suspect.seconds, default=_compute(timing))
+    total = timing["wall_seconds"]["total"]
+    remaining = max(total - worst.seconds, 0.01 * total)  # never promise more than a hundredfold
+    all_advice = {**ADVICE, **(advice or {})}
     return {
-        "bound_by": name,
-        "evidence": evidence,
-        "advice": {**ADVICE, **(advice or {})}[name],
-        "max_speedup": total / max(total - saved, 0.01 * total) if total else 1.0,
+        "bound_by": worst.name,
+        "evidence": worst.evidence,
+        "advice": all_advice[worst.name],
+        "max_speedup": total / remaining if total else 1.0,
     }
 
 
 def _suspects(timing: Mapping[str, Any]) -> list[_Suspect]:
-    wall, share = timing["wall_seconds"], timing["step_share"]
-    step_ms = 1000 * timing["step_seconds"]["mean"]
-
-    def of_step(name: str, part: float, limit: float, what: str) -> _Suspect:
-        return _Suspect(name, part, limit, part * wall["train"], f"{what} {part:.0%} of a {step_ms:,.1f} ms step.")
-
-    def of_run(name: str, limit: float, what: str) -> _Suspect:
-        part = wall[name] / wall["total"] if wall["total"] else 0.0
-        return _Suspect(name, part, limit, wall[name], f"{what} {wall[name]:.1f} s, {part:.0%} of the run.")
-
-    # CUDA events count a sync such as `.item()` as GPU idle time, so use the driver's estimate if that is lower.
-    busy = timing.get("gpu_busy")
-    estimates = [each for each in (timing.get("gpu_waiting"), None if busy is None else 1 - busy) if each is not None]
-    if not estimates:
-        overhead = of_step("overhead", share["other"] + share["optimizer"], 0.25, "Fixed costs and the optimizer take")
-    else:  # idle time that the other suspects do not explain falls between kernel launches
-        idle = min(estimates)
-        launches = max(0.0, idle - share["input"] - share["transfer"] - share["logging"])
-        overhead = of_step("overhead", idle, IDLE_GPU, "The GPU waits for the host during")
-        overhead = replace(overhead, seconds=launches * wall["train"])
+    share = timing["step_share"]
     return [
-        of_step("input", share["input"], 0.15, "Waiting for the next batch takes"),
-        of_step("transfer", share["transfer"], 0.15, "Copying batches to the device takes"),
-        of_step("logging", share["logging"], 0.15, "Loggers and progress bars take"),
-        overhead,
-        of_run("checkpoint", 0.15, "Writing checkpoints took"),
-        of_run("validation", 0.3, "Validation took"),
-        of_run("setup", 0.5, "Getting to the first step took"),
+        _of_step(timing, "input", share["input"], 0.15, "Waiting for the next batch takes"),
+        _of_step(timing, "transfer", share["transfer"], 0.15, "Copying batches to the device takes"),
+        _of_step(timing, "logging", share["logging"], 0.15, "Loggers and progress bars take"),
+        _overhead(timing),
+        _of_run(timing, "checkpoint", 0.15, "Writing checkpoints took"),
+        _of_run(timing, "validation", 0.3, "Validation took"),
+        _of_run(timing, "setup", 0.5, "Getting to the first step took"),
     ]
+
+
+def _of_step(timing: Mapping[str, Any], name: str, share: float, limit: float, what: str) -> _Suspect:
+    step_ms = 1000 * timing["step_seconds"]["mean"]
+    seconds = share * timing["wall_seconds"]["train"]
+    return _Suspect(name, share, limit, seconds, f"{what} {share:.0%} of a {step_ms:,.1f} ms step.")
+
+
+def _of_run(timing: Mapping[str, Any], name: str, limit: float, what: str) -> _Suspect:
+    wall = timing["wall_seconds"]
+    share = wall[name] / wall["total"] if wall["total"] else 0.0
+    return _Suspect(name, share, limit, wall[name], f"{what} {wall[name]:.1f} s, {share:.0%} of the run.")
+
+
+def _compute(timing: Mapping[str, Any]) -> _Suspect:
+    share = timing["step_share"]
+    arithmetic = share["forward"] + share["backward"]
+    evidence = f"Forward and backward take {arithmetic:.0%} of a step, and waiting for input {share['input']:.1%}."
+    return _Suspect("compute", arithmetic, 0.0, arithmetic * timing["wall_seconds"]["train"], evidence)
+
+
+def _overhead(timing: Mapping[str, Any]) -> _Suspect:
+    share = timing["step_share"]
+    idle = _gpu_idle_share(timing)
+    if idle is None:
+        fixed_costs = share["other"] + share["optimizer"]
+        return _of_step(timing, "overhead", fixed_costs, 0.25, "Fixed costs and the optimizer take")
+    # Idle time that the other suspects do not explain falls between kernel launches. A bigger batch saves only that.
+    between_launches = max(0.0, idle - share["input"] - share["transfer"] - share["logging"])
+    suspect = _of_step(timing, "overhead", idle, IDLE_GPU, "The GPU waits for the host during")
+    return replace(suspect, seconds=between_launches * timing["wall_seconds"]["train"])
+
+
+def _gpu_idle_share(timing: Mapping[str, Any]) -> float | None:
+    """CUDA events count a sync such as `.item()` as idle time, so the driver's estimate wins if it is lower."""
+    estimates = []
+    if timing.get("gpu_waiting") is not None:
+        estimates.append(timing["gpu_waiting"])
+    if timing.get("gpu_busy") is not None:
+        estimates.append(1 - timing["gpu_busy"])
+    return min(estimates, default=None)

@@ -21,6 +21,11 @@ from stocklstm.timing.watching.loop import Loop
 from stocklstm.torch_internals import loader_parts
 
 _READS = ("item", "cpu", "tolist", "__float__")  # each makes the host wait for a GPU
+# The phases in which a hook acts. A call inside another phase belongs to that, as a transform's forward pass does to
+# the input. Only copies and reads are also looked for inside a forward pass.
+_BETWEEN_PHASES = ("other",)
+_ALSO_IN_FORWARD = ("other", "forward")
+_STEPS_TO_FIND_FORWARD = 3  # by then it is known whether the loop uses a loader
 
 
 class _Watched(threading.local):
@@ -33,78 +38,102 @@ if hasattr(os, "register_at_fork"):
 
 
 class Hooks:
+    """A hook takes the function that it stands in for, and that function's positional and keyword arguments.
+
+    Hooks run in every step, so they share no helpers. In one, `sys._getframe(2)` is the frame that called torch.
+    """
+
     def __init__(self, loop: Loop, lines: Lines) -> None:
-        self._loop, self._lines, self._timer, self._undo = loop, lines, loop.timer, ExitStack()
+        self._loop = loop
+        self._lines = lines
+        self._timer = loop.timer
         self._process = os.getpid()
-        _watched.hooks = self
-        self._loaders: dict[int, dict[str, Any]] = {}  # by the id of an iterator
+        self._loader_parts = loader_parts()
+        self._loader_settings: dict[int, dict[str, Any]] = {}  # by the id of an iterator
         self._waits_for_workers = False
-        self._parts = loader_parts()
-        self._wrap(DataLoader, "__iter__", self._start_loader)
-        self._wrap(self._parts.iterator, "__next__", self._fetch)
-        self._wrap(nn.Module, "__call__", self._forward)
-        self._wrap(torch.autograd, "backward", self._backward)
-        self._wrap(torch, "save", self._save)
-        self._wrap(torch.Tensor, "to", self._copy)
-        for owner, name, phase in (
-            (torch.autograd, "grad", "backward"),
-            (torch.Tensor, "cuda", "transfer"),
-            (torch.optim.Optimizer, "zero_grad", "optimizer"),
-            (torch.amp.GradScaler, "unscale_", "optimizer"),
-            (torch.amp.GradScaler, "update", "optimizer"),
-        ):
-            self._wrap(owner, name, partial(self._timer.call, phase))
-        self._undo_reads = self._undo.enter_context(ExitStack())
-        for name in _READS:
-            self._wrap(torch.Tensor, name, self._read)
-        for fetcher in self._parts.fetchers:
-            patch(self._undo, fetcher, "fetch", self._sampled_in_workers(fetcher.fetch))
-        self._undo.callback(register_optimizer_step_pre_hook(self._before_optimizer).remove)
-        self._undo.callback(register_optimizer_step_post_hook(self._after_optimizer).remove)
+        self._undo = ExitStack()
+        self._undo_reads = self._undo.enter_context(ExitStack())  # these patches come off early
+        _watched.hooks = self
+        self._patch_torch()
 
     def remove(self) -> None:
         _watched.hooks = None  # the script may have kept a patched function, as `from torch import save` does
         self._undo.close()
 
     def phase(self) -> str:
-        """For the sampler."""
+        """The phase to charge a sample of the stack to."""
         phase = self._timer.current
-        return WAITING if phase == "input" and self._waits_for_workers else phase
+        if phase == "input" and self._waits_for_workers:
+            return WAITING
+        return phase
 
-    def _wrap(self, owner: Any, name: str, hook: Callable[..., Any]) -> None:
-        """Calls inside a phase belong to it, as a transform's forward does to the input. Only a copy is told apart."""
-        original, timer = getattr(owner, name), self._timer
-        outer_phases = ("other", "forward") if name in ("to", "cuda", *_READS) else ("other",)
+    def _patch_torch(self) -> None:
+        def timed_as(phase: str) -> Callable[..., Any]:
+            return partial(self._timer.call, phase)
+
+        self._wrap(DataLoader, "__iter__", self._start_loader)
+        self._wrap(self._loader_parts.iterator, "__next__", self._fetch)
+        for fetcher in self._loader_parts.fetchers:
+            patch(self._undo, fetcher, "fetch", self._sampled_in_workers(fetcher.fetch))
+
+        self._wrap(torch.Tensor, "to", self._copy, _ALSO_IN_FORWARD)
+        self._wrap(torch.Tensor, "cuda", timed_as("transfer"), _ALSO_IN_FORWARD)
+        for name in _READS:
+            self._wrap(torch.Tensor, name, self._read, _ALSO_IN_FORWARD, self._undo_reads)
+
+        self._wrap(nn.Module, "__call__", self._forward)
+        self._wrap(torch.autograd, "backward", self._backward)
+        self._wrap(torch.autograd, "grad", timed_as("backward"))
+
+        self._wrap(torch.optim.Optimizer, "zero_grad", timed_as("optimizer"))
+        self._wrap(torch.amp.GradScaler, "unscale_", timed_as("optimizer"))
+        self._wrap(torch.amp.GradScaler, "update", timed_as("optimizer"))
+        self._undo.enter_context(register_optimizer_step_pre_hook(self._before_optimizer))
+        self._undo.enter_context(register_optimizer_step_post_hook(self._after_optimizer))
+
+        self._wrap(torch, "save", self._save)
+
+    def _wrap(
+        self,
+        owner: Any,
+        name: str,
+        hook: Callable[..., Any],
+        in_phases: tuple[str, ...] = _BETWEEN_PHASES,
+        undo: ExitStack | None = None,
+    ) -> None:
+        original = getattr(owner, name)
+        timer = self._timer
 
         @wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            if not is_dynamo_compiling() and timer.current in outer_phases and _watched.hooks is self:
+            if not is_dynamo_compiling() and timer.current in in_phases and _watched.hooks is self:
                 return hook(original, args, kwargs)
             return original(*args, **kwargs)
 
-        patch(self._undo_reads if name in _READS else self._undo, owner, name, watched)
+        patch(undo or self._undo, owner, name, watched)
 
     def _start_loader(self, call: Any, args: Any, kwargs: Any) -> Any:
         self._loop.before_fetch()
         self._waits_for_workers = False
         iterator = self._timer.call("input", call, args, kwargs)
-        self._loaders[id(iterator)] = loader_settings(args[0])
+        self._loader_settings[id(iterator)] = loader_settings(args[0])
         return iterator
 
     def _fetch(self, call: Any, args: Any, kwargs: Any) -> Any:
+        iterator = args[0]
         self._loop.before_fetch()
-        self._waits_for_workers = isinstance(args[0], self._parts.worker_iterator)
+        self._waits_for_workers = isinstance(iterator, self._loader_parts.worker_iterator)
         try:
             batch = self._timer.call("input", call, args, kwargs)
         except StopIteration:
             self._loop.after_last_fetch()
             raise
-        self._loop.after_fetch(batch, self._loaders.get(id(args[0])))
+        self._loop.after_fetch(batch, self._loader_settings.get(id(iterator)))
         return batch
 
     def _forward(self, call: Any, args: Any, kwargs: Any) -> Any:
         begins_batch = self._loop.before_forward(args[0], (args[1:], kwargs))
-        if begins_batch and self._timer.steps < 3:
+        if begins_batch and self._timer.steps < _STEPS_TO_FIND_FORWARD:
             self._lines.note_forward(None if self._loop.uses_loader else sys._getframe(2))
         return self._timer.call("forward", call, args, kwargs)
 
@@ -113,13 +142,14 @@ class Hooks:
         return self._timer.call("backward", call, args, kwargs)
 
     def _save(self, call: Any, args: Any, kwargs: Any) -> Any:
-        self._loop.before_save()
+        self._loop.end_validation()
         return self._timer.call("checkpoint", call, args, kwargs)
 
     def _copy(self, call: Any, args: Any, kwargs: Any) -> Any:
+        """`Tensor.to` is a transfer only from the CPU to another device. It also takes a type, or another tensor."""
         target = kwargs.get("device", args[1] if len(args) > 1 else None)
-        target = getattr(target, "device", target)
-        if isinstance(target, (str, int, torch.device)) and args[0].is_cpu and not str(target).startswith("cpu"):
+        device = getattr(target, "device", target)
+        if isinstance(device, (str, int, torch.device)) and args[0].is_cpu and not str(device).startswith("cpu"):
             return self._timer.call("transfer", call, args, kwargs)
         return call(*args, **kwargs)
 
@@ -128,30 +158,37 @@ class Hooks:
         return call(*args, **kwargs)
 
     def _before_optimizer(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        """Returns the arguments for the optimizer's step, or None to leave them as they are."""
         if is_dynamo_compiling() or _watched.hooks is not self:
             return None
         self._loop.before_optimizer()
-        if len(args) == 1 and not kwargs:  # no closure
+        if len(args) == 1 and not kwargs:  # only the optimizer itself, and no closure
             return None
+        positional = (args[0], *map(self._outside_optimizer, args[1:]))
+        keywords = {key: self._outside_optimizer(value) for key, value in kwargs.items()}
+        return positional, keywords
 
-        def outside(closure: Any) -> Any:  # Lightning and L-BFGS run the passes inside the optimizer's step
-            return (lambda: self._timer.call("other", closure, (), {})) if callable(closure) else closure
-
-        return (args[0], *map(outside, args[1:])), {key: outside(value) for key, value in kwargs.items()}
+    def _outside_optimizer(self, argument: Any) -> Any:
+        """Lightning and L-BFGS run the passes in a closure, inside the optimizer's step. That is not its time."""
+        if not callable(argument):
+            return argument
+        return lambda: self._timer.call("other", argument, (), {})
 
     def _after_optimizer(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if not is_dynamo_compiling() and _watched.hooks is self:
-            self._timer.leave("optimizer")
-            if self._timer.current != "optimizer":  # else another optimizer wraps this one
-                self._loop.after_optimizer(optimizer)
-                if self._timer.steps == READ_STEPS:
-                    self._undo_reads.close()
+        if is_dynamo_compiling() or _watched.hooks is not self:
+            return
+        self._timer.leave("optimizer")
+        if self._timer.current == "optimizer":  # another optimizer wraps this one
+            return
+        self._loop.after_optimizer(optimizer)
+        if self._timer.steps == READ_STEPS:
+            self._undo_reads.close()
 
     def _sampled_in_workers(self, original: Any) -> Any:
         def fetch_batch(fetcher: Any, indices: Any) -> Any:
             if self._process == os.getpid():
                 return original(fetcher, indices)
-            with self._lines.in_worker(self._parts.worker_function):
+            with self._lines.in_worker(self._loader_parts.worker_function):
                 return original(fetcher, indices)
 
         return fetch_batch

@@ -1,7 +1,6 @@
-"""Follow a training loop from what it asks of torch. Only later events show what a stretch of time was for."""
+"""Follow a training loop from what it asks of torch: where its batches and steps begin, and what each batch is for."""
 
 import weakref
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,54 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from stocklstm.timing.ledger import STEP_PHASES, Ledger
-from stocklstm.timing.phase_timer import PhaseTimer, count_samples
+from stocklstm.timing.phase_timer import PhaseTimer
+from stocklstm.timing.samples import count_loaded_samples, count_samples
+from stocklstm.timing.watching.held_ledger import HeldLedger
 from stocklstm.timing.watching.lines import Lines
-
-
-class HeldLedger(Ledger):
-    """Holds time back until it is known to be training. A batch that gets no backward pass was validation."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._held: dict[str, float] = defaultdict(float)  # of the batch in hand
-        self._unfinished: dict[str, float] = defaultdict(float)  # since the last step's end
-        self._gpu_waiting: dict[str, float] = defaultdict(float)
-
-    def add(self, phase: str, seconds: float, gpu_waiting: float | None = None) -> None:
-        if phase not in STEP_PHASES:
-            super().add(phase, seconds)
-            return
-        self._held[phase] += seconds
-        if gpu_waiting is not None:
-            self._gpu_waiting["held"] += gpu_waiting
-
-    def release(self, purpose: str) -> None:
-        """`purpose` is "train", or another part of the whole run."""
-        waiting = self._gpu_waiting.pop("held", None)
-        if purpose == "train":
-            for phase, seconds in self._held.items():
-                self._unfinished[phase] += seconds
-            if waiting is not None:
-                self._gpu_waiting["unfinished"] += waiting
-        else:
-            super().add(purpose, sum(self._held.values()))
-        self._held.clear()
-
-    def end_step(self, samples: int, flops: float) -> None:
-        self.release("train")
-        waiting, total = self._gpu_waiting.pop("unfinished", None), sum(self._unfinished.values()) or 1
-        for phase, seconds in self._unfinished.items():
-            super().add(phase, seconds, None if waiting is None else waiting * seconds / total)
-        self._unfinished.clear()
-        super().end_step(samples, flops)
-
-    def figures(self) -> dict[str, Any]:
-        """What came after the last step counts as the teardown."""
-        figures = super().figures()
-        for part in ("total", "teardown" if figures["steps"] else "setup"):
-            figures["wall_seconds"][part] += sum(self._held.values()) + sum(self._unfinished.values())
-        return figures
 
 
 @dataclass
@@ -69,75 +24,115 @@ class _Batch:
     has_forward: bool = False
     has_gradients: bool = False
     has_training_forward: bool = False  # with gradients, in train mode
-    scored_by: nn.Module | None = None  # a model that ran without gradients, or in eval mode
+    scored_by: nn.Module | None = None  # the latest model, if it ran without gradients or in eval mode
 
 
 class Loop:
+    """The hooks call the `before_` and `after_` methods in every step, so these are not split into more calls."""
+
     def __init__(self, since: float | None, lines: Lines, after_step: Callable[[int], None]) -> None:
-        self._ledger, self._lines, self._after_step = HeldLedger(), lines, after_step
-        self._releases = {each: partial(self._ledger.release, each) for each in ("setup", "train", "validation")}
-        self.timer = PhaseTimer(since, self._ledger)
+        ledger = HeldLedger()
+        self.timer = PhaseTimer(since, ledger)
         self.timer.switch("other")
-        self.backward_passes, self._has_begun, self._was_validating = 0, False, False
-        self.facts: dict[str, Any] = {"device": torch.device("cpu"), "precision": "32-true", "settings": {}}
+        self._lines = lines
+        self._after_step = after_step
+        # Made once, rather than for each batch.
+        self._releases = {purpose: partial(ledger.release, purpose) for purpose in ("setup", "train", "validation")}
+
+        # What is known of the script.
+        self.device = torch.device("cpu")
+        self.precision = "32-true"
+        self.settings: dict[str, Any] = {}
+        self.backward_passes = 0
         self.uses_loader = False
-        self._batch, self._loader, self._samples, self._step_has_loader = _Batch(), None, 0, False
-        self._first_model: nn.Module | None = None  # of this step
-        self._is_optimizing = False  # an optimizer has begun in this step
-        self._leader: Callable[[], object] = lambda: None  # the optimizer whose step ends a step
-        self._followers: list[weakref.ref[Any]] = []  # the others that have stepped since
-        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._has_trained = False
         self._is_model: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
+
+        # The batch in hand.
+        self._batch = _Batch()
+        self._loader_settings: dict[str, Any] | None = None
+        self._was_validating = False  # in the batch before it
+
+        # The step in progress.
+        self._samples = 0
+        self._step_has_loader = False
+        self._first_model: nn.Module | None = None
+        self._is_optimizing = False
+
+        # The optimizers. The references are weak, so that the script can free them.
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._leader: Callable[[], object] = lambda: None  # the one whose step ends a step
+        self._followers: list[weakref.ref[Any]] = []  # the others that have stepped since it did
 
     def before_fetch(self) -> None:
         batch = self._batch
+        was_only_looked_at = batch.samples > 0 and not self._has_trained
         if batch.has_training_forward:  # the losses of several batches may be summed before one backward pass
             self._count_as_training()
-        elif batch.has_forward or not batch.is_from_loader or (batch.samples and not self._has_begun):
+        elif batch.has_forward or was_only_looked_at or not batch.is_from_loader:
             self._release(validation=batch.has_forward)
         self._batch.is_from_loader = True
 
-    def after_fetch(self, batch: object, loader: Any) -> None:
-        """Only the latest counts: an earlier one was skipped, or is the other half of the same samples."""
-        self._batch.samples, self._loader = _samples_in(batch), loader
+    def after_fetch(self, batch: object, loader_settings: dict[str, Any] | None) -> None:
+        """Only the latest fetch counts: an earlier one was skipped, or is the other half of the same samples."""
+        self._batch.samples = count_loaded_samples(batch)
+        self._loader_settings = loader_settings
 
     def after_last_fetch(self) -> None:
-        if not self._batch.samples or not self._has_begun:  # else the script drew batches ahead of their use
+        """The fetch that finds a loader empty belongs with the batch before it."""
+        has_drawn_ahead = self._batch.samples > 0 and self._has_trained  # then a batch is still waiting to be used
+        if not has_drawn_ahead:
             self._release(validation=self._was_validating)
 
-    def before_forward(self, module: nn.Module, inputs: Any) -> bool:
-        """True if this call may begin the training on a batch."""
-        if (is_model := self._is_model.get(module)) is None:  # and not a loss, a metric or a frozen teacher
-            is_model = self._is_model[module] = any(each.requires_grad for each in module.parameters())
-        batch, trains = self._batch, torch.is_grad_enabled() and module.training
+    def before_forward(self, module: nn.Module, inputs: tuple[Any, Any]) -> bool:
+        """True if this call may begin the training on a batch. `inputs` are its positional and keyword arguments."""
+        is_model = self._is_model.get(module)
+        if is_model is None:  # a loss, a metric or a frozen teacher has no weights to train
+            is_model = any(weight.requires_grad for weight in module.parameters())
+            self._is_model[module] = is_model
         if not is_model:
             return False
-        follows_scoring = batch.scored_by is not None and (batch.scored_by is module or not batch.scored_by.training)
+
+        batch = self._batch
+        has_gradients = torch.is_grad_enabled()
+        trains = has_gradients and module.training
+        scorer = batch.scored_by
+        follows_scoring = scorer is not None and (scorer is module or not scorer.training)
         if not batch.is_from_loader and (not batch.has_forward or (trains and follows_scoring)):
+            # Without a loader, a batch begins at its first forward pass, or where training resumes after validation.
             self._release(validation=batch.has_forward and not batch.has_training_forward)
-        elif not batch.has_forward and not self._has_begun:  # the batch may have been drawn long ago, for a look
+            batch = self._batch
+        elif not batch.has_forward and not self._has_trained:
+            # The very first batch may have been drawn long ago, for a look. The time since then was set-up.
             self._release(validation=False)
             self._batch = batch
-        batch = self._batch
-        batch.has_forward, batch.scored_by = True, None if trains else module
+        batch.has_forward = True
         batch.has_training_forward |= trains
-        if not torch.is_grad_enabled():
+        batch.scored_by = None if trains else module
+        if not has_gradients:
             return False
+
         # A closure, or a second optimizer, passes over the samples that the step already has.
-        is_first = not batch.has_gradients and not (self._is_optimizing and self._samples)
+        repeats_samples = self._is_optimizing and self._samples > 0
+        is_first = not batch.has_gradients and not repeats_samples
         batch.has_gradients = True
         if not self.timer.steps:
             self._note_hardware(module)
-        self._first_model = self._first_model or module
-        if is_first and not self._step_has_loader and not batch.samples and module is self._first_model:
-            is_time_major = isinstance(module, nn.RNNBase) and not module.batch_first and inputs[0]
-            batch.samples = count_samples(
-                inputs[0][0][0] if is_time_major and torch.is_tensor(inputs[0][0]) else inputs
-            )
+        if self._first_model is None:
+            self._first_model = module
+        # With no loader to count the samples, the input of the step's first model does.
+        if is_first and module is self._first_model and not self._step_has_loader and not batch.samples:
+            args = inputs[0]
+            is_time_major = isinstance(module, nn.RNNBase) and not module.batch_first
+            if is_time_major and args and torch.is_tensor(args[0]):
+                batch.samples = count_samples(args[0][0])  # the rows of the first day
+            else:
+                batch.samples = count_samples(inputs)
         return is_first
 
     def before_backward(self) -> None:
-        self.backward_passes, self._has_begun = self.backward_passes + 1, True
+        self.backward_passes += 1
+        self._has_trained = True
         self._count_as_training()
 
     def before_optimizer(self) -> None:
@@ -147,27 +142,39 @@ class Loop:
     def after_optimizer(self, optimizer: object) -> None:
         if optimizer is not self._leader() and not self._takes_lead(optimizer):
             return
-        self._first_model, self._is_optimizing, self._has_begun, self._followers = None, False, True, []
+        self._has_trained = True
         self._lines.end_step()
         self.timer.end_step(self._samples, 0)
-        self._batch, self._samples, self._step_has_loader = _Batch(), 0, False
+        self._batch = _Batch()
+        self._samples = 0
+        self._step_has_loader = False
+        self._first_model = None
+        self._is_optimizing = False
+        self._followers.clear()
         self._after_step(self.timer.steps)
 
-    def before_save(self) -> None:
+    def end_validation(self) -> None:
+        """If the batch in hand was only scored, charge it to validation. A save, or the end of the watch, closes it."""
         if self._batch.has_forward and not self._batch.has_training_forward:
             self._release(validation=True)
 
     def _takes_lead(self, optimizer: object) -> bool:
         """With several optimizers, a step ends at the last. One that steps twice in a row has taken over."""
-        has_leader, is_new, this = self._leader() is not None, optimizer not in self._optimizers, weakref.ref(optimizer)
+        has_leader = self._leader() is not None
+        is_new = optimizer not in self._optimizers
         self._optimizers.add(optimizer)
-        if has_leader and is_new and self.timer.steps == 1:  # the first step was ended too early
-            self._leader, self._samples, self._first_model, self._is_optimizing = this, 0, None, False
+        reference = weakref.ref(optimizer)
+        if has_leader and is_new and self.timer.steps == 1:
+            # The first step was ended too early, at another optimizer. This one ends the steps from now on.
+            self._leader = reference
+            self._samples = 0
+            self._first_model = None
+            self._is_optimizing = False
             return False
-        if has_leader and this not in self._followers:
-            self._followers.append(this)
+        if has_leader and reference not in self._followers:
+            self._followers.append(reference)
             return False
-        self._leader = this
+        self._leader = reference
         return True
 
     def _count_as_training(self) -> None:
@@ -178,32 +185,36 @@ class Loop:
             self._samples += batch.samples
         self._step_has_loader |= batch.is_from_loader
         self.uses_loader = self._step_has_loader
-        if batch.is_from_loader and not self.timer.steps:
-            self.facts["settings"] |= self._loader or {}
+        if batch.is_from_loader and not self.timer.steps and self._loader_settings:
+            self.settings.update(self._loader_settings)
         self._release(validation=False)
 
     def _release(self, validation: bool) -> None:
-        purpose = "validation" if validation else "train" if self._has_begun else "setup"
+        """Charge the time of the batch in hand, and begin a new batch."""
+        if validation:
+            purpose = "validation"
+        elif self._has_trained:
+            purpose = "train"
+        else:
+            purpose = "setup"
         self.timer.then(self._releases[purpose])
         self._lines.release(purpose)
-        self._batch, self._was_validating = _Batch(), validation
+        self._batch = _Batch()
+        self._was_validating = validation
 
-    def _note_hardware(self, module: nn.Module) -> None:
-        weights = next(module.parameters())
-        kind, self.facts["device"], before = weights.device.type, weights.device, self.facts["device"]
-        is_mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-        dtype = torch.get_autocast_dtype(kind) if is_mixed else weights.dtype
-        bits = "bf16" if dtype == torch.bfloat16 else 8 * dtype.itemsize
-        self.facts["precision"] = f"{bits}-{'mixed' if is_mixed else 'true'}"
-        self.facts["settings"]["threads"] = torch.get_num_threads()
-        if kind == "cuda" and before.type != "cuda":
+    def _note_hardware(self, model: nn.Module) -> None:
+        weights = next(model.parameters())
+        if weights.is_cuda and self.device.type != "cuda":
             self.timer.use_device(weights.device)
+        self.device = weights.device
+        self.precision = _precision_of(weights)
+        self.settings["threads"] = torch.get_num_threads()
 
 
-def _samples_in(batch: Any) -> int:
-    """In a time-major batch, the labels show which dimension holds the samples."""
-    first, last = (batch[0], batch[-1]) if isinstance(batch, (list, tuple)) and batch else (batch, batch)
-    if isinstance(first, torch.Tensor) and isinstance(last, torch.Tensor) and (shape := first.shape):
-        is_time_major = first is not last and len(shape) == 3 and last.dim() and shape[1] == last.shape[0]
-        return shape[1 if is_time_major else 0]
-    return count_samples(batch)
+def _precision_of(weights: torch.Tensor) -> str:
+    """Lightning's name for the precision that these weights are used in right now, such as "bf16-mixed"."""
+    device_type = weights.device.type
+    is_mixed = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
+    dtype = torch.get_autocast_dtype(device_type) if is_mixed else weights.dtype
+    bits = "bf16" if dtype == torch.bfloat16 else 8 * dtype.itemsize
+    return f"{bits}-mixed" if is_mixed else f"{bits}-true"

@@ -1,4 +1,4 @@
-"""Look at the training thread's stack many times a second. It imports nothing heavy."""
+"""Look at the training thread's stack many times a second, and find the user's own line in it."""
 
 import os
 import signal
@@ -10,10 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from stocklstm.timing.patching import patch
 
@@ -26,83 +25,106 @@ _LIBRARIES = (
     *site.getsitepackages(),
     PACKAGE,
 )
-Line = tuple[str, int, str]  # file, line and function
+_TYPED_BY_USER = ("<ipython", "<stdin", "<python-input")  # the "files" of a notebook's cells and of Python's prompt
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
 
 
 class Sampler:
-    """Calls `record(frame, seconds since the last call)`.
+    """Calls `record(frame, seconds since the last call)`, for the thread that made it.
 
     A timer's signal sees every line alike. A thread sees mostly the calls that release the GIL, so it serves only
     where there is no such signal, or where the script wants it for itself.
     """
 
     def __init__(self, record: Callable[[FrameType, float], None]) -> None:
-        self._record, self._last, self._undo = record, time.perf_counter(), ExitStack()
-        self._thread, self._is_busy = threading.get_ident(), False
-        self._taken, self._interval = 0, INTERVAL_SECONDS[0]
-        self._set_timer: Callable[[], object] = lambda: None
-        is_main = threading.current_thread() is threading.main_thread()
-        if hasattr(signal, "setitimer") and is_main and signal.getsignal(signal.SIGALRM) == signal.SIG_DFL:
+        self._record = record
+        self._thread = threading.get_ident()
+        self._undo = ExitStack()
+        self._sampled_at = time.perf_counter()
+        self._samples = 0
+        self._is_sampling = False
+        self._interval = INTERVAL_SECONDS[0]
+        self._set_timer: Callable[..., object] | None = None  # while the signal is ours
+        if _is_alarm_free():
             self._use_signal()
         else:
             self._use_thread()
 
     def stop(self) -> None:
+        self._set_timer = None  # first, so that a last sample cannot start the timer again
         self._undo.close()
 
     def speed_up(self) -> None:
         """Go back to the shortest interval."""
-        self._taken = 0
+        self._samples = 0
         self._use_interval(INTERVAL_SECONDS[0])
 
     def _use_interval(self, seconds: float) -> None:
-        if seconds != self._interval:
-            self._interval = seconds
-            self._set_timer()
+        if seconds == self._interval:
+            return
+        self._interval = seconds
+        if self._set_timer:
+            self._set_timer(signal.ITIMER_REAL, seconds, seconds)
 
     def _sample(self, frame: FrameType | None) -> None:
-        if frame and not self._is_busy:
-            self._is_busy, before, self._last = True, self._last, time.perf_counter()
-            try:
-                self._record(frame, self._last - before)
-                self._taken += 1
-                stage = min(self._taken // _SAMPLES_PER_INTERVAL, len(INTERVAL_SECONDS) - 1)
-                self._use_interval(INTERVAL_SECONDS[stage])
-            finally:
-                self._is_busy = False
+        if frame is None or self._is_sampling:  # a signal can interrupt its own handler
+            return
+        self._is_sampling = True
+        try:
+            before = self._sampled_at
+            self._sampled_at = time.perf_counter()
+            self._record(frame, self._sampled_at - before)
+            self._samples += 1
+            stage = min(self._samples // _SAMPLES_PER_INTERVAL, len(INTERVAL_SECONDS) - 1)
+            self._use_interval(INTERVAL_SECONDS[stage])
+        finally:
+            self._is_sampling = False
+
+    def _on_alarm(self, number: int, frame: FrameType | None) -> None:
+        self._sample(frame)
 
     def _use_signal(self) -> None:
         self._undo.callback(signal.signal, signal.SIGALRM, signal.SIG_DFL)
         self._undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler := lambda _, frame: self._sample(frame))
-        signal.siginterrupt(signal.SIGALRM, False)
-        set_timer = signal.setitimer
-        # Undone before the timer is stopped, so that a last sample cannot start it again.
-        self._undo.callback(setattr, self, "_set_timer", self._set_timer)
-        self._set_timer = lambda: set_timer(signal.ITIMER_REAL, self._interval, self._interval)
-        self._set_timer()
+        signal.signal(signal.SIGALRM, self._on_alarm)
+        signal.siginterrupt(signal.SIGALRM, False)  # the script's system calls go on after a sample
+        self._set_timer = signal.setitimer  # the real one, before it is patched below
+        self._set_timer(signal.ITIMER_REAL, self._interval, self._interval)
 
-        def give_way(name: str, clashes: Callable[[Any], bool]) -> None:
-            def call(first: Any, *args: Any) -> Any:
-                # Lightning saves every handler, ours too, and sets them again at its end.
-                if clashes(first) and args[:1] != (handler,) and vars(signal)[name] is call:
-                    self.stop()
-                    self._use_thread()
-                return original(first, *args)
+        def replaces_our_handler(number: int, handler: object) -> bool:
+            # Lightning saves every handler, ours too, and sets them again at its end.
+            return number == signal.SIGALRM and handler != self._on_alarm
 
-            original = getattr(signal, name)
-            patch(self._undo, signal, name, call)
+        self._give_way_in("signal", replaces_our_handler)
+        self._give_way_in("setitimer", lambda which, *_: which == signal.ITIMER_REAL)
+        self._give_way_in("alarm", lambda _: True)
 
-        give_way("signal", lambda number: number == signal.SIGALRM)
-        give_way("setitimer", lambda which: which == signal.ITIMER_REAL)
-        give_way("alarm", lambda _: True)
+    def _give_way_in(self, name: str, clashes: Callable[..., bool]) -> None:
+        """Change to a thread when the script calls this function of `signal` with arguments that clash with ours."""
+        original = getattr(signal, name)
+
+        def giving_way(*args: Any) -> Any:
+            is_installed = getattr(signal, name) is giving_way  # the script may have kept it from earlier
+            if is_installed and clashes(*args):
+                self.stop()
+                self._use_thread()
+            return original(*args)
+
+        patch(self._undo, signal, name, giving_way)
 
     def _use_thread(self) -> None:
-        def watch() -> None:
+        stopped = threading.Event()
+
+        def sample_until_stopped() -> None:
             while not stopped.wait(self._interval):
                 self._sample(sys._current_frames().get(self._thread))
 
-        stopped, thread = threading.Event(), threading.Thread(target=watch, daemon=True, name="stocklstm-sampler")
+        thread = threading.Thread(target=sample_until_stopped, daemon=True, name="stocklstm-sampler")
         self._undo.callback(sys.setswitchinterval, sys.getswitchinterval())
         self._undo.callback(thread.join)
         self._undo.callback(stopped.set)
@@ -110,23 +132,38 @@ class Sampler:
         thread.start()
 
 
+def _is_alarm_free() -> bool:
+    """Windows has no interval timer, and only the main thread can handle a signal."""
+    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+        return False
+    return signal.getsignal(signal.SIGALRM) == signal.SIG_DFL
+
+
 @cache
 def is_users(file: str) -> bool:
-    is_library = file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
-    return not is_library and (not file.startswith("<") or file.startswith(("<ipython", "<stdin", "<python-input")))
+    """Whether this is the user's own code, rather than Python's, a library's or ours."""
+    if file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file:
+        return False
+    if file.startswith("<"):  # code that has no file
+        return file.startswith(_TYPED_BY_USER)
+    return True
 
 
 def callers(frame: FrameType | None) -> Iterator[FrameType]:
+    """This frame and those that called it, from the inside out."""
     while frame:
         yield frame
         frame = frame.f_back
 
 
 def users_line(frame: FrameType, outermost: str = "") -> Line | None:
-    """The innermost line of the user's own code, inside the function named `outermost`."""
-    for each in takewhile(lambda each: each.f_code.co_name != outermost, callers(frame)):
-        if is_users(each.f_code.co_filename):
-            return each.f_code.co_filename, line_of(each), each.f_code.co_name
+    """The innermost line of the user's own code. The search ends at the function named `outermost`."""
+    for caller in callers(frame):
+        code = caller.f_code
+        if code.co_name == outermost:
+            break
+        if is_users(code.co_filename):
+            return Line(code.co_filename, line_of(caller), code.co_name)
     return None
 
 

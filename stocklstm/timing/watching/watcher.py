@@ -4,18 +4,19 @@ import importlib
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from stocklstm import console
 from stocklstm.errors import UserError
-from stocklstm.timing.watching.findings import add_findings, findings_text
+from stocklstm.timing.watching.after_import import AfterImport
+from stocklstm.timing.watching.findings import findings_text, with_findings
 from stocklstm.timing.watching.lines import Lines
 
 if TYPE_CHECKING:
     from stocklstm.timing.watching.hooks import Hooks
     from stocklstm.timing.watching.loop import Loop
+
+_NOTHING_WATCHED = "Nothing has been watched yet. Write `with stocklstm.watch() as timer:` around your loop."
 
 
 class EnoughSteps(BaseException):
@@ -23,70 +24,39 @@ class EnoughSteps(BaseException):
 
 
 class Watcher:
-    _running: ClassVar[bool] = False
+    _is_one_running: ClassVar[bool] = False  # the patches of two watchers would wrap each other
 
     def __init__(self, steps: int | None, report: bool) -> None:
-        self._steps, self._report, self._is_cut_short = steps, report, False
-        self._final: dict[str, Any] | None = None
-        self._attached: tuple[Loop, Hooks] | None = None
-        self._lines: Lines | None = None
+        self._steps = steps
+        self._report = report
+        self._recording: _Recording | None = None
 
     def __enter__(self) -> "Watcher":
-        if Watcher._running:
+        if Watcher._is_one_running:
             raise UserError("stocklstm.watch is already running. Use one at a time.")
-        Watcher._running, self._since, self._final, self._attached = True, time.perf_counter(), None, None
-        self._lines, self._finder = Lines(), _AfterImport("torch", self._attach)
-        if "torch" in sys.modules:
-            self._attach()
-        else:  # a script may set OMP_NUM_THREADS or CUDA_VISIBLE_DEVICES first, so we must not import it earlier
-            sys.meta_path.insert(0, self._finder)
+        Watcher._is_one_running = True
+        self._recording = _Recording(self._after_step)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        assert self._lines
-        ended = time.perf_counter()
-        Watcher._running, self._is_cut_short = False, kind in (EnoughSteps, KeyboardInterrupt)
-        self._lines.stop()
-        with suppress(ValueError):
-            sys.meta_path.remove(self._finder)
-        if not self._attached:
-            importlib.import_module("torch")
-            self._since += time.perf_counter() - ended
-        loop, hooks = self._attached or self._attach()
-        hooks.remove()
-        loop.before_save()
-        self._final = self.summary()
-        loop.timer.end_training()
-        loop.timer.stop()
+        Watcher._is_one_running = False
+        self._latest_recording().finish(is_cut_short=kind in (EnoughSteps, KeyboardInterrupt))
         if self._report:
             console.say(self.text())
         return kind is EnoughSteps
 
     def summary(self) -> dict[str, Any]:
         """`StepTimer`'s keys, with `hot_lines`, `notes`, and the machine and settings that `compare` reads."""
-        if self._final is not None:
-            return self._final
-        if not self._attached or not self._lines:
-            raise UserError("Nothing has been watched yet. Write `with stocklstm.watch() as timer:` around your loop.")
-        from stocklstm.timing.facts import timing_facts
-
-        loop = self._attached[0]
-        summary = loop.timer.summary() | timing_facts(**loop.facts)
-        add_findings(summary, self._lines, self._is_cut_short)
-        return summary
+        return self._latest_recording().summary()
 
     def text(self) -> str:
-        return findings_text(self.summary(), self._attached[0].backward_passes if self._attached else 0)
+        """The table and the verdict, as they are printed at the end."""
+        return self._latest_recording().text()
 
-    def _attach(self) -> "tuple[Loop, Hooks]":
-        from stocklstm.timing.watching.hooks import Hooks
-        from stocklstm.timing.watching.loop import Loop
-
-        assert self._lines
-        loop = Loop(self._since, self._lines, self._after_step)
-        self._attached = loop, Hooks(loop, self._lines)
-        self._lines.phase = self._attached[1].phase
-        return self._attached
+    def _latest_recording(self) -> "_Recording":
+        if self._recording is None:
+            raise UserError(_NOTHING_WATCHED)
+        return self._recording
 
     def _after_step(self, steps: int) -> None:
         if self._steps and steps >= self._steps:
@@ -105,25 +75,60 @@ def watch(steps: int | None = None, report: bool = True) -> Watcher:
     return Watcher(steps, report)
 
 
-class _AfterImport:
-    """An import hook that calls `action` once a module has been imported."""
+class _Recording:
+    """One `with` block. It samples the stack from the start, and patches torch as soon as that is imported.
 
-    def __init__(self, name: str, action: Callable[[], object]) -> None:
-        self._name, self._action = name, action
+    A script may set OMP_NUM_THREADS or CUDA_VISIBLE_DEVICES first, so torch must not be imported before it does so.
+    """
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != self._name:
-            return None
-        others = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, others), None)
-        loader: Any = spec and spec.loader
+    def __init__(self, after_step: Callable[[int], None]) -> None:
+        self._after_step = after_step
+        self._since = time.perf_counter()
+        self._loop: Loop | None = None
+        self._hooks: Hooks | None = None
+        self._final_summary: dict[str, Any] | None = None
+        self._lines = Lines()
+        self._after_import = AfterImport("torch", self._attach)
+        if "torch" in sys.modules:
+            self._attach()
+        else:
+            self._after_import.install()
 
-        def exec_module(module: Any) -> None:
-            del loader.exec_module
-            sys.meta_path.remove(self)
-            loader.exec_module(module)
-            self._action()
+    def finish(self, is_cut_short: bool) -> None:
+        ended = time.perf_counter()
+        self._lines.stop()
+        self._after_import.remove()
+        if self._loop is None:  # the script never imported torch, but the summary needs it
+            importlib.import_module("torch")
+            self._since += time.perf_counter() - ended  # that import is not the script's time
+            self._attach()
+        assert self._loop and self._hooks
+        self._hooks.remove()
+        self._loop.end_validation()
+        self._final_summary = self._summarise(is_cut_short)
+        self._loop.timer.end_training()
+        self._loop.timer.stop()
 
-        if loader:
-            loader.exec_module = exec_module
-        return spec
+    def summary(self) -> dict[str, Any]:
+        return self._final_summary or self._summarise(is_cut_short=False)
+
+    def text(self) -> str:
+        backward_passes = self._loop.backward_passes if self._loop else 0
+        return findings_text(self.summary(), backward_passes)
+
+    def _summarise(self, is_cut_short: bool) -> dict[str, Any]:
+        loop = self._loop
+        if loop is None:
+            raise UserError(_NOTHING_WATCHED)
+        from stocklstm.timing.facts import timing_facts
+
+        timing = loop.timer.summary() | timing_facts(loop.device, loop.precision, loop.settings)
+        return with_findings(timing, self._lines, is_cut_short)
+
+    def _attach(self) -> None:
+        from stocklstm.timing.watching.hooks import Hooks
+        from stocklstm.timing.watching.loop import Loop
+
+        self._loop = Loop(self._since, self._lines, self._after_step)
+        self._hooks = Hooks(self._loop, self._lines)
+        self._lines.follow(self._hooks.phase)

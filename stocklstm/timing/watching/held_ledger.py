@@ -1,0 +1,59 @@
+"""A ledger for a loop in which only later events show what a stretch of time was for."""
+
+from collections import defaultdict
+from typing import Any
+
+from stocklstm.timing.ledger import STEP_PHASES, Ledger
+
+
+class HeldLedger(Ledger):
+    """Holds time back until it is known to be training. A batch that gets no backward pass was validation.
+
+    Time is first "held", for the batch in hand. If `release` finds that the batch was trained on, it is "unfinished"
+    until the step ends, and only then does the plain ledger get it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: dict[str, float] = defaultdict(float)  # seconds by phase
+        self._unfinished: dict[str, float] = defaultdict(float)
+        self._gpu_waiting: dict[str, float] = defaultdict(float)  # of "held" and of "unfinished"; empty on a CPU
+
+    def add(self, phase: str, seconds: float, gpu_waiting: float | None = None) -> None:
+        if phase not in STEP_PHASES:
+            super().add(phase, seconds)
+            return
+        self._held[phase] += seconds
+        if gpu_waiting is not None:
+            self._gpu_waiting["held"] += gpu_waiting
+
+    def release(self, purpose: str) -> None:
+        """Say what the batch in hand was for: "train", or another part of the whole run."""
+        waiting = self._gpu_waiting.pop("held", None)
+        if purpose == "train":
+            for phase, seconds in self._held.items():
+                self._unfinished[phase] += seconds
+            if waiting is not None:
+                self._gpu_waiting["unfinished"] += waiting
+        else:
+            super().add(purpose, sum(self._held.values()))
+        self._held.clear()
+
+    def end_step(self, samples: int, flops: float) -> None:
+        self.release("train")
+        waiting = self._gpu_waiting.pop("unfinished", None)
+        total = sum(self._unfinished.values()) or 1
+        for phase, seconds in self._unfinished.items():
+            own_waiting = None if waiting is None else waiting * seconds / total
+            super().add(phase, seconds, own_waiting)
+        self._unfinished.clear()
+        super().end_step(samples, flops)
+
+    def figures(self) -> dict[str, Any]:
+        """What came after the last step counts as the teardown. With no step at all, it is the set-up."""
+        figures = super().figures()
+        wall = figures["wall_seconds"]
+        rest = sum(self._held.values()) + sum(self._unfinished.values())
+        part = "teardown" if figures["steps"] else "setup"
+        with_rest = wall | {part: wall[part] + rest, "total": wall["total"] + rest}
+        return figures | {"wall_seconds": with_rest}

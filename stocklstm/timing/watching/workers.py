@@ -1,0 +1,57 @@
+"""Samples of the stack in a DataLoader's forked workers. A worker may be killed, so it leaves them in a file."""
+
+import json
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+
+from stocklstm.timing.watching.sampler import Line, Sampler, users_line
+
+_SAVE_SECONDS = 0.05  # the least time between two writes of a worker's file
+
+
+class WorkerLines:
+    """The seconds that this worker has spent on each of the user's lines, while it was fetching batches."""
+
+    def __init__(self, folder: Path, worker_function: str) -> None:
+        self._path = folder / f"{os.getpid()}.json"
+        self._worker_function = worker_function  # the frames beyond it are the parent's, from before the fork
+        self._seconds: dict[Line, float] = defaultdict(float)
+        self._is_fetching = False
+        self._saved_at = 0.0
+        self._sampler = Sampler(self._record)  # it ends with the process
+
+    def begin_batch(self) -> None:
+        self._is_fetching = True
+
+    def finish_batch(self) -> None:
+        self._is_fetching = False
+        if self._seconds and time.perf_counter() > self._saved_at + _SAVE_SECONDS:
+            self._save()
+
+    def _record(self, frame: FrameType, seconds: float) -> None:
+        if not self._is_fetching:
+            return
+        line = users_line(frame, outermost=self._worker_function)
+        if line:
+            self._seconds[line] += seconds
+
+    def _save(self) -> None:
+        self._saved_at = time.perf_counter()
+        partial = self._path.with_suffix(".partial")
+        with suppress(OSError):  # the watch has ended, and its folder is gone
+            partial.write_text(json.dumps(list(self._seconds.items())), encoding="utf-8")
+            partial.replace(self._path)
+
+
+def read_worker_lines(folder: Path) -> dict[Line, float]:
+    """The seconds by line of all workers together, as far as they have been saved."""
+    total: dict[Line, float] = defaultdict(float)
+    for path in folder.glob("*.json"):
+        with suppress(OSError, ValueError):
+            for line, seconds in json.loads(path.read_bytes()):
+                total[Line(*line)] += seconds
+    return total
