@@ -2,8 +2,10 @@
 
 import atexit
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,15 @@ from lightning.pytorch.plugins.precision import MixedPrecision, Precision
 from lightning.pytorch.profilers import SimpleProfiler
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
-_HOOKS = ["on_train_batch_start", "on_before_zero_grad", "on_before_backward", "on_after_backward"]
-_HOOKS += ["on_before_optimizer_step", "on_train_batch_end"]
+# The hooks that Lightning calls for each micro-batch, in their order.
+STEP_HOOKS = (
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+    "on_train_batch_end",
+)
 
 
 def batches_begun(trainer: Any) -> int:
@@ -28,26 +37,31 @@ def batches_completed(trainer: Any) -> int:
 
 def rewrite_loop_counters(checkpoint: dict[str, Any], epoch: int, mid_epoch: bool, validation_pending: bool) -> None:
     """Lightning finds its place from counters that depend on the hook that saved them. This sets them outright."""
-    loops, not_last = checkpoint["loops"]["fit_loop"], {"is_last_batch": False}
+    loops = checkpoint["loops"]["fit_loop"]
     loops["epoch_progress"] = _counters(epoch, epoch, begun=mid_epoch)
-    loops["epoch_loop.batch_progress"] = _counters(0, 0) | not_last
+    loops["epoch_loop.batch_progress"] = _counters(0, 0) | {"is_last_batch": False}
     # On resuming, Lightning runs a validation that was due only if its counters say that it had begun.
-    loops["epoch_loop.val_loop.batch_progress"] = _counters(0, 0, begun=validation_pending) | not_last
+    loops["epoch_loop.val_loop.batch_progress"] = _counters(0, 0, begun=validation_pending) | {"is_last_batch": False}
 
 
 def set_batches_done(trainer: Any, epoch: int, done: int) -> None:
-    batches = int(trainer.num_training_batches)
-    counters = _counters(epoch * batches + done, done) | {"is_last_batch": done == batches}
+    """Make the loop go on after `done` micro-batches of this epoch."""
+    per_epoch = int(trainer.num_training_batches)
+    counters = _counters(epoch * per_epoch + done, done) | {"is_last_batch": done == per_epoch}
     trainer.fit_loop.epoch_loop.batch_progress.load_state_dict(counters)
 
 
 def set_logged_step(trainer: Any, step: int) -> None:
+    """Set the step under which Lightning gives metrics to the loggers."""
     trainer.fit_loop.epoch_loop._batches_that_stepped = step
 
 
 def _counters(total: int, current: int, begun: bool = False) -> dict[str, Any]:
-    def stages(count: int) -> dict[str, int]:
-        return {"ready": count + begun, "started": count + begun, "processed": count, "completed": count}
+    """Lightning's record of how many epochs or batches are done. With `begun`, one more is under way."""
+
+    def stages(done: int) -> dict[str, int]:
+        started = done + 1 if begun else done
+        return {"ready": started, "started": started, "processed": done, "completed": done}
 
     return {"total": stages(total), "current": stages(current)}
 
@@ -60,7 +74,10 @@ def disable_signal_handling(trainer: Any) -> None:
 
 def loop_methods(trainer: Any) -> dict[str, tuple[Any, str]]:
     """For the timer's phases that begin before any hook is called: the object and the name of the method to time."""
-    return {"input": (trainer.fit_loop, "setup_data"), "validation": (trainer.fit_loop.epoch_loop.val_loop, "run")}
+    return {
+        "input": (trainer.fit_loop, "setup_data"),
+        "validation": (trainer.fit_loop.epoch_loop.val_loop, "run"),
+    }
 
 
 def abandon_other_ranks(fabric: Any) -> None:
@@ -75,7 +92,8 @@ class _Total:
     """Stands in for a list of durations, of which the report takes only the length and the sum."""
 
     def __init__(self) -> None:
-        self._seconds, self._calls = 0.0, 0
+        self._seconds = 0.0
+        self._calls = 0
 
     def append(self, seconds: float) -> None:
         self._seconds += seconds
@@ -102,37 +120,100 @@ class LeanStep(Callback):
     stays with Lightning, as does the first micro-batch after a resume.
     """
 
-    def on_train_start(self, trainer: Any, module: LightningModule) -> None:
-        is_plain = type(trainer.strategy) is SingleDeviceStrategy and type(trainer.profiler) is SimpleProfiler
-        if not is_plain or type(trainer.precision_plugin) not in (Precision, MixedPrecision):
-            return
-        self._trainer, self._module, self._loop = trainer, module, trainer.fit_loop.epoch_loop
-        self._hooks = {name: _listeners(trainer, module, name) for name in _HOOKS}
-        # Only a user's callback can call `log` here.
-        self._may_log = any(not type(each).__module__.startswith("stocklstm.") for each in trainer.callbacks)
-        self._usual_advance, vars(self._loop)["advance"] = self._loop.advance, self._advance
+    def __init__(self, ours: Sequence[Callback] = (), progress_bar: Callback | None = None) -> None:
+        """`ours` are callbacks that never call `log`, and are too quick to be worth profiling.
 
-    def _advance(self, fetcher: Any) -> None:
-        trainer, loop, progress = self._trainer, self._loop, self._loop.batch_progress
+        `progress_bar` never calls `log` either, but it is profiled, so that StepTimer can charge it to logging. Every
+        other callback gets all that Lightning would do around its hooks.
+        """
+        self._ours = (self, *ours)
+        self._progress_bar = progress_bar
+
+    def on_train_start(self, trainer: Any, module: LightningModule) -> None:
+        if not _runs_plainly(trainer):
+            return
+        # By identity: a callback's class says nothing of what a user has made of this one.
+        others = [callback for callback in trainer.callbacks if not any(callback is own for own in self._ours)]
+        may_log = any(callback is not self._progress_bar for callback in others)
+        listeners = {hook: _listeners(trainer, module, hook, profiled=others) for hook in STEP_HOOKS}
+        trainer.fit_loop.epoch_loop.advance = _LeanLoop(trainer, module, listeners, may_log).advance
+
+
+def _runs_plainly(trainer: Any) -> bool:
+    """The types must be exact, since a subclass may override any of the methods that the lean loop skips."""
+    return (
+        type(trainer.strategy) is SingleDeviceStrategy
+        and type(trainer.profiler) is SimpleProfiler
+        and type(trainer.precision_plugin) in (Precision, MixedPrecision)
+    )
+
+
+@dataclass(frozen=True)
+class _Listener:
+    call: Callable[..., Any]  # takes the hook's own arguments, without the trainer and the module
+    action: str | None  # its name in the profile, if it is profiled
+
+
+def _listeners(trainer: Any, module: LightningModule, hook: str, profiled: Sequence[Callback]) -> list[_Listener]:
+    """The overrides of this hook, in Lightning's order: the callbacks', then the module's."""
+    listeners = []
+    for callback in trainer.callbacks:
+        if _overrides(callback, Callback, hook):
+            is_profiled = any(callback is each for each in profiled)
+            action = f"[Callback]{callback.state_key}.{hook}" if is_profiled else None
+            listeners.append(_Listener(partial(getattr(callback, hook), trainer, module), action))
+    if _overrides(module, LightningModule, hook):
+        listeners.append(_Listener(getattr(module, hook), None))
+    return listeners
+
+
+def _overrides(owner: object, base: type, hook: str) -> bool:
+    """This also sees a plain function that was set on the instance, as LambdaCallback does."""
+    return getattr(getattr(owner, hook), "__func__", None) is not getattr(base, hook)
+
+
+class _LeanLoop:
+    """Follows `advance` of Lightning's epoch loop. It runs for each micro-batch, so it is not split into more calls."""
+
+    def __init__(
+        self, trainer: Any, module: LightningModule, listeners: dict[str, list[_Listener]], may_log: bool
+    ) -> None:
+        self._trainer = trainer
+        self._module = module
+        self._listeners = listeners
+        self._may_log = may_log  # whether a hook might call `log`, which needs Lightning's bookkeeping for each batch
+        self._loop = trainer.fit_loop.epoch_loop
+        self._usual_advance = self._loop.advance
+        precision = trainer.precision_plugin
+        self._autocast: Any = precision.forward_context if isinstance(precision, MixedPrecision) else nullcontext
+        self._scaler = getattr(precision, "scaler", None)
+
+    def advance(self, fetcher: Any) -> None:
+        trainer = self._trainer
+        loop = self._loop
         if loop.restarting:
             self._usual_advance(fetcher)
             return
         loop.val_loop.restarting = False
-        batch, index = next(fetcher)[0], loop.batch_idx + 1
+
+        batch, _, _ = next(fetcher)
+        index = loop.batch_idx + 1
+        progress = loop.batch_progress
         progress.is_last_batch = fetcher.done
-        batch = self._timed("[Strategy]SingleDeviceStrategy.batch_to_device", batch.to, trainer.strategy.root_device)
+        batch = self._profile("[Strategy]SingleDeviceStrategy.batch_to_device", batch.to, trainer.strategy.root_device)
         progress.increment_ready()
         if self._may_log:
             trainer._logger_connector.on_batch_start(batch)
         self._call_hook("on_train_batch_start", batch, index)
         progress.increment_started()
 
-        steps, ends_step = loop.automatic_optimization.optim_progress.optimizer.step, not loop._should_accumulate()
+        steps = loop.automatic_optimization.optim_progress.optimizer.step
+        ends_step = not loop._should_accumulate()
         if ends_step:
             steps.increment_ready()
         loss = self._loss_and_gradients(batch, index)
         if ends_step:
-            self._timed("[LightningModule]StockLSTM.optimizer_step", self._step)
+            self._profile("[LightningModule]StockLSTM.optimizer_step", self._optimizer_step)
             steps.increment_completed()
         progress.increment_processed()
 
@@ -144,46 +225,52 @@ class LeanStep(Callback):
             trainer._logger_connector.update_train_step_metrics()
 
     def _loss_and_gradients(self, batch: Any, index: int) -> Any:
-        trainer, micro_batches = self._trainer, self._trainer.accumulate_grad_batches
-        precision, optimizer = trainer.precision_plugin, trainer.optimizers[0]
-        with precision.forward_context() if isinstance(precision, MixedPrecision) else nullcontext():
-            loss = self._timed("[Strategy]SingleDeviceStrategy.training_step", self._module.training_step, batch, index)
-        loss = loss / micro_batches if micro_batches > 1 else loss
+        micro_batches = self._trainer.accumulate_grad_batches
+        with self._autocast():
+            action = "[Strategy]SingleDeviceStrategy.training_step"
+            loss = self._profile(action, self._module.training_step, batch, index)
+        if micro_batches > 1:
+            loss = loss / micro_batches
+
         if index % micro_batches == 0:
+            optimizer = self._trainer.optimizers[0]
             counter = self._loop.automatic_optimization.optim_progress.optimizer.zero_grad
             counter.increment_ready()
             self._call_hook("on_before_zero_grad", optimizer)
             counter.increment_started()
-            for group in optimizer.param_groups:
+            for group in optimizer.param_groups:  # what `zero_grad` does, without its checks and its profiling
                 for weights in group["params"]:
                     weights.grad = None
             counter.increment_completed()
-        scaled = scaler.scale(loss) if (scaler := getattr(precision, "scaler", None)) else loss
+
+        scaled = self._scaler.scale(loss) if self._scaler else loss
         self._call_hook("on_before_backward", scaled)
-        self._timed("[Strategy]SingleDeviceStrategy.backward", scaled.backward)
+        self._profile("[Strategy]SingleDeviceStrategy.backward", scaled.backward)
         self._call_hook("on_after_backward")
         return loss.detach()
 
-    def _step(self) -> None:
-        trainer, optimizer = self._trainer, self._trainer.optimizers[0]
+    def _optimizer_step(self) -> None:
+        trainer = self._trainer
+        optimizer = trainer.optimizers[0]
         self._call_hook("on_before_optimizer_step", optimizer)
         self._module.configure_gradient_clipping(optimizer, trainer.gradient_clip_val, trainer.gradient_clip_algorithm)
-        if scaler := getattr(trainer.precision_plugin, "scaler", None):
-            scaler.step(optimizer)
-            scaler.update()
+        if self._scaler:
+            self._scaler.step(optimizer)
+            self._scaler.update()
         else:
             optimizer.step()
 
     def _call_hook(self, hook: str, *args: Any) -> None:
-        vars(self._module)["_current_fx_name"] = hook  # `log` reads it. nn.Module's own __setattr__ is slow.
-        for action, listener, leading in self._hooks[hook]:
-            if action:
-                self._timed(action, listener, *leading, *args)
+        attributes = vars(self._module)  # nn.Module's own __setattr__ is slow
+        attributes["_current_fx_name"] = hook  # `log` reads it
+        for listener in self._listeners[hook]:
+            if listener.action:
+                self._profile(listener.action, listener.call, *args)
             else:
-                listener(*leading, *args)
-        vars(self._module)["_current_fx_name"] = None
+                listener.call(*args)
+        attributes["_current_fx_name"] = None
 
-    def _timed(self, action: str, work: Callable[..., Any], *args: Any) -> Any:
+    def _profile(self, action: str, work: Callable[..., Any], *args: Any) -> Any:
         """Profile `work` under Lightning's own action name, which StepTimer and fit-profile.txt rely on."""
         profiler = self._trainer.profiler
         profiler.start(action)
@@ -191,15 +278,3 @@ class LeanStep(Callback):
             return work(*args)
         finally:
             profiler.stop(action)
-
-
-def _listeners(trainer: Any, module: LightningModule, hook: str) -> list[tuple[str, Callable[..., Any], tuple]]:
-    """For each override of this hook: its profiler name ("" if it is not timed), its method and its first arguments."""
-    found = []
-    for owner, base in [*((callback, Callback) for callback in trainer.callbacks), (module, LightningModule)]:
-        method = getattr(owner, hook)
-        if getattr(method, "__func__", None) is not getattr(base, hook):
-            is_ours = type(owner).__module__.startswith("stocklstm.") and "Progress" not in type(owner).__name__
-            action = "" if is_ours or owner is module else f"[Callback]{owner.state_key}.{hook}"
-            found.append((action, method, () if owner is module else (trainer, module)))
-    return found
