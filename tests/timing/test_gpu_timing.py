@@ -55,9 +55,11 @@ class Event:
 def test_device_events_charge_queued_work_to_its_phase_without_waiting():
     machine = Machine()
     charged = []
-    timeline = DeviceTimeline(
-        lambda *stretch: charged.append(stretch[:2]), partial(Event, machine), lambda: machine.now
-    )
+
+    def sink(phase, seconds, gpu_waiting):
+        charged.append((phase, seconds))
+
+    timeline = DeviceTimeline(sink, partial(Event, machine), lambda: machine.now)
     for phase, on_host, on_gpu in [("forward", 1, 10), ("backward", 1, 20), ("input", 5, 0)]:
         machine.work(on_host, on_gpu)
         timeline.mark(phase)
