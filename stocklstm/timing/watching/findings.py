@@ -57,7 +57,7 @@ def with_findings(timing: dict[str, Any], lines: Lines, is_cut_short: bool) -> d
     return summary | {
         "verdict": _with_costliest_line(found, costs),
         "hot_lines": [cost.as_dict() for cost in costliest if cost.share >= _LEAST_SHARE],
-        "notes": [*_notes_on_reads(lines, summary["steps"]), *_notes_on_teardown(wall)],
+        "notes": [*_notes_on_reads(lines, timing["steps"]), *_notes_on_teardown(wall)],
     }
 
 
