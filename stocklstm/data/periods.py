@@ -2,18 +2,29 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 MARKET_DAYS_A_YEAR = 252
-# By name: the least and the most calendar days between rows, the periods in a year, and the market days in one.
-_NAMED = {
-    "day": (0, 1, MARKET_DAYS_A_YEAR, 1),
-    "week": (6, 8, 52, 5),
-    "month": (28, 32, 12, 21),
-    "quarter": (88, 93, 4, 63),
-    "year": (362, 368, 1, MARKET_DAYS_A_YEAR),
-}
+_FIRST_DATES = 61  # the period is judged by these alone, so that later rows change nothing
+
+
+class _UsualPeriod(NamedTuple):
+    name: str
+    shortest: int  # calendar days between two dates
+    longest: int
+    per_year: int
+    market_days: int
+
+
+_USUAL_PERIODS = (
+    _UsualPeriod("day", shortest=0, longest=1, per_year=MARKET_DAYS_A_YEAR, market_days=1),
+    _UsualPeriod("week", shortest=6, longest=8, per_year=52, market_days=5),
+    _UsualPeriod("month", shortest=28, longest=32, per_year=12, market_days=21),
+    _UsualPeriod("quarter", shortest=88, longest=93, per_year=4, market_days=63),
+    _UsualPeriod("year", shortest=362, longest=368, per_year=1, market_days=MARKET_DAYS_A_YEAR),
+)
 
 
 @dataclass(frozen=True)
@@ -25,24 +36,37 @@ class Period:
 
     @classmethod
     def of(cls, calendar: np.ndarray | None) -> "Period":
-        """From the first dates alone, so that later rows change nothing. Rows without dates count as days."""
-        gaps = np.diff(calendar[:61]).astype(np.int64) if calendar is not None and len(calendar) > 1 else np.ones(1)
-        usual = float(np.median(gaps))
-        if usual == 1 and calendar is not None and len(gaps) > 13 and np.is_busday(calendar[:61]).mean() < 0.75:
-            return cls("day", 365, 1, 1)  # the market never closes
-        for name, (least, most, per_year, market_days) in _NAMED.items():
-            if least <= usual <= most:
-                return cls(name, per_year, market_days, usual)
-        in_year = 365.25 / float(gaps[gaps <= 3 * usual].mean())
-        return cls("period", in_year, MARKET_DAYS_A_YEAR / in_year, usual)
+        """The period between these dates. Rows without dates count as days."""
+        if calendar is None or len(calendar) < 2:
+            return cls("day", MARKET_DAYS_A_YEAR, market_days=1, calendar_days=1.0)
+        dates = calendar[:_FIRST_DATES]
+        gaps = np.diff(dates).astype(np.int64)
+        usual_gap = float(np.median(gaps))
+        if usual_gap == 1 and _trades_at_weekends(dates):
+            return cls("day", per_year=365, market_days=1, calendar_days=1)
+        for usual in _USUAL_PERIODS:
+            if usual.shortest <= usual_gap <= usual.longest:
+                return cls(usual.name, usual.per_year, usual.market_days, usual_gap)
+        gaps_without_holes = gaps[gaps <= 3 * usual_gap]
+        per_year = 365.25 / float(gaps_without_holes.mean())
+        return cls("period", per_year, MARKET_DAYS_A_YEAR / per_year, usual_gap)
 
     def count(self, periods: float) -> str:
-        return f"{round(periods, 2):,g} {self.name}{'' if periods == 1 else 's'}"
+        """Such as "1 week" or "2.5 months"."""
+        plural = "" if periods == 1 else "s"
+        return f"{round(periods, 2):,g} {self.name}{plural}"
 
     def in_periods(self, market_days: int) -> float:
-        """20 or 22 market days are a month too."""
+        """So many market days as periods. It is rounded if nearly whole, since 20 or 22 days are a month too."""
         periods = market_days / self.market_days
-        return float(round(periods)) if math.isclose(periods, round(periods), rel_tol=0.06) else periods
+        if math.isclose(periods, round(periods), rel_tol=0.06):
+            return float(round(periods))
+        return periods
+
+
+def _trades_at_weekends(dates: np.ndarray) -> bool:
+    """Of all the days in a calendar, 71% are weekdays. It takes over two weeks to tell."""
+    return len(dates) > 14 and bool(np.is_busday(dates).mean() < 0.75)
 
 
 def market_clock(calendar: np.ndarray) -> np.ndarray:
@@ -53,8 +77,10 @@ def market_clock(calendar: np.ndarray) -> np.ndarray:
     """
     if len(calendar) < 2:
         return np.zeros(len(calendar), np.int64)
-    apart, usual = np.diff(calendar).astype(np.int64), Period.of(calendar).calendar_days
-    steps = np.where(apart > 10 * usual, np.ceil(apart / usual * 5 / 7), 1)
+    gaps = np.diff(calendar).astype(np.int64)
+    usual_gap = Period.of(calendar).calendar_days
+    is_hole = gaps > 10 * usual_gap
+    steps = np.where(is_hole, np.ceil(gaps / usual_gap * 5 / 7), 1)
     return np.append(0, np.cumsum(steps)).astype(np.int64)
 
 
@@ -65,17 +91,29 @@ def period_dates(dates: np.ndarray, rows: np.ndarray, next_date: np.ndarray, spa
     is no period of its own. `rows` counts each date's rows, and `next_date` is the place of the earliest next row
     among its stocks, or `len(dates)`. `spacing` is the usual number of days between two rows of a stock.
     """
-    days, periods = dates.astype(np.int64), [[len(dates) - 1]]
-    for i in reversed(range(len(dates) - 1)):
-        last, busiest = periods[-1][0], rows[periods[-1]].max()
-        is_stray = next_date[i] == len(dates) or 4 * min(rows[i], busiest) <= max(rows[i], busiest)
-        # No stock may get two rows in one period. Exchanges' last days of a month differ by a holiday.
-        if next_date[i] > last and days[last] - days[i] <= spacing * (1.2 if is_stray else 1 / 7):
-            periods[-1].append(i)
-        else:
-            periods.append([i])
     named = dates.copy()
-    for members in periods:
-        named[members] = dates[members[int(rows[members].argmax())]]
-    # Where stocks have dates of their own, as earnings do, the file has no common period.
-    return named if Period.of(np.unique(named)).calendar_days >= 0.75 * spacing else dates
+    for members in _group_into_periods(dates.astype(np.int64), rows, next_date, spacing):
+        busiest = members[int(rows[members].argmax())]
+        named[members] = dates[busiest]
+    # Where stocks have dates of their own, as earnings do, the groups come out too close to be a common period.
+    has_common_period = Period.of(np.unique(named)).calendar_days >= 0.75 * spacing
+    return named if has_common_period else dates
+
+
+def _group_into_periods(days: np.ndarray, rows: np.ndarray, next_date: np.ndarray, spacing: float) -> list[list[int]]:
+    """The places of each period's dates. Going back in time, each date joins the period after it or starts its own."""
+    periods = [[len(days) - 1]]
+    for date in reversed(range(len(days) - 1)):
+        period = periods[-1]
+        period_end = period[0]
+        fewer, more = sorted([rows[date], rows[period].max()])
+        all_its_stocks_leave = next_date[date] == len(days)
+        is_stray = all_its_stocks_leave or 4 * fewer <= more
+        # A stray date may lie anywhere in the period. Two busy dates, as two exchanges' month ends, must be close.
+        reach = spacing * (1.2 if is_stray else 1 / 7)
+        gives_a_stock_two_rows = next_date[date] <= period_end
+        if days[period_end] - days[date] <= reach and not gives_a_stock_two_rows:
+            period.append(date)
+        else:
+            periods.append([date])
+    return periods

@@ -1,7 +1,7 @@
 """The converted table. Every kind of file becomes this, and nothing after it depends on the kind."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,24 @@ import pyarrow.parquet as pq
 
 from stocklstm.data.periods import Period, market_clock
 from stocklstm.errors import UserError
-from stocklstm.storage import read_json
+from stocklstm.storage import read_json, stamp, write_json
 
 NO_LABEL = -1
 ClassValue = int | float | str
 FEATURE_FILE = "feature file"  # the `kind` of a file that brings its own labels. The other kinds are the layouts'.
-PARQUET, INDEX, FACTS = "table.parquet", "index.bin", "table.json"
+PARQUET = "table.parquet"
+INDEX = "index.bin"
+FACTS = "table.json"
 # What is needed of each row to find the windows. It is memory-mapped from index.bin, so start-up reads no Parquet.
 INDEX_ROW = np.dtype([("day", "<i4"), ("label", "i1"), ("traded", "?"), ("eligible", "?")])
 
 
 @dataclass(frozen=True)
 class Table:
+    """A folder of rows, sorted by stock and day. The fields after `folder` are the facts that table.json holds."""
+
     folder: Path
-    source: str
+    source: str  # the path that was converted, as the user gave it
     kind: str
     returns: str | None  # for prices: where the returns came from, in words
     synthetic: bool
@@ -38,14 +42,16 @@ class Table:
     horizon: int  # the periods that a label reaches into, and so the purge
     span: float  # the periods that a label's return covers: 1 for five market days in a weekly file
     ids: list[Any]  # integers if all are, else text
-    stock_rows: list[int]
+    stock_rows: list[int]  # each stock's number of rows
     dates: list[str] | None  # None when the file has no date column
     largest: dict[str, float]  # each feature's largest absolute value
-    left_out: dict[str, str]
-    period_facts: dict[str, Any]
-    counts: dict[str, int]
+    left_out: dict[str, str]  # the file's columns that are not used, each with the reason
+    period_facts: dict[str, Any]  # the fields of `period`
+    counts: dict[str, int]  # the rows that each rule of reading and cleaning touched
     warnings: list[str]
     parquet_bytes: int
+    # Those of `warnings` that tell where an older `data.reading_version` made the table differ from a new run's.
+    kept_faults: list[str] = field(default_factory=list)
 
     @classmethod
     def open(cls, folder: Path) -> "Table":
@@ -56,6 +62,10 @@ class Table:
             if not (folder / name).is_file() or (folder / name).stat().st_size != size:
                 raise UserError(f"{folder / name}: missing or damaged.")
         return table
+
+    def write_facts(self) -> None:
+        facts = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "folder"}
+        write_json(self.folder / FACTS, stamp("table") | facts)
 
     @property
     def parquet(self) -> Path:
@@ -72,12 +82,15 @@ class Table:
 
     @cached_property
     def index(self) -> np.ndarray:
+        """An `INDEX_ROW` for each row."""
         return np.asarray(np.memmap(self.folder / INDEX, INDEX_ROW, mode="r"))
 
     @cached_property
     def calendar(self) -> np.ndarray:
         """The date of each day. Without dates, a day is a row's number within its stock."""
-        return np.array(self.dates, "datetime64[D]") if self.dates else np.arange(max(self.stock_rows))
+        if not self.dates:
+            return np.arange(max(self.stock_rows))
+        return np.array(self.dates, "datetime64[D]")
 
     @property
     def period(self) -> Period:
@@ -86,12 +99,16 @@ class Table:
     @property
     def has_only_survivors(self) -> bool:
         """No stock ends more than about two weeks before the file does."""
+        if not self.dates:
+            return False
         last_trade = np.maximum.reduceat(self.index["day"] * self.index["traded"], self.stock_starts[:-1])
-        recent = last_trade >= len(self.calendar) - 1 - 10 // self.period.market_days
-        return bool(self.dates and recent.all())
+        last_day = len(self.calendar) - 1
+        two_weeks = 10 // self.period.market_days
+        return bool((last_trade >= last_day - two_weeks).all())
 
     @cached_property
     def clock(self) -> np.ndarray:
+        """Each day's running number, which also counts the market days in a long hole of the file."""
         return market_clock(self.calendar) if self.dates else self.calendar
 
     @cached_property
@@ -106,6 +123,7 @@ class Table:
         return int(np.searchsorted(self.calendar, np.datetime64(str(date))))
 
     def day_after(self, date: object) -> int:
+        """The first day after a date."""
         return int(np.searchsorted(self.calendar, np.datetime64(str(date)), side="right"))
 
     def chunks(self, columns: list[str]) -> Iterator[tuple[slice, pa.Table]]:

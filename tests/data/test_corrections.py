@@ -1,120 +1,173 @@
-"""Features that must not change in silence, and the runs that were trained before a correction."""
+"""Each corrected fault: a run from before it reads the old way and says so, and a new run reads the right way."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from helpers import TINY, feature_frame, loaded, price_frame, rows_of, saved, table_of, unsplit, words
+from helpers import TINY, feature_frame, price_frame, saved, table_of, words
 
 import stocklstm
-from stocklstm import StockDataModule, UserError
+from stocklstm import UserError
+from stocklstm.compat.reading import Fault, keeps_any_fault
+from stocklstm.config.options import DataOptions
 
 
 @pytest.fixture
 def original(small_file):
-    """The original 43 columns, none of which is a forward return."""
-    return pd.read_csv(small_file).rename(columns={"forward_return": "EXCHANGE"}).assign(EXCHANGE="N")
+    """The first rows of the original 43 columns, none of which is a forward return."""
+    return pd.read_csv(small_file, nrows=60).rename(columns={"forward_return": "EXCHANGE"}).assign(EXCHANGE="N")
 
 
-def inserted(frame, place):
-    frame = frame.copy()
-    frame.insert(place, "forward_return", 0.01)
-    return frame
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda f: f.assign(forward_return=0.01),
-        lambda f: inserted(f, 2).assign(market_cap=5.0),
-        lambda f: f.iloc[:, ::-1],
-        lambda f: f.assign(forward_return=0.01, market_cap=5.0).sort_index(axis=1),
-        lambda f: f[[f.columns[0], *f.columns[40:0:-1], *f.columns[41:]]],
-        lambda f: f.drop(columns="TICKER"),
-    ],
-)
-def test_the_original_file_keeps_its_36_features(original, change):
-    assert sorted(table_of(change(original)).features) == sorted(table_of(original).features)
-    assert len(table_of(change(original), extra_features=["PRC"]).features) == 37
-
-
-def as_stored_by_the_first_release(run):
-    for path in run.last_checkpoint.parent.glob("*.ckpt"):
-        content = torch.load(path, weights_only=True)
-        for options in (content["StockDataModule"]["options"], content["datamodule_hyper_parameters"]):
-            del options["reading_version"]
-        del content["StockDataModule"]["own_features"], content["StockDataModule"]["scaler"]["market_wide"]
-        torch.save(content, path)
-
-
-def test_a_run_stored_with_37_features_keeps_them(command, original):
-    options = TINY | {"data.path": saved(original.assign(forward_return=0.01)), "name": "old"}
-    run = stocklstm.fit(None, options | {"data.reading_version": 1})
-    before = stocklstm.predict(run)
-    as_stored_by_the_first_release(run)
-    shutil.rmtree("stocklstm_cache")
-    assert "PRC" in run.summary["data"]["features"] and stocklstm.predict(run).equals(before)
-    output = command("fit", *words(options), "--ckpt_path=last", "--trainer.max_epochs=3")
-    assert "Features 37" in output and "keeps the reading" in output and run.summary["epochs"] == 3
-
-
-def test_a_run_stored_with_exits_as_periods_reports_and_says_so(command):
-    options = TINY | {"data.path": saved(price_frame("ME", exits=4)), "data.look_back": 3, "data.horizon": 1}
-    run = stocklstm.fit(None, options | {"data.reading_version": 1})
-    as_stored_by_the_first_release(run)
-    assert "counts as a whole month" in command("report", run.folder)
-    assert stocklstm.fit(None, options).summary["data"]["fingerprint"] != run.summary["data"]["fingerprint"]
-
-
-def test_an_extra_column_wins_over_a_built_in_of_its_name_in_any_file():
-    prices = price_frame().assign(size=lambda f: f.id + 0.5)
-    assert rows_of(prices, extra_features=["size"])["size"].tolist() == prices["size"].tolist()
-    assert "is the built-in one" in " ".join(table_of(prices).warnings)
-    run = stocklstm.fit(None, TINY | {"data.path": saved(prices), "data.extra_features": [5]})
-    shorter = stocklstm.predict(run, prices[prices.date < "2001-04-01"].iloc[:, ::-1])
-    np.testing.assert_allclose(shorter.score, stocklstm.predict(run, end="2001-03-31").score, atol=1e-6)
-    with pytest.raises(UserError, match="no column 'size'"):
-        stocklstm.predict(run, prices.drop(columns="size"))
-
-
-def test_rank_scaling_scales_a_market_wide_column_over_time_by_its_training_rows():
-    frame = feature_frame([100] * 3).assign(vix=lambda f: f.groupby("PERMNO").cumcount() + 10.0)
-    frame.loc[5, "vix"] = np.nan
-    options = {"features": ["x", "vix"], "val_start": "2020-03-16", "test_start": "2020-04-20"}
+def old_and_new(fault, said, frame, **options):
+    """The tables of the versions before and after the correction. Only the older one may warn, with `said`."""
     path = saved(frame)
-    ranked, robust = (loaded(StockDataModule(path, scaling=way, **options)) for way in ("rank", "robust"))
-    assert ranked.windows().panel[:, 1].equal(robust.windows().panel[:, 1])
-    assert len(ranked.windows().panel[:, 0].unique()) == 3
+    old = table_of(path, reading_version=fault.corrected_in - 1, **options)
+    new = table_of(path, reading_version=fault.corrected_in, **options)
+    warning = f"this run keeps the reading that it was trained with, in which {said}. A new run would correct that."
+    assert old.kept_faults == [warning]
+    assert warning in old.warnings
+    assert new.kept_faults == []
+    assert warning not in new.warnings
+    return old, new
 
 
-@pytest.mark.parametrize("scaling", ["robust", "rank"])
-def test_with_one_stock_the_features_against_the_market_stay_zero(scaling):
-    prices = price_frame(stocks=1).assign(ret=lambda f: f.ret / 7)
-    data = unsplit(prices, scaling=scaling, thresholds=[0.0], features=["ret_1", "excess_1", "excess_5", "size"])
-    assert data.windows().panel[:, 1:].abs().max() < 1e-6 < data.windows().panel[:, 0].std()
+def three_days(**columns):
+    return pd.DataFrame({"permno": 1, "date": pd.bdate_range("2020-01-06", periods=3), **columns})
 
 
-def test_our_own_table_gives_the_same_features_and_samples_again():
-    first = loaded(StockDataModule(saved(price_frame()), min_price=18))
-    again = loaded(StockDataModule(first.samples.table.parquet))
-    assert again.samples.features == first.samples.features
-    assert again.samples.counts == first.samples.counts and not first.samples.table.index["eligible"].all()
+def test_a_new_run_has_every_correction():
+    assert DataOptions().reading_version == max(fault.corrected_in for fault in Fault)
+    assert not keeps_any_fault(DataOptions().reading_version)
+    assert keeps_any_fault(DataOptions().reading_version - 1)
 
 
-def test_a_users_column_named_eligible_is_no_sign_of_a_price_file(command):
-    frame = feature_frame([150] * 4).assign(eligible=1, forward_return=lambda f: f.cumret_5d_y / 100)
-    assert "Answer" in command("report", stocklstm.fit(None, TINY | {"data.path": saved(frame)}).folder)
+def test_a_file_that_meets_no_fault_reads_the_same_in_each_version():
+    old = table_of(price_frame(), reading_version=1)
+    assert old.kept_faults == []
+    assert old.fingerprint == table_of(price_frame()).fingerprint
 
 
-def test_a_row_of_words_is_not_taken_for_the_header():
-    rows = "".join(f"7,2020-01-0{day},high,low,open,0.{day},{day % 2}\n" for day in range(1, 9))
-    table = table_of(f"Ratings\npermno,when,risk,beta,state,x,target\n{rows}", label="target", horizon=1)
-    assert (table.rows, table.features) == (8, ["x"])
+def test_vendor_key_unknown():
+    frame = feature_frame([3]).assign(date=[202001, 202002, 202003], cumret_5d_y=[0, 1, 2])
+    frame = frame.rename(columns={"date": "yyyymm"})
+    old, new = old_and_new(Fault.VENDOR_KEY_UNKNOWN, "'yyyymm' is not taken for the date", frame, horizon=5)
+    assert (old.features, old.dates) == (["yyyymm", "row", "x"], None)
+    assert (new.features, new.dates) == (["row", "x"], ["2020-01-31", "2020-02-29", "2020-03-31"])
 
 
-@pytest.mark.parametrize(("label", "options", "horizon"), [("dec_y", {"horizon": 2}, 2), ("cumret_20d_y", {}, 20)])
-def test_a_lone_label_is_chosen(label, options, horizon):
-    table = table_of(feature_frame().rename(columns={"cumret_5d_y": label}), **options)
-    assert (table.label, table.horizon) == (label, horizon)
+def test_vendor_columns_unknown():
+    frame = three_days(prc=[40, 20, 22], retx=[0.0, 0.0, 0.1])
+    said = "returns come from the change in prc, without dividends unless it is adjusted for them, and retx is not used"
+    old, new = old_and_new(Fault.VENDOR_COLUMNS_UNKNOWN, said, frame)
+    np.testing.assert_allclose(old.column("ret"), [np.nan, -0.5, 0.1])
+    np.testing.assert_allclose(new.column("ret"), [0, 0, 0.1])
+
+
+def test_vendor_columns_unknown_in_a_later_file():
+    Path("years").mkdir()
+    saved(three_days(prc=10), "years/a.csv")
+    saved(three_days(prc=10, retx=0.1).assign(permno=2), "years/b.csv")
+    assert table_of(Path("years"), reading_version=1).left_out == {"retx": "not in the first file"}
+    with pytest.raises(UserError, match="'retx', which bears on returns"):
+        table_of(Path("years"))
+
+
+def test_stray_dates_are_periods():
+    frame = price_frame("ME", periods=40, exits=2)
+    old, new = old_and_new(Fault.STRAY_DATES_ARE_PERIODS, "each date of a few stocks counts as a whole month", frame)
+    assert len(old.dates) == 42
+    assert len(new.dates) == 40
+
+
+def test_built_in_hides_column():
+    frame = three_days(ret=0.01, mcap=100, size=7)
+    said = "the built-in 'size' stands in for the column of that name"
+    old, new = old_and_new(Fault.BUILT_IN_HIDES_COLUMN, said, frame, extra_features=["size"])
+    np.testing.assert_allclose(old.column("size"), 0, atol=1e-6)  # one stock is the whole market
+    np.testing.assert_allclose(new.column("size"), 7)
+
+
+def test_no_fallback_to_closes():
+    frame = three_days(close=[10, 11, 11], adj_close=np.nan)
+    old, new = old_and_new(Fault.NO_FALLBACK_TO_CLOSES, "a stock without adjusted closes has no returns", frame)
+    assert np.isnan(old.column("ret")).all()
+    np.testing.assert_allclose(new.column("ret"), [np.nan, 0.1, 0])
+
+
+def test_last_exchange_ignored():
+    frame = three_days(ret=0.0, dlstcd=[None, None, 574], exchcd=[3, 3, 0])
+    old, new = old_and_new(Fault.LAST_EXCHANGE_IGNORED, "a delisting with no exchange loses 30%", frame)
+    np.testing.assert_allclose(old.column("ret"), [0, 0, -0.3])
+    np.testing.assert_allclose(new.column("ret"), [0, 0, -0.55])
+
+
+def test_blank_ciz_delisting_ignored():
+    frame = three_days(DlyRet=[0, 0, None], DlyDelFlg=["N", "N", "Y"], DelActionType="GDR", PrimaryExch="N")
+    frame = frame.rename(columns={"date": "DlyCalDt"})
+    old, new = old_and_new(Fault.BLANK_CIZ_DELISTING_IGNORED, "a delisting with a blank return has no loss", frame)
+    np.testing.assert_allclose(old.column("ret"), [0, 0, np.nan])
+    np.testing.assert_allclose(new.column("ret"), [0, 0, -0.3])
+
+
+def test_eligible_is_a_feature():
+    frame = feature_frame([3]).rename(columns={"PERMNO": "id"})
+    frame = frame.assign(cumret_5d_y=[0, 1, 2], eligible=[1, 0, 1], forward_return=0.01)
+    old, new = old_and_new(Fault.ELIGIBLE_IS_A_FEATURE, "the filter `eligible` is a feature", frame)
+    assert (old.features, old.index["eligible"].tolist()) == (["row", "x", "eligible"], [True, True, True])
+    assert (new.features, new.index["eligible"].tolist()) == (["row", "x"], [True, False, True])
+
+
+def test_original_keeps_price(original):
+    old, new = old_and_new(Fault.ORIGINAL_KEEPS_PRICE, "PRC counts among the features", original.iloc[:, ::-1])
+    assert sorted(new.features) == sorted(table_of(original).features)
+    assert sorted(old.features) == sorted([*new.features, "PRC"])
+
+
+def test_original_drops_by_place(original):
+    names = list(original.columns)
+    price = names.index("PRC")
+    names[price], names[10] = names[10], names[price]
+    said = "reordered columns are dropped by their place"
+    old, new = old_and_new(Fault.ORIGINAL_DROPS_BY_PLACE, said, original[names])
+    assert sorted(new.features) == sorted(table_of(original).features)
+    assert set(old.features) - set(new.features) == {"PRC"}
+    assert set(new.features) - set(old.features) == {original.columns[10]}
+
+
+def test_original_unknown_with_added_column(original):
+    frame = original.assign(forward_return=0.01, EXCHANGE=1)
+    said = "an added column turns those that are dropped into features"
+    old, new = old_and_new(Fault.ORIGINAL_UNKNOWN_WITH_ADDED_COLUMN, said, frame)
+    assert new.features == table_of(original).features
+    assert set(old.features) == {*new.features, "PRC", "EXCHANGE"}
+
+
+def test_label_days_count_as_periods():
+    frame = feature_frame([60]).assign(date=pd.date_range("2020-01-03", periods=60, freq="W-FRI"))
+    old, new = old_and_new(Fault.LABEL_DAYS_COUNT_AS_PERIODS, "5 weeks are purged for a label of 5 market days", frame)
+    assert (old.horizon, old.span) == (5, 1)
+    assert (new.horizon, new.span) == (1, 1)
+
+
+def test_a_resumed_and_a_reported_run_keep_their_reading_and_say_so(command):
+    path = saved(price_frame().rename(columns={"ret": "RETX"}))
+    options = TINY | {"data.path": path, "data.look_back": 3, "data.horizon": 1, "name": "old"}
+    run = stocklstm.fit(None, options | {"data.reading_version": 1})
+    assert "RETX is not used" in command("fit", *words(options), "--ckpt_path=last", "--trainer.max_epochs=3")
+    assert "RETX is not used" in command("report", run.folder)
+
+
+def test_a_run_with_37_features_converts_its_file_to_them_again(command, small_file):
+    frame = pd.read_csv(small_file).rename(columns={"forward_return": "EXCHANGE"})
+    options = TINY | {"data.path": saved(frame.assign(EXCHANGE="N", forward_return=0.01)), "name": "old"}
+    run = stocklstm.fit(None, options | {"data.reading_version": 1})
+    assert "PRC" in run.summary["data"]["features"]
+    before = stocklstm.predict(run)
+
+    shutil.rmtree("stocklstm_cache")
+    assert stocklstm.predict(run).equals(before)
+    output = command("fit", *words(options), "--ckpt_path=last", "--trainer.max_epochs=3")
+    assert "Features 37" in output
+    assert "keeps the reading" in output

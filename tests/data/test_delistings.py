@@ -8,7 +8,8 @@ from helpers import saved, table_of
 from stocklstm import UserError
 
 TYPES = ["DelActionType", "DelReasonType", "DelPaymentType", "DelStatusType"]
-FAILS, MERGES = ["GDR", "BKPY", "PRCF", "VCL"], ["MER", "UNAV", "CASH", "FPAY"]
+FAILS = ["GDR", "BKPY", "PRCF", "VCL"]
+MERGES = ["MER", "UNAV", "CASH", "FPAY"]
 WHY = pd.DataFrame([FAILS, FAILS, MERGES, ["N/A"] * 4], [1, 2, 3, 4], TYPES).rename_axis("PERMNO").reset_index()
 DAYS = pd.bdate_range("2003-01-01", periods=8)
 
@@ -17,7 +18,8 @@ def ciz(prefix="Dly", days=DAYS):
     frame = pd.DataFrame([(stock, day) for stock in range(1, 5) for day in days[: 8 if stock == 4 else 5]])
     frame = frame.set_axis(["PERMNO", f"{prefix}CalDt"], axis=1)
     last = (frame.PERMNO < 4) & (frame[f"{prefix}CalDt"] == days[4])
-    frame[f"{prefix}Ret"], frame[f"{prefix}DelFlg"] = np.where(last, np.nan, 0.1), np.where(last, "Y", "N")
+    frame[f"{prefix}Ret"] = np.where(last, np.nan, 0.1)
+    frame[f"{prefix}DelFlg"] = np.where(last, "Y", "N")
     return frame.assign(PrimaryExch=np.select([last, frame.PERMNO == 1], ["X", "Q"], "N")).merge(WHY)
 
 

@@ -61,6 +61,9 @@ def test_our_own_monthly_label_is_known_by_its_overlap_and_the_horizon_can_be_gi
 @pytest.mark.parametrize("name", ["data.csv", "data.parquet"])
 def test_intraday_rows_are_called_so(name):
     prices = price_frame("h", 2, 30)
-    prices.to_parquet(name) if name.endswith("parquet") else prices.to_csv(name, index=False)
+    if name.endswith("parquet"):
+        prices.to_parquet(name)
+    else:
+        prices.to_csv(name, index=False)
     with pytest.raises(UserError, match="01:00:00, so the file is intraday"):
         table_of(Path(name))

@@ -1,1 +1,1 @@
-"""Turn a file's raw columns into the Parquet table. `pipeline` runs the steps in order."""
+"""Turn the user's files into the table. Start reading at `pipeline`."""

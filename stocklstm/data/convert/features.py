@@ -1,7 +1,8 @@
-"""The built-in features. To add one, add a line here and its row in docs/features.md."""
+"""The built-in features. To add one, list it in `BUILT_IN` and give it a row in docs/features.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,63 +13,112 @@ from stocklstm.data.convert.history import History
 class Feature:
     meaning: str
     compute: Callable[[History], np.ndarray]
-    needs: tuple[str, ...] = ()  # the column roles that it needs besides `ret`
+    needs: tuple[str, ...] = ()  # the roles of the columns that it needs besides `ret`
 
 
-def _over(
-    name: str, spans: tuple[int, ...], meaning: str, compute: Callable[[History, int], np.ndarray], *needs: str
+def _return(history: History) -> np.ndarray:
+    return history["ret"]
+
+
+def _excess(history: History) -> np.ndarray:
+    return history.excess
+
+
+def _mean_excess(history: History, days: int) -> np.ndarray:
+    return history.rolling("mean", history.excess, days)
+
+
+def _of_returns(history: History, statistic: str, days: int) -> np.ndarray:
+    return history.rolling(statistic, history["ret"], days)
+
+
+def _price_over(history: History, statistic: str, days: int) -> np.ndarray:
+    return history.level / history.rolling(statistic, history.level, days) - 1
+
+
+def _range(history: History) -> np.ndarray:
+    return (history["high"] - history["low"]) / history["close"]
+
+
+def _mean_range(history: History, days: int) -> np.ndarray:
+    return history.rolling("mean", _range(history), days)
+
+
+def _close_in_range(history: History) -> np.ndarray:
+    return (history["close"] - history["low"]) / (history["high"] - history["low"])
+
+
+def _gap(history: History) -> np.ndarray:
+    """The last close is taken from the day's return, so that a split overnight is no gap."""
+    return (1 + history["ret"]) * history["open"] / history["close"] - 1
+
+
+def _intraday(history: History) -> np.ndarray:
+    return history["close"] / history["open"] - 1
+
+
+def _unusual_volume(history: History, days: int) -> np.ndarray:
+    return history.log_volume - history.rolling("mean", history.log_volume, days)
+
+
+def _traded_value(history: History) -> np.ndarray:
+    return history.against_market("log_traded_value")
+
+
+def _illiquidity(history: History, days: int) -> np.ndarray:
+    """Amihud's ratio. It is scaled by the market's traded value, which grows over the years."""
+    impact = np.abs(history["ret"]) / np.where(history.traded_value > 0, history.traded_value, np.nan)
+    market_traded_value = np.exp(np.log(history.traded_value) - _traded_value(history))
+    return np.log(history.rolling("mean", impact * market_traded_value, days) + 1e-6)
+
+
+def _turnover(history: History) -> np.ndarray:
+    return np.log(history.traded_value / history["market_cap"])
+
+
+def _size(history: History) -> np.ndarray:
+    return history.against_market("log_cap")
+
+
+def _family(
+    name: str, spans: list[int], meaning: str, compute: Callable[..., np.ndarray], needs: tuple[str, ...] = ()
 ) -> dict[str, Feature]:
-    def feature(days: int) -> Feature:
-        return Feature(meaning.format(days), lambda history: compute(history, days), needs)
-
-    return {f"{name}_{days}": feature(days) for days in spans}
+    """A feature for each span, such as ma_5 and ma_20. `compute` is given the span as `days`."""
+    return {f"{name}_{days}": Feature(meaning.format(days), partial(compute, days=days), needs) for days in spans}
 
 
-def _range(h: History) -> np.ndarray:
-    return (h["high"] - h["low"]) / h["close"]
+_HIGH_LOW_CLOSE = ("high", "low", "close")
 
-
-def _illiquidity(h: History) -> np.ndarray:
-    impact = np.abs(h["ret"]) / np.where(h.traded_value > 0, h.traded_value, np.nan)
-    relative = impact * np.exp(np.log(h.traded_value) - h.against_market("log_traded_value"))
-    return np.log(h.rolling("mean", relative, 20) + 1e-6)
-
-
-# fmt: off
 BUILT_IN: dict[str, Feature] = {
-    "ret_1": Feature("the day's return", lambda h: h["ret"]),
-    **_over("ret", (2, 5, 10, 20, 60, 120, 250), "return over {} days", History.gain),
-    "excess_1": Feature("the day's return minus the market's", lambda h: h.excess),
-    **_over("excess", (5, 20, 60), "mean of `excess_1` over {} days", lambda h, n: h.rolling("mean", h.excess, n)),
-    **_over("volatility", (5, 20, 60), "standard deviation of {} daily returns",
-            lambda h, n: h.rolling("std", h["ret"], n)),
-    "max_ret_20": Feature("best daily return of 20", lambda h: h.rolling("max", h["ret"], 20)),
-    "min_ret_20": Feature("worst daily return of 20", lambda h: h.rolling("min", h["ret"], 20)),
-    **_over("ma", (5, 20, 60), "price over its {}-day mean, minus 1",
-            lambda h, n: h.level / h.rolling("mean", h.level, n) - 1),
-    **_over("from_high", (20, 250), "price over its {}-day high, minus 1",
-            lambda h, n: h.level / h.rolling("max", h.level, n) - 1),
-    **_over("from_low", (20, 250), "price over its {}-day low, minus 1",
-            lambda h, n: h.level / h.rolling("min", h.level, n) - 1),
-    "range_1": Feature("high minus low, over the close", _range, ("high", "low", "close")),
-    "range_20": Feature("mean of `range_1` over 20 days",
-                        lambda h: h.rolling("mean", _range(h), 20), ("high", "low", "close")),
-    "close_in_range": Feature("the close's place from low (0) to high (1)",
-                              lambda h: (h["close"] - h["low"]) / (h["high"] - h["low"]), ("high", "low", "close")),
-    "gap": Feature("return from the last close to the open",
-                   lambda h: (1 + h["ret"]) * h["open"] / h["close"] - 1, ("open", "close")),
-    "intraday": Feature("return from the open to the close", lambda h: h["close"] / h["open"] - 1, ("open", "close")),
-    **_over("volume", (5, 20, 60), "log volume minus its {}-day mean",
-            lambda h, n: h.log_volume - h.rolling("mean", h.log_volume, n), "volume"),
-    "traded_value": Feature("log of price times volume, minus the market's mean",
-                            lambda h: h.against_market("log_traded_value"), ("volume", "close")),
-    "illiquidity_20": Feature("log of the 20-day mean of absolute return over traded value relative to the market's",
-                              _illiquidity, ("volume", "close")),
-    "turnover": Feature("log of traded value over market cap",
-                        lambda h: np.log(h.traded_value / h["market_cap"]), ("volume", "close", "market_cap")),
-    "size": Feature("log market cap minus the market's mean", lambda h: h.against_market("log_cap"), ("market_cap",)),
+    "ret_1": Feature("the day's return", _return),
+    **_family("ret", [2, 5, 10, 20, 60, 120, 250], "return over {} days", History.gain),
+    "excess_1": Feature("the day's return minus the market's", _excess),
+    **_family("excess", [5, 20, 60], "mean of `excess_1` over {} days", _mean_excess),
+    **_family(
+        "volatility", [5, 20, 60], "standard deviation of {} daily returns", partial(_of_returns, statistic="std")
+    ),
+    **_family("max_ret", [20], "best daily return of {}", partial(_of_returns, statistic="max")),
+    **_family("min_ret", [20], "worst daily return of {}", partial(_of_returns, statistic="min")),
+    **_family("ma", [5, 20, 60], "price over its {}-day mean, minus 1", partial(_price_over, statistic="mean")),
+    **_family("from_high", [20, 250], "price over its {}-day high, minus 1", partial(_price_over, statistic="max")),
+    **_family("from_low", [20, 250], "price over its {}-day low, minus 1", partial(_price_over, statistic="min")),
+    "range_1": Feature("high minus low, over the close", _range, _HIGH_LOW_CLOSE),
+    **_family("range", [20], "mean of `range_1` over {} days", _mean_range, _HIGH_LOW_CLOSE),
+    "close_in_range": Feature("the close's place from low (0) to high (1)", _close_in_range, _HIGH_LOW_CLOSE),
+    "gap": Feature("return from the last close to the open", _gap, ("open", "close")),
+    "intraday": Feature("return from the open to the close", _intraday, ("open", "close")),
+    **_family("volume", [5, 20, 60], "log volume minus its {}-day mean", _unusual_volume, ("volume",)),
+    "traded_value": Feature("log of price times volume, minus the market's mean", _traded_value, ("volume", "close")),
+    **_family(
+        "illiquidity",
+        [20],
+        "log of the {}-day mean of absolute return over traded value relative to the market's",
+        _illiquidity,
+        ("volume", "close"),
+    ),
+    "turnover": Feature("log of traded value over market cap", _turnover, ("volume", "close", "market_cap")),
+    "size": Feature("log market cap minus the market's mean", _size, ("market_cap",)),
 }
-# fmt: on
 
 
 def supported_features(roles: set[str]) -> list[str]:
@@ -76,7 +126,7 @@ def supported_features(roles: set[str]) -> list[str]:
 
 
 def compute_feature(name: str, history: History) -> np.ndarray:
-    """float32, and NaN where the feature is undefined, as the close's place in an empty range is."""
+    """The feature as float32. It is NaN where it is undefined, such as the close's place when high equals low."""
     with np.errstate(all="ignore"):
         values = BUILT_IN[name].compute(history).astype(np.float32)
     return np.where(np.isfinite(values), values, np.float32("nan"))

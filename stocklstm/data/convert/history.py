@@ -1,5 +1,6 @@
 """The building blocks of the built-in features. Everything here looks back, and only within one stock."""
 
+from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +19,11 @@ class History:
     """
 
     def __init__(self, stock: np.ndarray, columns: dict[str, np.ndarray], market: dict[str, np.ndarray]) -> None:
-        self._stock, self._columns, self._market = stock, columns, market
+        self._stock = stock
+        self._columns = columns
+        self._market = market
         self._row = np.arange(len(stock))
-        self._first = first_rows(stock)
+        self._first_row = first_rows(stock)
 
     def __getitem__(self, role: str) -> np.ndarray:
         return self._columns[role]
@@ -51,16 +54,18 @@ class History:
         return self["ret"] - self._market["ret"]
 
     def against_market(self, name: str) -> np.ndarray:
+        """One of `market_inputs`, minus its mean on the row's date."""
         return market_inputs(self._columns)[name] - self._market[name]
 
     def gain(self, days: int) -> np.ndarray:
+        """The return over the last `days` rows. NaN until the stock has that many."""
         earlier = self._row - days
         gain = np.expm1(self.log_level - self.log_level[np.maximum(earlier, 0)])
-        return np.where(earlier >= self._first, gain, np.nan)
+        return np.where(earlier >= self._first_row, gain, np.nan)
 
     def rolling(self, statistic: str, values: np.ndarray, days: int) -> np.ndarray:
         """A statistic of the last `days` rows, today included. NaN unless at least half have a value."""
-        window = _Trailing(start=np.maximum(self._row + 1 - days, self._first))
+        window = _Trailing(start=np.maximum(self._row + 1 - days, self._first_row))
         return pd.Series(values).rolling(window, min_periods=max(2, days // 2)).agg(statistic).to_numpy()
 
 
@@ -82,21 +87,24 @@ class MarketMeans:
 
     def __init__(self, days: int) -> None:
         self._days = days
-        self._totals: dict[str, np.ndarray] = {}
+        self._sums: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(days))
+        self._stocks: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(days))
 
     def add(self, day: np.ndarray, columns: dict[str, np.ndarray], counted: np.ndarray) -> None:
         for name, values in market_inputs(columns).items():
             rows = counted & np.isfinite(values)
-            totals = self._totals.setdefault(name, np.zeros((2, self._days)))
-            totals[0] += np.bincount(day[rows], np.round(values[rows] * self._UNIT), self._days)
-            totals[1] += np.bincount(day[rows], minlength=self._days)
+            units = np.round(values[rows] * self._UNIT)
+            self._sums[name] += np.bincount(day[rows], weights=units, minlength=self._days)
+            self._stocks[name] += np.bincount(day[rows], minlength=self._days)
 
     def on(self, day: np.ndarray) -> dict[str, np.ndarray]:
-        with np.errstate(invalid="ignore"):
-            return {name: (sums / counts / self._UNIT)[day] for name, (sums, counts) in self._totals.items()}
+        with np.errstate(invalid="ignore"):  # a date on which no stock counts has no mean
+            return {name: (sums / self._stocks[name] / self._UNIT)[day] for name, sums in self._sums.items()}
 
 
 class _Trailing(BaseIndexer):
+    """Windows from `start` to the row itself. With them, one rolling pass serves all stocks."""
+
     start: np.ndarray
 
     def get_window_bounds(

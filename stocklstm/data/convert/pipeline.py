@@ -1,131 +1,95 @@
-"""Convert the user's files to the table: read, sort, clean, write."""
+"""Convert the user's files to the table: open them, run the pipeline for their kind, join other files, and write."""
 
 import re
-from collections import Counter
 from contextlib import closing
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
+from stocklstm.compat.reading import ReadingRules
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.background import prefetch
-from stocklstm.data.convert import feature_file, price_file
-from stocklstm.data.convert.classes import find_classes
-from stocklstm.data.convert.cleaning import Rules
-from stocklstm.data.convert.corrections import Corrections
-from stocklstm.data.convert.deduplicate import SortedRows
-from stocklstm.data.convert.delistings import DelistingTable
-from stocklstm.data.convert.joins import AsOfJoin, read_joins, split_features
-from stocklstm.data.convert.label_span import label_span
-from stocklstm.data.convert.layouts.base import Layout
-from stocklstm.data.convert.recognition import find_schema, read_headers
-from stocklstm.data.convert.schema import (
-    Schema,
-    require_same_horizon,
-)
-from stocklstm.data.convert.staging import Staging
-from stocklstm.data.convert.universe import Universe
-from stocklstm.data.convert.writer import TableWriter
+from stocklstm.data.convert.feature_files.pipeline import convert_feature_file
+from stocklstm.data.convert.job import Job
+from stocklstm.data.convert.prices.pipeline import convert_prices
+from stocklstm.data.convert.recognise.headers import read_headers
+from stocklstm.data.convert.recognise.kind import is_feature_file
+from stocklstm.data.convert.rows import Converted
+from stocklstm.data.convert.side_files.as_of import AsOfJoin
+from stocklstm.data.convert.side_files.joins import JoinedFile, read_joins, split_features
+from stocklstm.data.convert.writer import TableWriter, Written
 from stocklstm.data.read.chunks import first_filled_chunk
 from stocklstm.data.read.header import Header
 from stocklstm.data.read.sources import Source
-from stocklstm.data.table import FACTS, ClassValue
-from stocklstm.errors import UserError
-from stocklstm.storage import stamp, write_json
+from stocklstm.data.table import Table
 
 
 def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
-    corrections = Corrections(options.reading_version)
-    headers = read_headers(sources, options, folder, corrections.warnings)
+    """Write the table into `folder`.
+
+    For a file that a checkpoint is to score, `trained_on` is the kind of file that the checkpoint was trained on.
+    """
+    opening_warnings: list[str] = []
+    headers = read_headers(sources, options, folder, opening_warnings)
     joined_files = read_joins(options)
-    options, joined = split_features(options, joined_files, all_by_default=trained_on is None)
-    schema, layout = find_schema(headers[0], options, corrections, len(headers) > 1, trained_on)
-    if layout:
-        price_file.require_same_returns(schema, layout, headers, options)
-    staging = Staging(schema, options, folder)
-    staging.read(headers)
+    options, joined_features = split_features(options, joined_files, all_by_default=trained_on is None)
+    job = Job(name, headers, options, ReadingRules(options.reading_version), joined_features, folder, trained_on)
 
-    text = staging.text_columns()
-    features = [feature for feature in schema.features if feature not in text]
-    dropped = feature_file.extras_of_the_original(headers[0], schema, features, options, corrections)
-    features = [feature for feature in features if feature not in dropped]
-    for clash in {name.casefold() for name in joined} & {str(name).casefold() for name in (*features, schema.label)}:
-        raise UserError(f"{name}: it has a column {clash!r}, and so has a file of --data.join. Rename one of them.")
-    if not features + joined:
-        raise UserError(f"{name}: no numeric column is left to be a feature. Check --data.features and --data.exclude.")
-    counts = Counter({"rows read": staging.rows}) + staging.counts
-    sorted_rows = SortedRows(staging, headers, options, corrections)
-    period, span = sorted_rows.period, (schema.horizon, float(schema.horizon))
-    universe = Universe.read(options, sorted_rows, schema.warnings) if options.universe else None
-    classes: list[ClassValue] = []
-    if layout is None:
-        class_of_code = None
-        if options.target == "classes":
-            classes, class_of_code = find_classes(staging.labels, options.classes)
-            if len(classes) < 2:
-                held = f"only the class {classes[0]}" if classes else "no label"
-                fix = "Name a column with two or more classes with --data.label."
-                raise UserError(f"{name}: the label column {schema.label!r} holds {held}. {fix}")
-        if period.name == "day" and trained_on is None:
-            require_same_horizon(str(schema.label), schema.days_in_label, options.horizon)
-        make_rows = partial(feature_file.make_rows, sorted_rows, schema, features, text, class_of_code, universe)
-        span, rows = label_span(schema, options, period, make_rows(Counter()), corrections), make_rows(counts)
-        warnings = feature_file.find_warnings(schema, features)
-    else:
-        if options.target == "classes":
-            classes = [*range(len(options.thresholds) + 1 if options.thresholds else options.quantiles)]
-        delistings = DelistingTable.read(options, sorted_rows, layout) if options.delistings else None
-        rows = price_file.make_rows(
-            sorted_rows, Rules(schema, layout, options, corrections, delistings, universe), folder, counts
-        )
-        warnings = price_file.find_warnings(schema, options)
+    converted = convert_feature_file(job) if is_feature_file(job) else convert_prices(job)
+    written = _join_and_write(job, converted, joined_files)
 
-    for file in joined_files:
-        rows = map(AsOfJoin(file, joined, sorted_rows, counts, schema.warnings), rows)
-    writer, written = TableWriter(sorted_rows.ids, sorted_rows.calendar, schema.label, classes), Counter[str]()
-    with closing(prefetch(rows)) as coming:
-        facts = writer.write(coming, folder, staging.rows, written)
-    facts["warnings"] += corrections.warnings + schema.warnings + warnings
-    facts |= {
-        "source": name,
-        "kind": schema.kind,
-        "returns": layout and _describe_returns(layout, schema, headers[0]),
-        "synthetic": _is_synthetic(headers[0]),
-        "features": features + joined,
-        "joins": [file.describe(joined) for file in joined_files],
-        "label": schema.label,
-        "classes": classes,
-        "own_features": [feature for feature in features if feature in schema.own_features] + joined,
-        "horizon": span[0],
-        "span": float(span[1]),
-        "period_facts": asdict(period),
-        "left_out": _only_in_later_files(headers) | dict.fromkeys(text, "text") | dropped | schema.left_out,
-        "counts": dict(counts + written),
-    }
+    table = Table(
+        folder=folder,
+        source=name,
+        kind=converted.kind,
+        returns=converted.returns,
+        synthetic=_is_synthetic(job.header),
+        fingerprint=written.fingerprint,
+        features=converted.features + joined_features,
+        joins=[file.describe(joined_features) for file in joined_files],
+        label=converted.label,
+        classes=converted.classes,
+        own_features=converted.own_features + joined_features,
+        horizon=converted.horizon,
+        span=float(converted.span),
+        ids=written.ids,
+        stock_rows=written.stock_rows,
+        dates=written.dates,
+        largest=written.largest,
+        left_out=_only_in_later_files(headers) | converted.left_out,
+        period_facts=asdict(converted.sorted_rows.period),
+        counts=dict(job.counts + written.counts),  # adding counters drops the rules that touched no row
+        warnings=written.warnings + opening_warnings + job.rules.warnings + job.warnings + converted.column_warnings,
+        parquet_bytes=written.parquet_bytes,
+        kept_faults=job.rules.warnings,
+    )
     for scratch in folder.glob("*.tmp"):
         scratch.unlink()
-    write_json(folder / FACTS, stamp("table") | facts)
+    table.write_facts()
 
 
-def _describe_returns(layout: Layout, schema: Schema, header: Header) -> str:
-    roles = schema.roles
-    if header.wide and len(header.cells) == 3:
-        roles = {
-            role: f"each stock's column, read as its {'return' if role == 'ret' else name}"
-            for role, name in roles.items()
-        }
-    return layout.describe_returns(roles)
+def _join_and_write(job: Job, converted: Converted, joined_files: list[JoinedFile]) -> Written:
+    sorted_rows = converted.sorted_rows
+    rows = converted.rows
+    for file in joined_files:
+        rows = map(AsOfJoin(file, sorted_rows, job).add_features, rows)
+    writer = TableWriter(sorted_rows.ids, sorted_rows.calendar, converted.label, converted.classes)
+    with closing(prefetch(rows)) as coming:
+        return writer.write(coming, job.folder, sorted_rows.rows_read)
 
 
 def _only_in_later_files(headers: list[Header]) -> dict[str, str]:
-    first = {name.casefold() for name in headers[0].names}
-    later = [name for header in headers for name in header.names if name.casefold() not in first]
+    in_first = {name.casefold() for name in headers[0].names}
+    later = [name for header in headers for name in header.names if name.casefold() not in in_first]
     return dict.fromkeys(later, "not in the first file")
 
 
 def _is_synthetic(header: Header) -> bool:
     """`stocklstm sample` marks its files by their tickers."""
-    tickers = [name for name in header.names if name.casefold() == "ticker"][:1]
-    chunk = first_filled_chunk(header, tickers) if tickers else None
-    cells = chunk.columns[tickers[0]][:10].to_pylist() if chunk else []
+    ticker = next((name for name in header.names if name.casefold() == "ticker"), None)
+    if ticker is None:
+        return False
+    chunk = first_filled_chunk(header, [ticker])
+    if chunk is None:
+        return False
+    cells = chunk.columns[ticker][:10].to_pylist()
     return any(re.fullmatch(r"SYNTH\d+", str(cell).strip(), re.IGNORECASE) for cell in cells)

@@ -4,25 +4,19 @@ from typing import ClassVar
 
 import numpy as np
 
-from stocklstm.data.convert import returns
-from stocklstm.data.convert.corrections import Corrections
-from stocklstm.data.convert.returns import Columns, ReturnSource
-from stocklstm.data.convert.schema import RETURN_ROLES, ROLES, simple_name
+from stocklstm.compat.reading import ReadingRules
+from stocklstm.data.convert.column_names import PRICE_FILE_NAMES, RETURN_INPUT_NAMES, simple_name
+from stocklstm.data.convert.layouts import returns
+from stocklstm.data.convert.layouts.returns import Columns, ReturnSource
+from stocklstm.data.convert.roles import Roles
 from stocklstm.data.read.header import Header
-
-# They come after those of `ROLES`, which must not grow: stored runs of the first reading version go by those alone.
-_MORE_NAMES = {
-    "date": "yyyymmdd yyyymm yearmonth ym month mdate eom",
-    "ret": "retadj",
-    "adj_close": "adjusted closeadjusted adjustmentclose adjprcwd adjustedprice adjprc",
-}
 
 
 class Layout:
     kind = "price file"  # stored with tables and checkpoints, so it must never change
     known_by: ClassVar[dict[str, str]] = {}  # a file has this layout if one of these roles has one of these names
     names: ClassVar[dict[str, str]] = {}  # the vendor's names for roles, which come before the usual ones
-    flags: ClassVar[dict[str, tuple[str, ...]]] = {"delisting_flag": ("Y",)}  # roles that hold words
+    flags: ClassVar[dict[str, tuple[str, ...]]] = {"delisting_flag": ("Y",)}  # the words that a role's column may hold
     return_sources: tuple[ReturnSource, ...] = returns.SOURCES  # the first whose columns the file has is used
     has_total_returns = False  # the vendor's own return holds dividends
     has_signed_prices = False  # a negative price is the midpoint of the bid and the ask
@@ -30,37 +24,55 @@ class Layout:
 
     @property
     def all_names(self) -> dict[str, str]:
-        usual = ROLES | RETURN_ROLES | {role: f"{ROLES[role]} {names}" for role, names in _MORE_NAMES.items()}
-        return {role: f"{self.names.get(role, '')} {usual.get(role, '')}" for role in usual | self.names}
+        """The names for each role: the vendor's, and then the usual ones."""
+        roles = PRICE_FILE_NAMES | self.names
+        return {role: f"{self.names.get(role, '')} {PRICE_FILE_NAMES.get(role, '')}" for role in roles}
 
-    def matches(self, roles: dict[str, str]) -> bool:
-        """`roles` names the column that was found for each role."""
-        found = (simple_name(roles.get(role, "")) in names.split() for role, names in self.known_by.items())
-        return not self.known_by or any(found)
+    def matches(self, roles: Roles) -> bool:
+        """`roles` are those that were found by `all_names`."""
+        if not self.known_by:
+            return True
+        return any(simple_name(roles.get(role, "")) in names.split() for role, names in self.known_by.items())
 
-    def return_source(self, roles: dict[str, str]) -> ReturnSource | None:
+    def return_source(self, roles: Roles) -> ReturnSource | None:
         return next((source for source in self.return_sources if source.roles <= roles.keys()), None)
 
-    def describe_returns(self, roles: dict[str, str]) -> str:
+    def can_read(self, roles: Roles) -> bool:
+        return "date" in roles and self.return_source(roles) is not None
+
+    def without_needless_returns(self, roles: Roles) -> Roles:
+        """Without the columns that would give a return, if a better source did not."""
         source = self.return_source(roles)
         assert source
-        is_vendors = source in (returns.GIVEN, returns.IN_PER_CENT) and self.has_total_returns
-        dividends = returns.WITH if is_vendors else source.dividends
+        needless = {"forward_return", *RETURN_INPUT_NAMES} - source.roles
+        return {role: name for role, name in roles.items() if role not in needless}
+
+    def describe_returns(self, roles: Roles) -> str:
+        source = self.return_source(roles)
+        assert source
         if source is returns.GIVEN and simple_name(roles["ret"]).endswith("retx"):
-            dividends = returns.WITHOUT
+            dividends = returns.WITHOUT_DIVIDENDS
+        elif source in (returns.GIVEN, returns.IN_PER_CENT) and self.has_total_returns:
+            dividends = returns.WITH_DIVIDENDS
+        else:
+            dividends = source.dividends
         return f"from {source.formula.format_map(roles)}, {dividends}"
 
-    def translate_delistings(self, stock: np.ndarray, columns: Columns, corrections: Corrections) -> None:
-        """Leave `delisting_return` and `delisting_code` as CRSP's legacy file has them, where `ret` lacks them."""
+    def legacy_delistings(self, stock: np.ndarray, columns: Columns, rules: ReadingRules) -> Columns:
+        """Columns that tell, as CRSP's legacy file does, of the delistings whose return `ret` does not hold yet.
 
-    def caveats(self, roles: dict[str, str], features: list[str], first_date: np.datetime64) -> list[str]:
+        They are `delisting_return`, `delisting_code` and `exchange_code`, and replace the file's own.
+        """
+        return {}
+
+    def caveats(self, roles: Roles, features: list[str], first_date: np.datetime64) -> list[str]:
+        """Warnings about the vendor's data."""
         return []
 
-    def common_stock_flags(self, header: Header, roles: dict[str, str]) -> dict[str, tuple[str, ...]]:
+    def common_stock_flags(self, header: Header, roles: Roles) -> dict[str, tuple[str, ...]]:
         """The text columns that `is_common` needs, each with the words that count as true."""
         if not {"share_code", "exchange_code"} <= roles.keys():
-            cause = "--data.common_stocks needs SHRCD and EXCHCD"
-            raise header.error(cause, "Export them, or remove the option.")
+            raise header.error("--data.common_stocks needs SHRCD and EXCHCD", "Export them, or remove the option.")
         return {}
 
     def is_common(self, values: dict[str, np.ndarray], columns: Columns) -> np.ndarray:

@@ -6,14 +6,16 @@ import numpy as np
 
 from stocklstm.data.convert.features import BUILT_IN
 from stocklstm.data.convert.layouts.base import Layout
+from stocklstm.data.convert.roles import Roles
 
 
 class CrspLegacy(Layout):
     kind = "CRSP legacy export"
     known_by: ClassVar = {"id": "permno"}
-    has_total_returns = has_signed_prices = True
+    has_total_returns = True
+    has_signed_prices = True
 
-    def caveats(self, roles: dict[str, str], features: list[str], first_date: np.datetime64) -> list[str]:
+    def caveats(self, roles: Roles, features: list[str], first_date: np.datetime64) -> list[str]:
         uses_volume = any("volume" in BUILT_IN[name].needs for name in features if name in BUILT_IN)
         if not uses_volume or first_date >= np.datetime64("2004"):
             return []

@@ -5,14 +5,15 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from stocklstm.data.convert import returns
+from stocklstm.data.convert.layouts import returns
 from stocklstm.data.convert.layouts.base import Layout
-from stocklstm.data.convert.returns import Columns, ReturnSource
+from stocklstm.data.convert.layouts.returns import Columns, ReturnSource
 
 
 def _adjusted_change(stock: np.ndarray, columns: Columns) -> np.ndarray:
     factor = pd.Series(columns["adjustment"]).fillna(1)
-    return returns.change(stock, columns["close"] / (factor.groupby(stock).cumprod() / factor).to_numpy())
+    earlier_splits = factor.groupby(stock).cumprod() / factor  # the row's own factor applies from the next day
+    return returns.change(stock, columns["close"] / earlier_splits.to_numpy())
 
 
 class Jpx(Layout):
@@ -22,6 +23,6 @@ class Jpx(Layout):
     return_sources = (
         returns.GIVEN,
         returns.ADJUSTED,
-        ReturnSource("the change in {close}, adjusted by {adjustment}", returns.WITHOUT, _adjusted_change),
+        ReturnSource("the change in {close}, adjusted by {adjustment}", returns.WITHOUT_DIVIDENDS, _adjusted_change),
         returns.RAW,
     )

@@ -1,0 +1,130 @@
+"""Add what a stock's holders got when it left the market. Without that, the worst losses would be missing.
+
+The codes are those of CRSP's legacy file. Other layouts translate their own into them.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from stocklstm.compat.reading import Fault, ReadingRules
+from stocklstm.config.options import ReadingOptions
+from stocklstm.data.convert.column_names import simple_name
+from stocklstm.data.convert.layouts.crsp import CrspLegacy
+from stocklstm.data.convert.layouts.returns import Columns, compound, filled
+from stocklstm.data.convert.prices.schema import PriceSchema
+from stocklstm.data.convert.side_files.delistings import STILL_ACTIVE
+from stocklstm.data.convert.staging.sorted_rows import StockChunk
+from stocklstm.errors import UserError
+
+# Shumway's corrections for a delisting for poor performance whose return CRSP lacks.
+_NYSE_LOSS = -0.30
+_NASDAQ_LOSS = -0.55
+_NASDAQ_CODES = (3, 33)
+_FIRST_EXIT_CODE = 200  # lower codes mean that the stock still trades
+
+_SET_TO_NYSE_LOSS = f"missing delisting returns set to {_NYSE_LOSS:.0%} (NYSE or AMEX)"
+_SET_TO_NASDAQ_LOSS = f"missing delisting returns set to {_NASDAQ_LOSS:.0%} (Nasdaq)"
+_UNEXPLAINED = "delistings with neither a return nor a reason"
+
+
+def add_delisting_returns(chunk: StockChunk, columns: Columns, rules: ReadingRules, counts: Counter[str]) -> np.ndarray:
+    """The column `ret`, with each delisting's return compounded in."""
+    ret = columns["ret"]
+    if "delisting_flag" in columns:
+        counts["delisting rows kept"] += int((columns["delisting_flag"] > 0).sum())
+    if "delisting_return" not in columns and "delisting_code" not in columns:
+        return ret
+    final = _final_returns(chunk, columns, rules, counts)
+    _refuse_second_delistings(chunk, final)
+    delisted = ~np.isnan(final)
+    counts["delisting returns compounded in"] += int(delisted.sum())
+    return np.where(delisted, compound(np.nan_to_num(ret), final), ret)
+
+
+def fold_same_day_delistings(chunk: StockChunk, ret: np.ndarray) -> np.ndarray:
+    """Compound a delisting row's return, in place, into the trading row of the same date. Gives the rows to keep."""
+    repeats_a_day = (chunk.day[1:] == chunk.day[:-1]) & (chunk.stock[1:] == chunk.stock[:-1])
+    delisting_rows = np.flatnonzero(repeats_a_day) + 1
+    with_return = delisting_rows[~np.isnan(ret[delisting_rows])]
+    ret[with_return - 1] = compound(np.nan_to_num(ret[with_return - 1]), ret[with_return])
+    kept = np.ones(len(ret), bool)
+    kept[delisting_rows] = False
+    return kept
+
+
+def delisting_warnings(schema: PriceSchema, options: ReadingOptions, counts: Counter[str], exits: int) -> list[str]:
+    """`exits` is the number of stocks that end before the file does."""
+    roles = schema.roles
+    layout = schema.layout
+    warnings = []
+    or_table = "or give CRSP's table of them with --data.delistings."
+    has_delisting_columns = roles.keys() & {"delisting_code", "delisting_action", "delisting_reason", "delisting_flag"}
+    is_crsp = isinstance(layout, CrspLegacy)  # other vendors have no delistings to export
+    if counts[_UNEXPLAINED]:
+        warnings.append(
+            f"{counts[_UNEXPLAINED]:,} delistings have no return, and without their reason no loss is put in its "
+            f"place. Export DelActionType, DelReasonType, DelPaymentType and DelStatusType, {or_table}"
+        )
+    elif is_crsp and exits and not has_delisting_columns and not options.delistings:
+        needed = "the delisting flag and the four Del types" if layout.has_delisting_rows else "DLRET and DLSTCD"
+        cause = f"{exits:,} stocks leave the file, and it does not say why, so their delisting losses may be missing"
+        warnings.append(f"{cause}. Export {needed}, {or_table}")
+
+    losses_assumed = counts[_SET_TO_NYSE_LOSS] + counts[_SET_TO_NASDAQ_LOSS]
+    if losses_assumed and not roles.keys() & {"exchange_code", "delisting_exchange"}:
+        warnings.append(
+            "the file has no EXCHCD or PrimaryExch, so Nasdaq's missing delisting returns are -30%, not -55%."
+        )
+    uses_exchange = losses_assumed or options.common_stocks
+    if uses_exchange and simple_name(roles.get("exchange_code", "")) == "hexcd":
+        warnings.append(
+            "HEXCD is a stock's latest exchange, on all of its dates, so it looks ahead. Export EXCHCD instead."
+        )
+    return warnings
+
+
+def _final_returns(chunk: StockChunk, columns: Columns, rules: ReadingRules, counts: Counter[str]) -> np.ndarray:
+    """Each row's delisting return: the known one, or the usual loss after poor performance. Otherwise NaN."""
+    blank = np.full(len(chunk.day), np.nan)
+    given = columns.get("delisting_return", blank)
+    code = columns.get("delisting_code", blank)
+    final = np.where((given >= -1) & (code != STILL_ACTIVE), given, np.nan)
+
+    performed_poorly = (code == 500) | ((code >= 520) & (code <= 584))
+    needs_loss = performed_poorly & np.isnan(final)
+    on_nasdaq = _is_on_nasdaq(chunk.stock, columns.get("exchange_code", blank), needs_loss, rules)
+    final[needs_loss & ~on_nasdaq] = _NYSE_LOSS
+    final[needs_loss & on_nasdaq] = _NASDAQ_LOSS
+    counts[_SET_TO_NYSE_LOSS] += int((needs_loss & ~on_nasdaq).sum())
+    counts[_SET_TO_NASDAQ_LOSS] += int((needs_loss & on_nasdaq).sum())
+
+    still_missing = np.isnan(final)
+    has_left = code >= _FIRST_EXIT_CODE
+    counts["missing delisting returns left missing, as for a merger"] += int((still_missing & has_left).sum())
+    if "delisting_unexplained" in columns:
+        counts[_UNEXPLAINED] += int((still_missing & columns["delisting_unexplained"]).sum())
+    return final
+
+
+def _is_on_nasdaq(stock: np.ndarray, exchange: np.ndarray, needs_loss: np.ndarray, rules: ReadingRules) -> np.ndarray:
+    """After its last trade, a stock's exchange code is 0 or blank. Then the exchange that it last traded on counts."""
+    on_nasdaq = np.isin(exchange, _NASDAQ_CODES)
+    has_exchange = exchange > 0
+    if has_exchange[needs_loss].all():
+        return on_nasdaq
+    last_on_nasdaq = np.isin(filled(stock, np.where(has_exchange, exchange, np.nan)), _NASDAQ_CODES)
+    changes_a_loss = (needs_loss & last_on_nasdaq & ~on_nasdaq).any()
+    if changes_a_loss and not rules.keeps(Fault.LAST_EXCHANGE_IGNORED):
+        return last_on_nasdaq
+    return on_nasdaq
+
+
+def _refuse_second_delistings(chunk: StockChunk, final: np.ndarray) -> None:
+    """A merge on PERMNO alone copies a delisting to every row, which would leak it into the stock's whole past."""
+    delistings = np.flatnonzero(np.nan_to_num(final))
+    repeated = delistings[1:][np.diff(chunk.stock[delistings]) == 0]
+    if len(repeated):
+        cause = "this stock has a delisting return or code on an earlier day too"
+        fix = "Keep them on its last row alone: merge delistings on PERMNO and date."
+        raise UserError(f"{chunk.place(repeated[0])}: {cause}. {fix}")

@@ -1,0 +1,68 @@
+"""What a pipeline gives back: finished rows, and what it knows about them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stocklstm.data.convert.staging.sorted_rows import SortedRows
+from stocklstm.data.table import NO_LABEL, ClassValue
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels of some rows, which are either classes or numbers."""
+
+    classes: np.ndarray  # each row's class, or NO_LABEL. Rows that have a number are all of class 0.
+    numbers: np.ndarray | None = None
+
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray) -> "Labels":
+        classes = np.where(np.isnan(numbers), NO_LABEL, 0).astype(np.int8)
+        return cls(classes, numbers.astype(np.float32))
+
+    @classmethod
+    def blank(cls, rows: int) -> "Labels":
+        return cls(np.full(rows, NO_LABEL, np.int8))
+
+    @property
+    def missing(self) -> np.ndarray:
+        return self.classes == NO_LABEL
+
+    @property
+    def values(self) -> np.ndarray:
+        """Each row's number or class, and NaN where it has no label."""
+        if self.numbers is not None:
+            return self.numbers
+        return np.where(self.missing, np.nan, self.classes)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The finished rows of some whole stocks, sorted by stock and day."""
+
+    stock: np.ndarray
+    day: np.ndarray
+    features: dict[str, np.ndarray]
+    labels: Labels
+    extras: dict[str, np.ndarray]  # columns that are stored but never fed to the model
+    traded: np.ndarray | bool = True
+    eligible: np.ndarray | bool = True
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A file that is ready to be written. The fields after `rows` mean what they do in `Table`."""
+
+    sorted_rows: SortedRows  # it knows the stocks and the calendar
+    rows: Iterator[Rows]  # each chunk is made when it is asked for
+    kind: str
+    returns: str | None
+    features: list[str]
+    own_features: list[str]
+    label: str | None
+    classes: list[ClassValue]
+    horizon: int
+    span: float
+    left_out: dict[str, str]
+    column_warnings: list[str]  # about the choice of columns. They are shown after the job's warnings.

@@ -1,0 +1,134 @@
+"""`data.delistings`: CRSP's table of delistings, for prices that come without them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from stocklstm.config.options import ReadingOptions
+from stocklstm.data.convert.column_names import DELISTING_TABLE_NAMES, names_in, simple_name
+from stocklstm.data.convert.keys import stock_day_keys
+from stocklstm.data.convert.layouts.base import Layout
+from stocklstm.data.convert.layouts.crsp_ciz import POOR_PERFORMANCE, legacy_codes
+from stocklstm.data.convert.layouts.returns import Columns
+from stocklstm.data.convert.roles import Roles, find_roles
+from stocklstm.data.convert.staging.cells import LETTER_CODES, flag_values
+from stocklstm.data.convert.staging.sorted_rows import SortedRows, StockChunk
+from stocklstm.data.read.header import Header
+from stocklstm.data.read.side_files import SideFile, side_header
+
+STILL_ACTIVE = 100  # the delisting code of a stock that has not left
+
+
+@dataclass(frozen=True)
+class DelistingTable:
+    """The delistings that concern the prices' stocks and dates."""
+
+    events: pd.DataFrame  # indexed by stock: day, delisting_return and delisting_code
+
+    @classmethod
+    def read(cls, options: ReadingOptions, rows: SortedRows, layout: Layout) -> "DelistingTable":
+        calendar = rows.calendar
+        assert options.delistings and calendar is not None
+        with side_header(options.delistings, "data.delistings", options.encoding, _is_known_name) as header:
+            roles = _find_roles(header)
+            file = SideFile.read(header, list(roles.values()), options.date_format)
+            stocks = file.stocks([roles["id"]], rows.ids)
+            dates = file.dates(roles["date"], may_be_blank=True)
+            if layout.has_delisting_rows and "return_date" in roles and rows.period.name == "day":
+                # CIZ's daily prices have the delisting's return on a later row than the last trade.
+                dates = np.fmax(dates, file.dates(roles["return_date"], may_be_blank=True))
+            events = _returns_and_codes(file, roles)
+
+        if rows.period.name == "month":
+            dates = _as_the_month_is_dated(dates, calendar)
+        events["day"] = np.searchsorted(calendar, dates)
+        within_prices = (dates >= calendar[0]) & (dates <= calendar[-1])
+        events = events[within_prices & (events.delisting_code != STILL_ACTIVE)]
+        events = events.merge(stocks, left_index=True, right_on="row")
+        last_of_each_stock = events.sort_values(["stock", "day"]).drop_duplicates("stock", keep="last")
+        return cls(last_of_each_stock.set_index("stock"))
+
+    def join(self, chunk: StockChunk, columns: Columns, layout: Layout) -> tuple[StockChunk, Columns]:
+        """Put each delisting on its stock's row of that day, which is added if the prices lack it."""
+        events = self._events_with_rows(chunk, layout)
+        last_row = events.last_row.to_numpy()
+        event_day = events.day.to_numpy()
+        needs_row = chunk.day[last_row] < event_day
+        new_places = last_row[needs_row] + 1
+        chunk = _with_blank_rows(chunk, new_places, event_day[needs_row])
+        event_row = last_row + np.cumsum(needs_row)
+
+        def on_event_rows(values: pd.Series | float) -> np.ndarray:
+            column = np.full(len(chunk.day), np.nan)
+            column[event_row] = values
+            return column
+
+        # The table replaces what the file itself says about delistings, or they would count twice.
+        joined = {
+            role: np.insert(values, new_places, np.nan)
+            for role, values in columns.items()
+            if role not in POOR_PERFORMANCE
+        }
+        joined["delisting_return"] = on_event_rows(events.delisting_return)
+        joined["delisting_code"] = on_event_rows(events.delisting_code)
+        joined["in_delisting_table"] = on_event_rows(1)
+        return chunk, joined
+
+    def _events_with_rows(self, chunk: StockChunk, layout: Layout) -> pd.DataFrame:
+        """The events of the chunk's stocks, each with the stock's `last_row` up to then, if it has one."""
+        events = self.events.loc[chunk.stock[0] : chunk.stock[-1]]
+        stock = events.index.to_numpy(np.int64)
+        latest_day = events.day.to_numpy()
+        if layout.has_delisting_rows:  # such a row comes the day after the last trade
+            latest_day = latest_day + 1
+        keys = stock_day_keys(chunk.stock, chunk.day)
+        last_row = np.searchsorted(keys, stock_day_keys(stock, latest_day), side="right") - 1
+        has_row = (last_row >= 0) & (chunk.stock[last_row] == stock)
+        return events.assign(last_row=last_row)[has_row]
+
+
+def _is_known_name(name: str) -> bool:
+    return simple_name(name) in names_in(DELISTING_TABLE_NAMES)
+
+
+def _find_roles(header: Header) -> Roles:
+    roles = find_roles(header, ReadingOptions(), DELISTING_TABLE_NAMES)
+    tells_of_delistings = roles.keys() & {"delisting_return", "delisting_code", *POOR_PERFORMANCE}
+    if "id" not in roles or "date" not in roles or not tells_of_delistings:
+        fix = "Give PERMNO with DLSTDT, DLSTCD and DLRET, or with DelistingDt, DelRet and the four Del types."
+        raise header.error("this is no table of delistings", fix)
+    return roles
+
+
+def _returns_and_codes(file: SideFile, roles: Roles) -> pd.DataFrame:
+    """Each row's delisting return and legacy code, or NaN where the table does not give them."""
+    events = pd.DataFrame({"delisting_return": np.full(len(file.rows.rows), np.nan)})
+    if "delisting_return" in roles:
+        events["delisting_return"] = file.numbers(roles["delisting_return"], LETTER_CODES)
+    if "delisting_code" in roles:
+        events["delisting_code"] = file.numbers(roles["delisting_code"], LETTER_CODES)
+    else:
+        cells = {role: file.rows.columns[roles[role]] for role in POOR_PERFORMANCE if role in roles}
+        types = {role: flag_values(column, POOR_PERFORMANCE[role]) for role, column in cells.items()}
+        events["delisting_code"] = np.full(len(events), legacy_codes(types), float)
+    return events
+
+
+def _as_the_month_is_dated(dates: np.ndarray, calendar: np.ndarray) -> np.ndarray:
+    """Monthly prices may be dated by any day of the month. Each date becomes that day, if the calendar has one."""
+    months = dates.astype("datetime64[M]")
+    first_from_month = calendar[np.searchsorted(calendar, months).clip(max=len(calendar) - 1)]
+    return np.where(first_from_month.astype("datetime64[M]") == months, first_from_month, dates)
+
+
+def _with_blank_rows(chunk: StockChunk, places: np.ndarray, days: np.ndarray) -> StockChunk:
+    """Insert a row before each of `places`. It is of the same stock as the row above, and stands for it in errors."""
+    origins = np.insert(np.arange(len(chunk.day)), places, places - 1)
+    return replace(
+        chunk,
+        stock=chunk.stock[origins],
+        day=np.insert(chunk.day, places, days),
+        values={name: np.insert(values, places, np.nan) for name, values in chunk.values.items()},
+        place=lambda row: chunk.place(origins[row]),
+    )
