@@ -112,7 +112,7 @@ def train(settings: Settings, since: float | None = None, extras: Extras = ()) -
             record.progress.best = cluster.from_first(lambda: bring_best(weights, run, record.progress.best))
         files = RunFiles(run, record, timer, {"stocklstm": __version__, "data": facts})
         ours = [ExactResume(record, settled.run.seed_everything), Announce(settled, placement, kernel, files)]
-        trainer = make_run_trainer(settled, placement, cluster, files, [*ours, *extras])
+        trainer = make_run_trainer(settled, placement, cluster, files, ours, extras)
         stack.callback(finish_wandb, trainer)
         ckpt_path = start.resumed.path if start.resumed else None
         try:

@@ -19,8 +19,14 @@ from stocklstm.training.callbacks.saving import AtomicCheckpointIO, Saver
 
 
 def make_run_trainer(
-    settings: Settings, placement: Placement, cluster: Cluster, files: RunFiles, extras: Sequence[Callback | Logger]
+    settings: Settings,
+    placement: Placement,
+    cluster: Cluster,
+    files: RunFiles,
+    ours: Sequence[Callback],
+    extras: Sequence[Callback | Logger],
 ) -> Trainer:
+    """`ours` are further callbacks of this package, which must never call `log`. `extras` are the caller's."""
     given = settings.trainer_arguments()
     folder = files.run.folder
     added = [*extras, *as_list(given["callbacks"]), *as_list(given["logger"])]
@@ -28,13 +34,14 @@ def make_run_trainer(
     has_own_bar = any(isinstance(each, callbacks.ProgressBar) for each in added_callbacks)
 
     losses = LossLog(given["log_every_n_steps"] or 0)
-    hooks: list[Callback] = [files.timer]
+    bar = None
+    first: list[Callback] = [files.timer]
     if given["enable_progress_bar"] is not False and not has_own_bar:
-        hooks.append(ProgressBar())  # before RunRecord, so that the bar is closed when the epoch's line is printed
-    hooks += [losses, files.record, *added_callbacks]
-    if given["enable_checkpointing"] is not False:
-        hooks.append(Saver(files, losses, settings.run))
-    hooks.append(LeanStep())
+        bar = ProgressBar()
+        first.append(bar)  # before RunRecord, so that the bar is closed when the epoch's line is printed
+    savers = [] if given["enable_checkpointing"] is False else [Saver(files, losses, settings.run)]
+    lean_step = LeanStep([files.timer, losses, files.record, *ours, *savers], progress_bar=bar)
+    hooks = [*first, losses, files.record, *ours, *added_callbacks, *savers, lean_step]
 
     trainer = make_trainer(
         given,

@@ -65,7 +65,6 @@ def test_a_fit_with_no_callback_of_the_users_is_lightnings_own(options, monkeypa
     assert_same_run(lean, usual)
 
 
-@pytest.mark.xfail(strict=True, reason="the run's Trainer does not tell LeanStep which callbacks are ours")
 def test_a_default_fit_profiles_no_callback_but_its_progress_bar(options):
     run = stocklstm.fit(None, options | {"trainer.max_steps": 2})
     assert profiled_callbacks((run.folder / "fit-profile.txt").read_text()) == {"ProgressBar"}
