@@ -15,7 +15,7 @@ from benchmarks.baselines import Network, WalkedWindows, turn_on
 from stocklstm import StepTimer, StockLSTM
 from stocklstm.config.parsing import parse_settings
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.plan import TrainingPlan
+from stocklstm.data.windows.plan import Planner
 from stocklstm.hardware import memory
 from stocklstm.hardware.memory import keep_freed_memory
 from stocklstm.lightning_internals import simple_profiler
@@ -33,13 +33,16 @@ BARE_TRAINER: dict[str, Any] = {
 
 class TakeTurns(lightning.Callback):
     def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        self.turn, self.samples, self.step = turn_on(module.device.type), 0, 0
+        self.turn = turn_on(module.device.type)
+        self.samples = 0
+        self.step = 0
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         self.samples += getattr(batch, "num_samples", 1)
         if trainer.global_step > self.step:
             self.turn.step(self.samples)
-            self.samples, self.step = 0, trainer.global_step
+            self.samples = 0
+            self.step = trainer.global_step
 
 
 def fit(*args: str) -> None:
@@ -58,14 +61,20 @@ def fit_streamed(*args: str) -> None:
 
 def bare(*args: str) -> None:
     """The same batches, model and optimizer, with no Lightning, metrics or logging."""
-    config = parse_settings("fit", args)
-    data, accelerator = assembly.load_data(config), assembly.accelerator_for(config)
-    chosen, k = assembly.placement_for(config, accelerator, data), data.labels_per_sequence
-    precision, dtype, model = chosen.precision, chosen.dtype, assembly.make_model(config, data).to(chosen.device)
-    micro = chosen.micro_batch_size(data, model, k)
-    plan = TrainingPlan(data.samples.status == splits.TRAIN, k, data.batch_size, micro)
-    windows, optimizer, turn = data.windows(model.device, dtype), model.configure_optimizers(), turn_on(accelerator)
-    scaler, samples = torch.amp.GradScaler(accelerator, enabled=precision == "16-mixed"), 0
+    settings = parse_settings("fit", args)
+    data = assembly.load_data(settings)
+    accelerator = assembly.accelerator_for(settings)
+    placement = assembly.placement_for(settings, accelerator, data)
+    dtype = placement.dtype
+    model = assembly.make_model(settings, data).to(placement.device)
+    sequences = placement.micro_batch_size(data, model, data.labels_per_sequence)
+    planner = Planner(data.samples.status == splits.TRAIN, data.labels_per_sequence, data.batch_size, sequences)
+    plan = model.objective.training_plan(planner)
+    windows = data.windows(model.device, dtype)
+    optimizer = model.configure_optimizers()
+    scaler = torch.amp.GradScaler(accelerator, enabled=placement.precision == "16-mixed")
+    turn = turn_on(accelerator)
+    samples = 0
     keep_freed_memory()
     for epoch in count():
         for micro_batches, batch in enumerate(windows.batches(plan.epoch(np.random.default_rng(epoch))), start=1):
@@ -85,7 +94,8 @@ def matmul(accelerator: str, precision: str) -> None:
     """Its "samples" are FLOPs."""
     size = 8192 if accelerator == "cuda" else 2048
     matrix = torch.randn(size, size, device=accelerator).to(memory.input_dtype(precision, accelerator))
-    product, turn = matrix @ matrix, turn_on(accelerator)
+    product = matrix @ matrix
+    turn = turn_on(accelerator)
     while True:
         torch.mm(matrix, matrix, out=product)
         turn.step(2 * size**3)
@@ -96,7 +106,9 @@ def kernel_alone(*shape: str) -> None:
     from stocklstm.model.networks.fused.lstm import fused_lstm
 
     days, batch, features, hidden, layers, scored, _ = map(int, shape)
-    lstm, x, turn = torch.nn.LSTM(features, hidden, layers), torch.randn(days, batch, features), turn_on("cpu")
+    lstm = torch.nn.LSTM(features, hidden, layers)
+    x = torch.randn(days, batch, features)
+    turn = turn_on("cpu")
     gradient = torch.randn(scored, batch, hidden)
     keep_freed_memory()
     while True:
@@ -117,7 +129,8 @@ def auto_against_torch(rounds: str = "15") -> dict[str, Any]:
         return time.perf_counter() - started
 
     keep_freed_memory()
-    rows, cores = [], torch.get_num_threads()
+    rows = []
+    cores = torch.get_num_threads()
     for shape in SHAPES:
         days, batch, features, hidden, layers, scored, threads = shape
         torch.set_num_threads(threads or cores)
@@ -151,7 +164,7 @@ class Wrapped(lightning.LightningModule):
 
 def empty_steps(accelerator: str, timed: str) -> None:
     """Steps of almost no work, with and without StepTimer. The difference is the timer's whole cost."""
-    callbacks = [*([StepTimer()] if timed == "timed" else []), TakeTurns()]
+    callbacks = [StepTimer(), TakeTurns()] if timed == "timed" else [TakeTurns()]
     trainer = lightning.Trainer(
         accelerator=accelerator, max_epochs=-1, callbacks=callbacks, profiler=simple_profiler(None), **BARE_TRAINER
     )
@@ -169,7 +182,8 @@ def per_sample_verdict(accelerator: str, arrays: str) -> dict[str, Any]:
 
 def run(*args: str) -> dict[str, Any]:
     """A whole `fit`: its summary and curve, and the seconds from the imports to the end of its first step."""
-    started, first = time.perf_counter(), []
+    started = time.perf_counter()
+    first: list[float] = []
 
     class FirstStep(lightning.Callback):
         def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
@@ -204,4 +218,6 @@ def read_csv(path: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(f"\n{json.dumps(globals()[sys.argv[1]](*sys.argv[2:]))}")
+    worker = globals()[sys.argv[1]]
+    result = worker(*sys.argv[2:])
+    print(f"\n{json.dumps(result)}")

@@ -21,16 +21,25 @@ def run(call: Call) -> int:
     options = parser.parse_args(call.args)
     watcher = watch(options.steps, report=False)
     require_script(options.script)
-    folder = (options.output or Path("runs", f"watch-{Path(options.script).stem}")).expanduser().absolute()
+    default_folder = Path("runs", f"watch-{Path(options.script).stem}")
+    folder = (options.output or default_folder).expanduser().absolute()  # the script may change the working folder
     if (folder / "config.yaml").exists() and (folder / "checkpoints").exists():
         raise UserError(f"{folder}: it holds a run, whose summary.json would be lost. Give another --output.")
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    status = run_script(options.script, options.args, watcher)
+    status = run_script(options.script, _script_arguments(call.args, options.args), watcher)
 
     from stocklstm.run_store.run import new_run
 
-    folder = folder if options.output else new_run(folder).folder
+    if not options.output:
+        folder = new_run(folder).folder
     write_json(folder / "summary.json", watcher.summary())
-    console.say(f"\n{watcher.text()}\n{'Saved':<11}{folder}")
+    console.say(f"\n{watcher.text()}")
+    console.path_item("Saved", folder)
     return status
+
+
+def _script_arguments(words: list[str], parsed: list[str]) -> list[str]:
+    """argparse drops a `--` right after the script, where Python would pass it on."""
+    word_before = words[-len(parsed) - 1]
+    return ["--", *parsed] if word_before == "--" else parsed

@@ -33,7 +33,6 @@ OPTIONS = {key: declared for section in SECTIONS for key, declared in section.de
 RUN_KEYS = [
     key for key in RunOptions.declared() | TrainerOptions.declared() if OPTIONS[key].policy.resume is not Rule.IGNORED
 ]
-FORMER_VALUES = {"data.reading_version": 1, "data.target": "classes"}  # for data/module.py alone
 
 
 def policy_of(key: str) -> Policy:
