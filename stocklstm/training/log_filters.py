@@ -73,7 +73,8 @@ def _without_tensorboard_tracebacks() -> Iterator[None]:
 
 
 def _is_failed_tensorboard_write(failure: threading.ExceptHookArgs) -> bool:
-    from tensorboard.summary.writer import event_file_writer  # not at the top, since scoring needs no TensorBoard
+    # Not imported at the top, since scoring needs no TensorBoard.
+    from tensorboard.summary.writer import event_file_writer  # type: ignore[import-untyped]
 
     is_writer_thread = inspect.getmodule(type(failure.thread)) is event_file_writer
     return is_writer_thread and isinstance(failure.exc_value, OSError)
