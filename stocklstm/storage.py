@@ -147,13 +147,17 @@ def read_bytes(path: Path, limit: int = -1) -> bytes:
         raise UserError(f"{path}: cannot read it: {error.strerror}. Check the path and its permissions.") from error
 
 
-def read_json(path: Path, kind: str) -> dict[str, Any]:
-    """Read a JSON file that `stamp(kind)` marked as ours."""
+def parse_json(path: Path) -> Any:
     text = read_bytes(path)
     try:
-        content = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path}: damaged, or not JSON ({error}). Copy it again, or make it anew.") from error
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    """Read a JSON file that `stamp(kind)` marked as ours."""
+    content = parse_json(path)
     check_stamp(path, content, kind)
     return content
 

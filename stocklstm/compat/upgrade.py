@@ -6,7 +6,7 @@ An option that is newer than a stored run needs no entry here if its default is 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stocklstm.config.options import DATE_KEYS, OPTIONS, RUN_KEYS, DataOptions, ModelOptions, ReadingOptions, iso_date
+from stocklstm.config.options import DATE_KEYS, OPTIONS, RUN_KEYS, DataOptions, ModelOptions, iso_date
 from stocklstm.storage import plain
 
 # How runs behaved before these options existed, where that is not today's default.
@@ -25,11 +25,6 @@ def with_later_options(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[s
     """The stored options, by dotted key, and the former value of each of `keys` that they lack."""
     missing = [key for key in keys if key not in stored]
     return dict(stored) | {key: former_value(key) for key in missing}
-
-
-def is_older_reading(options: ReadingOptions) -> bool:
-    """True if these options read files by the rules of an earlier release."""
-    return options.reading_version < ReadingOptions.reading_version
 
 
 def upgrade_data_state(state: Mapping[str, Any]) -> dict[str, Any]:

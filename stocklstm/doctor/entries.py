@@ -1,6 +1,5 @@
 """Read a run, a doctor's result or a timed script into the one form that `compare` works on."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import pandas as pd
 from stocklstm.compat.upgrade import upgrade_doctor_result, upgrade_summary
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import find_run
-from stocklstm.storage import check_stamp, read_bytes, stamp
+from stocklstm.storage import check_stamp, parse_json, stamp
 from stocklstm.timing.ledger import STEP_PHASES
 
 RUN_PHASES = ("setup", "train", "validation", "checkpoint", "teardown")
@@ -52,7 +51,7 @@ class Entry:
 
 def read_entry(name: str) -> Entry:
     path = _file_of(name)
-    content = _parse(path)
+    content = parse_json(path)
     try:
         return _entry(name, content, path)
     except UserError:  # it is a ValueError too
@@ -72,14 +71,6 @@ def _file_of(name: str) -> Path:
         if file.exists():
             return file
     raise UserError(f"{name}: it holds no summary.json or doctor.json. Give a run folder, or one that `doctor` wrote.")
-
-
-def _parse(path: Path) -> Any:
-    text = read_bytes(path)
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: damaged, or not JSON ({error}). Copy it again, or make it anew.") from error
 
 
 def _entry(name: str, content: Any, path: Path) -> Entry:

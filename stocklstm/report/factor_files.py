@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from stocklstm.data.convert.schema import simple_name
+from stocklstm.data.convert.column_names import simple_name
 from stocklstm.data.periods import Period
 from stocklstm.data.read.side_files import SideFile, side_header
 from stocklstm.errors import UserError

@@ -31,7 +31,7 @@ def explained_failures(data: StockDataModule) -> Iterator[None]:
     except (MisconfigurationException, ValueError, RuntimeError, MemoryError) as error:
         if isinstance(error, UserError):
             raise
-        if is_out_of_memory(error):
+        if _is_out_of_memory(error):
             raise OutOfMemory(f"Out of memory. {memory_advice(data.last_micro_batch_size)}") from error
         if _was_raised_by_lightning(error):
             raise UserError(f"Lightning refuses the trainer options: {error}") from error
@@ -49,7 +49,7 @@ def memory_advice(sequences: int | None) -> str:
     return f"No smaller micro-batch would help. Free the memory that other programs hold, or lower {to_lower}."
 
 
-def is_out_of_memory(error: BaseException) -> bool:
+def _is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         return True
     return any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS)

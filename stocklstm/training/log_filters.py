@@ -74,7 +74,7 @@ def _without_tensorboard_tracebacks() -> Iterator[None]:
 
 def _is_failed_tensorboard_write(failure: threading.ExceptHookArgs) -> bool:
     # Not imported at the top, since scoring needs no TensorBoard.
-    from tensorboard.summary.writer import event_file_writer  # type: ignore[import-untyped]
+    from tensorboard.summary.writer import event_file_writer
 
     is_writer_thread = inspect.getmodule(type(failure.thread)) is event_file_writer
     return is_writer_thread and isinstance(failure.exc_value, OSError)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from stocklstm import console
 from stocklstm.config.settings import Settings
-from stocklstm.data.convert.corrections import KEPT_READING
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.overview import warn_of_unlike_data
 from stocklstm.errors import UserError
@@ -76,7 +75,7 @@ def _tell_about_data(data: StockDataModule, saved: StoredCheckpoint) -> None:
     if data.options.path is None:
         console.say("Scoring the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
     for warning in samples.table.warnings:
-        if samples.is_new_data or warning.startswith(KEPT_READING):
+        if samples.is_new_data or warning in samples.table.kept_faults:
             console.warn(warning)
     if samples.is_new_data:
         warn_of_unlike_data(samples, saved.fitted)

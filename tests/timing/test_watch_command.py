@@ -137,6 +137,11 @@ def test_the_traceback_of_a_script_has_only_its_own_frames(capsys):
     assert frames == [f'File "{path}", line 3, in <module>', f'File "{path}", line 2, in fail']
 
 
+def test_a_script_gets_a_double_dash_as_python_would_give_it(command):
+    Path("a.py").write_text("import sys; print(sys.argv)")
+    assert "['a.py', '--', 'x']" in command("watch", "a.py", "--", "x")
+
+
 def test_a_script_that_never_trains_is_told_so(command):
     Path("a.py").write_text("print('hello')")
     _, text = watched(command, "a.py")

@@ -27,6 +27,13 @@ class Job:
         """The first file's, which decides the columns."""
         return self.headers[0]
 
+    def column_for(self, item: int | str, option: str) -> str:
+        """The column that an item of `data.features`, `extra_features` or `exclude` names."""
+        if self.trained_on and option == "features":  # the list is the checkpoint's, so the user cannot change it
+            fix = "The checkpoint was trained with it: give a file that has all its features."
+            return self.header.require(item, option, fix)
+        return self.header.require(item, option)
+
     def check_features(self, features: list[str], label: str | None) -> None:
         """The main file's features and the joined ones must make a table together."""
         taken = {str(name).casefold() for name in (*features, label)}

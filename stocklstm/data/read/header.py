@@ -55,8 +55,8 @@ class Header:
         wanted = fold_name(name)
         return next((each for each in names if fold_name(each) == wanted), None)
 
-    def require(self, item: int | str, option: str) -> str:
-        """The column that an option gives by its name or its position."""
+    def require(self, item: int | str, option: str, fix: str | None = None) -> str:
+        """The column that an option gives by its name or its position. `fix` is the advice if there is none."""
         names = self.names
         if isinstance(item, int):
             if not 0 <= item < len(names):
@@ -64,7 +64,8 @@ class Header:
             return names[item]
         found = self.lookup(item)
         if not found:
-            raise self.error(f"no column {item!r}", f"Check --data.{option}.{suggestion(item, names)}")
+            fix = fix or f"Check --data.{option}."
+            raise self.error(f"no column {item!r}", fix + suggestion(item, names))
         return found
 
     def index(self, name: str) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stocklstm.data.convert.cleaning import compound
+from stocklstm.data.convert.layouts.returns import compound
 from stocklstm.data.external_sort import group_starts
 from stocklstm.data.synthetic.market import Market, StockDays
 from stocklstm.data.synthetic.names import permnos, tickers

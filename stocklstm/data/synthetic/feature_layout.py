@@ -6,7 +6,7 @@ import numpy as np
 
 from stocklstm.data.convert.features import BUILT_IN, compute_feature
 from stocklstm.data.convert.history import History
-from stocklstm.data.convert.labels import forward_returns
+from stocklstm.data.convert.prices.labels import forward_returns
 from stocklstm.data.synthetic.market import VOLATILITY, Market, StockDays
 from stocklstm.data.synthetic.names import permnos, tickers
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from stocklstm.compat.upgrade import is_older_reading
+from stocklstm.compat.reading import keeps_any_fault
 from stocklstm.config.options import DataOptions
 from stocklstm.data.convert.features import BUILT_IN
 from stocklstm.data.store.cache import cached_table, load_table
@@ -50,7 +50,7 @@ def _trained_table(options: DataOptions, fitted: FittedData) -> Table | None:
     table = cached_table(options)
     if table and table.fingerprint == fitted.fingerprint:
         return table
-    if fitted.kind == FEATURE_FILE and is_older_reading(options):
+    if fitted.kind == FEATURE_FILE and keeps_any_fault(options.reading_version):
         # Convert it as the run did, with no features named. Only then does the table warn of the columns that a new
         # run would choose differently. If the file can no longer be read so, reading it by name will say why.
         with suppress(UserError):

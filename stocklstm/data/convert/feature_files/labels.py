@@ -14,6 +14,7 @@ from stocklstm.data.convert.staging.classes import ClassColumn
 from stocklstm.data.convert.staging.sorted_rows import StockChunk
 from stocklstm.data.table import ClassValue
 from stocklstm.errors import UserError
+from stocklstm.objectives import target_named
 
 _LARGEST_USUAL_RETURN = 0.2  # a column whose median size is larger holds no returns
 
@@ -38,7 +39,7 @@ class LabelMaker(ABC):
 
 
 def choose_label_maker(job: Job, schema: FeatureSchema) -> LabelMaker:
-    if job.options.target == "classes":
+    if target_named(job.options.target).has_classes:
         return ClassLabels(job, schema)
     return NumberLabels(job, schema)
 
@@ -46,7 +47,7 @@ def choose_label_maker(job: Job, schema: FeatureSchema) -> LabelMaker:
 class ClassLabels(LabelMaker):
     def __init__(self, job: Job, schema: FeatureSchema) -> None:
         self._source = job.name
-        self._column = ClassColumn(schema.label, job.options.classes)
+        self._column = ClassColumn(schema.label, job.options.classes, is_only_scored=job.trained_on is not None)
         self.class_column = self._column if schema.label else None
         self.numeric_columns = []
 

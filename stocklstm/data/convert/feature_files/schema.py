@@ -55,11 +55,11 @@ def make_schema(job: Job, roles: Roles) -> FeatureSchema:
         guessed = not dropped
     else:
         passed_over = {}
-        chosen = _named_columns(header, options.features, "features")
+        chosen = _named_columns(job, options.features, "features")
         guessed = False
-    chosen = chosen + _named_columns(header, options.extra_features, "extra_features")
+    chosen = chosen + _named_columns(job, options.extra_features, "extra_features")
     _refuse_reserved_features(header, chosen, reserved)
-    excluded = [name for name in _named_columns(header, options.exclude, "exclude") if name not in reserved]
+    excluded = [name for name in _named_columns(job, options.exclude, "exclude") if name not in reserved]
     features = [name for name in dict.fromkeys(chosen) if name not in excluded]
 
     reasons = passed_over | dict.fromkeys(excluded, "excluded") | reserved
@@ -137,8 +137,8 @@ def _reserved_columns(roles: Roles, label: str | None, other_labels: list[str]) 
     return reserved
 
 
-def _named_columns(header: Header, items: list[int | str] | None, option: str) -> list[str]:
-    return [header.require(item, option) for item in items or ()]
+def _named_columns(job: Job, items: list[int | str] | None, option: str) -> list[str]:
+    return [job.column_for(item, option) for item in items or ()]
 
 
 def _refuse_reserved_features(header: Header, features: list[str], reserved: dict[str, str]) -> None:

@@ -11,6 +11,7 @@ from stocklstm.config.options import ReadingOptions
 from stocklstm.data.convert.rows import Labels
 from stocklstm.data.external_sort import ExternalSort, groups
 from stocklstm.data.table import NO_LABEL, ClassValue
+from stocklstm.objectives import target_named
 
 Labeller = Callable[[np.ndarray, np.ndarray], Labels]  # from each row's day and forward return
 
@@ -45,7 +46,7 @@ class LabelMaker(ABC):
 
 
 def choose_label_maker(options: ReadingOptions, days: int, scratch: Path) -> LabelMaker:
-    if options.target != "classes":
+    if not target_named(options.target).has_classes:
         return ReturnLabels()
     if options.thresholds:
         return ThresholdLabels(options.thresholds, days)

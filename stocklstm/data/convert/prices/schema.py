@@ -56,7 +56,7 @@ def make_schema(job: Job, layout: Layout, roles: Roles) -> PriceSchema:
     _require_columns_for_filters(header, options, available)
 
     overriding = _columns_in_place_of_built_ins(job)
-    features = _choose_features(header, options, available, overriding)
+    features = _choose_features(job, available, overriding)
     own_features = [name for name in features if name not in BUILT_IN or name in overriding]
     in_use = {*roles.values(), *own_features, *flags}
     left_out = {name: "not needed" for name in header.names if name not in in_use}
@@ -140,16 +140,17 @@ def _columns_in_place_of_built_ins(job: Job) -> list[str]:
     return overriding
 
 
-def _choose_features(header: Header, options: ReadingOptions, available: set[str], overriding: list[str]) -> list[str]:
+def _choose_features(job: Job, available: set[str], overriding: list[str]) -> list[str]:
     """Those of `data.features`, or else all built-in ones that the columns allow; with the extra, less the excluded."""
+    options = job.options
 
     def names_of(items: list[int | str] | None, option: str) -> list[str]:
-        return [str(item) if item in BUILT_IN else header.require(item, option) for item in items or ()]
+        return [str(item) if item in BUILT_IN else job.column_for(item, option) for item in items or ()]
 
     def usable(items: list[int | str] | None, option: str) -> list[str]:
         for item in items or ():
             if item in BUILT_IN and item not in overriding:
-                _require_columns_for_feature(header, str(item), available)
+                _require_columns_for_feature(job.header, str(item), available)
         return names_of(items, option)
 
     chosen = supported_features(available) if options.features is None else usable(options.features, "features")

@@ -17,10 +17,11 @@ MAX_CLASSES = 100
 class ClassColumn:
     """Gives each distinct label a code, in the order in which they come. The classes are known only at the end."""
 
-    def __init__(self, name: str | None, declared: list[ClassValue] | None) -> None:
+    def __init__(self, name: str | None, declared: list[ClassValue] | None, is_only_scored: bool) -> None:
         """`declared` is `data.classes`. A file that is only scored may lack the column, and then `name` is None."""
         self.name = name
         self._declared = declared
+        self._is_only_scored = is_only_scored
         self._decimal = "."  # of the file that is being read
         self._labels = Vocabulary(lambda cell: normalize_label(cell, self._decimal, declared or ()))
 
@@ -46,7 +47,9 @@ class ClassColumn:
         class_of_code = []
         for word, place in zip(self._labels.words, self._labels.places, strict=True):
             if word.casefold() not in spellings:
-                fix = "Mend it, or add it to --data.classes."
+                # A checkpoint's classes cannot change.
+                way_out = "remove the column to only predict" if self._is_only_scored else "add it to --data.classes"
+                fix = f"Mend it, or {way_out}."
                 raise UserError(f"{place}: the label {word!r} is none of {classes}. {fix}")
             class_of_code.append(spellings.index(word.casefold()))
         return classes, np.array([*class_of_code, NO_LABEL], np.int8)
