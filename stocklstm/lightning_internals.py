@@ -132,7 +132,7 @@ class LeanStep(Callback):
     def on_train_start(self, trainer: Any, module: LightningModule) -> None:
         if not _runs_plainly(trainer):
             return
-        # By identity: a callback's class says nothing of what a user has made of this one.
+        # Ours are known by identity, not by class, since a user may pass a changed callback of one of our classes.
         others = [callback for callback in trainer.callbacks if not any(callback is own for own in self._ours)]
         may_log = any(callback is not self._progress_bar for callback in others)
         listeners = {hook: _listeners(trainer, module, hook, profiled=others) for hook in STEP_HOOKS}
@@ -173,7 +173,7 @@ def _overrides(owner: object, base: type, hook: str) -> bool:
 
 
 class _LeanLoop:
-    """Follows `advance` of Lightning's epoch loop. It runs for each micro-batch, so it is not split into more calls."""
+    """Mirrors `advance` of Lightning's epoch loop. It runs for each micro-batch, so it is not split into more calls."""
 
     def __init__(
         self, trainer: Any, module: LightningModule, listeners: dict[str, list[_Listener]], may_log: bool

@@ -55,7 +55,7 @@ class ClassMetrics(MulticlassMatthewsCorrCoef, EpochMetrics):
 
 
 class RegressionMetrics(EpochMetrics):
-    """R² is against a forecast of zero, since the mean return is too noisy to be an opponent."""
+    """R² is against a forecast of zero, since the mean return is too noisy to be a baseline."""
 
     sums: torch.Tensor  # the loss, the samples, the squared errors and the squared targets
 

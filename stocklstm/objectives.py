@@ -43,7 +43,7 @@ class Target(ABC):
         return 1.0
 
     def require_suitable(self, table: Table, from_checkpoint: bool) -> None:  # noqa: B027
-        """Refuse a table that cannot have such labels. One that is read for a checkpoint may need none."""
+        """Refuse a table that cannot have such labels. One that is read for a trained model may need no labels."""
 
 
 class Classes(Target):
@@ -95,7 +95,7 @@ class Objective(ABC):
     """How a model learns its labels, and what its outputs mean."""
 
     loss: ClassVar[str]  # the value of `model.loss`
-    has_classes: ClassVar[bool]  # it goes with the targets for which this is the same
+    has_classes: ClassVar[bool]  # it suits the targets whose `has_classes` is the same
     metric_names: ClassVar[tuple[str, ...]]  # metrics.csv has each of these for training and for validation
     shown_metrics: ClassVar[tuple[str, ...]]  # the columns of metrics.csv that the terminal shows after an epoch
 
@@ -131,7 +131,7 @@ class Objective(ABC):
 
 
 class CrossEntropy(Objective):
-    loss = DEFAULT_LOSS  # classes have no other loss, so `model.loss` is left as it is
+    loss = DEFAULT_LOSS  # classes have only this loss, so the default of `model.loss` selects it, despite its name
     has_classes = True
     metric_names = ("loss", "accuracy", "mcc")
     shown_metrics = ("train_loss", "val_loss", "val_accuracy", "val_mcc")

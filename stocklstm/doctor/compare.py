@@ -9,9 +9,9 @@ import pandas as pd
 
 from stocklstm import console
 from stocklstm.charts import new_figure, save_png
-from stocklstm.doctor.entries import RUN_PHASES, Entry, read_entry
+from stocklstm.doctor.entries import Entry, read_entry
 from stocklstm.doctor.gaps import explain_gap
-from stocklstm.timing.ledger import STEP_PHASES
+from stocklstm.timing.ledger import RUN_PARTS, STEP_PHASES
 
 _ALWAYS_SHOWN = ("device", "precision")  # other facts are shown only where they differ
 
@@ -65,7 +65,7 @@ def _figures(entry: Entry) -> dict[str, str | None]:
     }
     for phase in STEP_PHASES:
         figures[f"{phase}, us a sample"] = f"{1e6 * steps.phase_seconds[phase]:,.2f}"
-    for phase in RUN_PHASES:
+    for phase in RUN_PARTS:
         figures[f"{phase}, s"] = None if entry.whole_run is None else f"{entry.whole_run.phase_seconds[phase]:,.1f}"
     return figures
 

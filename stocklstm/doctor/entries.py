@@ -12,9 +12,8 @@ from stocklstm.compat.upgrade import upgrade_doctor_result, upgrade_summary
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import find_run
 from stocklstm.storage import check_stamp, parse_json, stamp
-from stocklstm.timing.ledger import STEP_PHASES
+from stocklstm.timing.ledger import RUN_PARTS, STEP_PHASES
 
-RUN_PHASES = ("setup", "train", "validation", "checkpoint", "teardown")
 Content = Mapping[str, Any]
 
 
@@ -29,7 +28,7 @@ class Steps:
 
 @dataclass(frozen=True)
 class WholeRun:
-    phase_seconds: dict[str, float]  # by RUN_PHASES
+    phase_seconds: dict[str, float]  # by RUN_PARTS
     samples: int
 
     @property
@@ -54,7 +53,7 @@ def read_entry(name: str) -> Entry:
     content = parse_json(path)
     try:
         return _entry(name, content, path)
-    except UserError:  # it is a ValueError too
+    except UserError:  # the next clause would catch it, as a ValueError
         raise
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         fix = "Copy it again, or make it anew."
@@ -134,7 +133,7 @@ def _steps(content: Content, path: Path) -> Steps:
 
 
 def _whole_run(summary: Content) -> WholeRun:
-    phase_seconds = {phase: float(summary["wall_seconds"][phase]) for phase in RUN_PHASES}
+    phase_seconds = {phase: float(summary["wall_seconds"][phase]) for phase in RUN_PARTS}
     return WholeRun(phase_seconds, int(summary["samples"]))
 
 

@@ -145,7 +145,8 @@ def _micro_batch_that_fits(base: Variant, experiments: Sequence[Experiment], spe
 def _time_phases(bench: Bench, base: Variant, seconds: float) -> dict[str, Any]:
     """A StepTimer's summary of one more trial, without the trial's set-up, which says nothing about a real run's."""
     timer = StepTimer(report=False)
-    with suppress(OutOfMemory):  # another program has taken memory since the experiments, which still hold
+    # Another program may have taken memory since the experiments. Their results are still worth showing.
+    with suppress(OutOfMemory):
         bench.train(base, seconds, [timer])
     timing = timer.summary()
     wall_seconds = timing["wall_seconds"]

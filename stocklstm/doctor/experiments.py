@@ -79,7 +79,7 @@ def _can_fuse(base: Variant, model: StockLSTM) -> bool:
 
 
 def _with_shared_windows(base: Variant, data: StockDataModule, model: StockLSTM) -> Variant:
-    """A small batch would then hold only a sequence or two, so it is raised towards the default size."""
+    """With shared windows a small batch would hold only a sequence or two, so it is raised towards the default."""
     with_as_many_sequences = base.batch_size * DataOptions.labels_per_sequence
     with_enough_updates = data.samples.counts["train"] // FEWEST_UPDATES
     raised = min(with_as_many_sequences, with_enough_updates, DataOptions.batch_size)

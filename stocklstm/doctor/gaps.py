@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from stocklstm.config.options import OPTIONS
-from stocklstm.doctor.entries import RUN_PHASES, Entry
-from stocklstm.timing.ledger import STEP_PHASES
+from stocklstm.doctor.entries import Entry
+from stocklstm.timing.ledger import RUN_PARTS, STEP_PHASES
 
 TIE = 0.1  # single runs, perhaps on a shared machine, vary at least this much
 # Like `Option.cause_of`, for the facts that are not options: the phases that each can slow down, with its rank among
@@ -72,7 +72,7 @@ def _in_matrix_products(slow: Entry, fast: Entry, slow_name: str, fast_name: str
 def _outside_steps(slow: Entry, fast: Entry, slow_name: str, fast_name: str) -> list[str]:
     if slow.whole_run is None or fast.whole_run is None:
         return []
-    phases = [phase for phase in RUN_PHASES if phase != "train"]
+    phases = [phase for phase in RUN_PARTS if phase != "train"]
     gaps = {phase: slow.whole_run.phase_seconds[phase] - fast.whole_run.phase_seconds[phase] for phase in phases}
     phase = max(gaps, key=lambda each: abs(gaps[each]))
     seconds = abs(gaps[phase])

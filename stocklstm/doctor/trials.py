@@ -73,7 +73,7 @@ class Bench:
         return stopwatch
 
     def batches(self, variant: Variant) -> Iterator[Batch]:
-        """They never end."""
+        """An endless stream of training batches."""
         source = self.data.windows(variant.placement.device, variant.placement.dtype)
         batches = _endless_batches(source, self._epoch(variant).plan)
         if variant.preallocated:
@@ -81,7 +81,7 @@ class Bench:
         return batches
 
     def micro_batches(self, variant: Variant) -> int:
-        """In one step."""
+        """The number of micro-batches in one step."""
         return self._epoch(variant).micro_batches
 
     def loader_rate(self, variant: Variant, seconds: float) -> float:

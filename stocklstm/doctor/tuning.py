@@ -26,7 +26,7 @@ class Tuning:
 
 
 def with_winners(base: Variant, experiments: Sequence[Experiment], speeds: Mapping[Variant, Speed]) -> Variant:
-    """The base, with each change of speed alone that clearly beat it."""
+    """The base, with every change that clearly beat it and that affects only speed."""
     candidates = [each for each in experiments if each.varies in _SPEED_KEYS]
     winners = [each for each in candidates if speeds[each.variant].against(speeds[base]).is_faster]
     if not winners:

@@ -7,7 +7,7 @@ import numpy as np
 
 from stocklstm.config.settings import Settings
 from stocklstm.data.table import FEATURE_FILE
-from stocklstm.data.windows.samples import FittedData
+from stocklstm.data.windows.fitted import FittedData
 from stocklstm.data.windows.scaling import Scaler
 from stocklstm.model.module import StockLSTM
 from stocklstm.objectives import OutputWords

@@ -21,7 +21,7 @@ _HOW_TO_SAVE = "Save it with torch.save(model.state_dict(), path)."
 
 
 def read_state_dict(path: Path) -> Weights:
-    """In float32."""
+    """The file's tensors by name, in float32, without the class weights of a loss."""
     content = _unwrapped(_load(path))
     if not isinstance(content, dict) or not content or not all(map(torch.is_tensor, content.values())):
         raise UserError(f"{path}: it holds no state_dict. {_HOW_TO_SAVE}")
@@ -49,6 +49,7 @@ def _numpy_number_parts() -> list[Any]:
 
 
 def _unwrapped(content: Any) -> Any:
+    """The state_dict inside a dictionary that also holds, say, the epoch and the optimizer."""
     while isinstance(content, dict):
         inner = [content[key] for key in _WRAPPER_KEYS if isinstance(content.get(key), dict)]
         if not inner:

@@ -31,7 +31,7 @@ class Cluster:
         fabric = None
         if self.num_nodes == 1 and _is_one_device(self.devices):
             _require_one_process(devices)
-            self.local_size = 1
+            self.local_size = 1  # the processes on this node
         else:
             fabric = _make_fabric(accelerator, self.devices, self.num_nodes)
             self.local_size = len(getattr(fabric.strategy, "parallel_devices", []))
@@ -94,7 +94,7 @@ def _processes_started_here() -> int:
 
 
 def _count_nodes(asked: int) -> int:
-    """Under torchrun the default of one node gives way to the real number, or each node would train alone."""
+    """Under torchrun, count the real nodes in place of the default of one. Otherwise each would train alone."""
     if asked == 1 and "LOCAL_WORLD_SIZE" in os.environ:
         return int(os.environ["WORLD_SIZE"]) // _processes_started_here()
     return asked

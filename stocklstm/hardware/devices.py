@@ -37,7 +37,10 @@ def gpu_problem(machine: Machine) -> str | None:
 
 
 def choose_accelerator(asked: str, machine: Machine, on_sample: bool) -> Choice:
-    """A GPU that torch cannot use is an error, since a real run on the CPU by mistake could take days."""
+    """A GPU that torch cannot use is an error, since a real run on the CPU by mistake could take days.
+
+    With `on_sample`, the data is the built-in synthetic sample, which is small enough to fall back to the CPU.
+    """
     require_one_of("trainer.accelerator", asked, ("auto", "cpu", "cuda", "gpu", "mps"))
     if asked in ("cpu", "mps"):
         return Choice(asked)

@@ -57,7 +57,7 @@ def build_for(gpu: Gpu) -> str:
 
 
 def driver_problem(gpu: Gpu) -> str | None:
-    """What no build of torch can mend."""
+    """Why no build of torch can use this GPU with its driver, or None if one can."""
     if gpu.capability and gpu.capability < (5, 0):
         return f"No build of torch {TORCH_VERSION} supports the {gpu.name}."
     cuda = _CUDA_OF_BUILD[build_for(gpu)]

@@ -13,7 +13,7 @@ from stocklstm.hardware.machine import this_machine
 
 DEFAULT_STATE_WIDTH = 3 * 72  # layers times hidden size
 
-# On a CPU, about 1,000 windows of 21 days are fastest: fewer waste calls, and more fall out of the cache.
+# On a CPU, about 1,000 windows of 21 days are fastest. With fewer, calls dominate; more overflow the cache.
 _CPU_STATE_VALUES = 1024 * 21 * DEFAULT_STATE_WIDTH
 # An estimate: cuDNN keeps about 6 values for each state value, and needs as much again to work in.
 _VALUES_PER_STATE = 14
@@ -41,7 +41,7 @@ def input_dtype(precision: str, device_type: str) -> torch.dtype:
 def micro_batch_size(days: int, state_width: int, dtype: torch.dtype, gpu_bytes: int | None, features: int = 0) -> int:
     """How many sequences of this length a micro-batch holds. `gpu_bytes` is `usable_gpu_bytes`, or None off a GPU."""
     if gpu_bytes is None:
-        width = max(state_width, features // 2)
+        width = max(state_width, features // 2)  # with very many features, the input fills the cache first
         by_cache = _CPU_STATE_VALUES // (days * width)
         return max(64, _down_to_multiple_of_8(by_cache))
 
@@ -81,7 +81,10 @@ def panel_fits(panel_bytes: int, free_bytes: int, gpu_bytes: int) -> bool:
 
 @cache
 def keep_freed_memory() -> bool:
-    """Stop glibc from giving freed memory back after each step. The page faults would halve a CPU's speed."""
+    """Stop glibc from giving freed memory back after each step, and return whether that worked.
+
+    The page faults of taking it again would halve a CPU's speed.
+    """
     if sys.platform != "linux" or platform.libc_ver()[0] != "glibc":
         return False
     mallopt = ctypes.CDLL(None).mallopt

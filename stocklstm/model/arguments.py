@@ -16,7 +16,7 @@ _is_loading = ContextVar("is_loading", default=False)
 
 @contextmanager
 def loading_checkpoint(network_is_given: bool) -> Iterator[None]:
-    """Tell the constructor that its arguments come from a checkpoint. Lightning calls it, and cannot pass that on."""
+    """Tell StockLSTM's constructor that its arguments come from a checkpoint, since Lightning does not say so."""
     loading = _is_loading.set(True)
     naming = named_by_checkpoint.set(not network_is_given)
     try:
@@ -27,7 +27,7 @@ def loading_checkpoint(network_is_given: bool) -> Iterator[None]:
 
 
 def known_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Refuse a name that is no option. A checkpoint's is dropped instead, since a subclass may have saved its own."""
+    """Refuse an unknown option. One from a checkpoint is dropped instead, since a subclass may have saved it."""
     names = _option_names()
     unknown = [name for name in given if name not in names]
     if unknown and not _is_loading.get():
@@ -36,12 +36,12 @@ def known_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def options_in(hparams: Mapping[str, Any]) -> ModelOptions:
-    """It checks their values. An option that is not among them gets its default."""
+    """The options among `hparams`, with their values checked. A missing option gets its default."""
     return ModelOptions(**{name: plain(hparams[name]) for name in _option_names() if name in hparams})
 
 
 def complete_hparams(hparams: Mapping[str, Any], options: ModelOptions) -> dict[str, Any]:
-    """With every option, and all as plain values, which alone load from a checkpoint with `weights_only`."""
+    """`hparams` with every option added. Values become plain ones, since `weights_only` loads no others."""
     every_option = {name: getattr(options, name) for name in _option_names()}
     return {name: plain(value) for name, value in {**hparams, **every_option}.items()}
 

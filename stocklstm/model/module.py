@@ -58,7 +58,7 @@ class StockLSTM(ScheduledModule):
         **options: Any,
     ) -> None:
         super().__init__()
-        # save_hyperparameters reads the arguments from this frame, so they are settled under their own names.
+        # save_hyperparameters reads the arguments from these local variables, so the two must keep their names.
         head_sizes = list(head_sizes)
         options = known_options(options)
         self.save_hyperparameters()
@@ -66,7 +66,7 @@ class StockLSTM(ScheduledModule):
         self.network = choose_network(options_in(self.hparams))
         self.hparams.update(complete_hparams(self.hparams, self.network.options))
 
-        # `prepare_kernel` sets it, so that a short last micro-batch does not switch to another kernel.
+        # The kernel is chosen for this size, if it is set, so that a short last micro-batch does not switch kernels.
         self.micro_batch_size: int | None = None
         # The state of the data module used in training. Any later one must take its scaler and order of features.
         self._trained_data: dict[str, Any] | None = None

@@ -16,7 +16,7 @@ WARM_UP_SHARE = 0.05
 
 
 def scheduled_rate(schedule: str, peak: float, step: int, total_steps: float) -> float:
-    """A function of the step alone, so a resumed run follows its current options and length."""
+    """The learning rate at this step. It keeps no state, so a resumed run follows its current options and length."""
     if schedule == "constant":
         return peak
     warm_up_steps = math.ceil(WARM_UP_SHARE * total_steps)

@@ -8,7 +8,7 @@ from typing import Any
 RUN_PARTS = ("setup", "train", "validation", "checkpoint", "teardown")
 STEP_PHASES = ("input", "transfer", "forward", "backward", "optimizer", "logging", "other")
 WARM_UP_STEPS = 2  # they choose kernels and grow the allocator, in every new process
-_BINS_PER_E = 100  # the histogram's bins are logarithmic, and keep step times to 1%
+_BINS_PER_E = 100  # the histogram has this many bins for each factor of e, and so keeps step times to 1%
 
 
 class Ledger:

@@ -33,7 +33,7 @@ class PhaseTimer:
         self.steps = 0  # in this process
         self.current = "setup"  # the phase being charged
         self._outer: list[str] = []  # the phases that are open around it
-        self._training_since = math.inf  # since when there has been nothing but steady training
+        self._training_since = math.inf  # when the current stretch of steady training began; infinite outside one
         self._earlier_peaks = {"host": 0, "gpu": 0}  # of memory, before a resume
         self._device = torch.device("cpu")
         self._gpu_busy: GpuBusy | None = None

@@ -13,7 +13,7 @@ _MOST_PENDING = 1000  # marks that may pile up before they are passed on
 class HostTimeline:
     """`mark(phase)` ends a stretch of `phase`, and `sink` is told its seconds.
 
-    It is told in bulk: between a model's passes, which empty the CPU's caches, the same sums take far longer.
+    It is told of many stretches at once. A model's passes empty the CPU's caches, so summing after each is far slower.
     """
 
     def __init__(self, sink: Callable[[str, float], None]) -> None:

@@ -50,6 +50,7 @@ class Network(ABC):
         return module(x)[-scored:]
 
     def kernel(self, module: nn.Module, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
+        """Which kernel `run` uses on micro-batches of this many sequences."""
         if self.options.kernel == "fused":
             return Kernel("torch", "the fused kernel runs only the LSTM")
         return Kernel("torch")
@@ -61,7 +62,8 @@ class Network(ABC):
 
 def padded_features(features: int, options: ModelOptions) -> int:
     """The inputs of a recurrent network: the features, and zeros up to a multiple of `pad_features_to`."""
-    return features + -features % options.pad_features_to
+    zeros = -features % options.pad_features_to
+    return features + zeros
 
 
 def recurrent_arguments(sizes: DataSizes, options: ModelOptions) -> dict[str, Any]:

@@ -19,6 +19,7 @@ named_by_checkpoint = ContextVar("named_by_checkpoint", default=False)
 
 
 def must_be_named(class_path: str) -> str:
+    """The end of the message that refuses a checkpoint whose class the user has not named."""
     return (
         f"it was trained with the class {class_path}, and a checkpoint never imports code. If you trust that class, "
         f"name it yourself: --model.network={class_path}"

@@ -23,6 +23,8 @@ class WindowLayer(nn.Conv1d):
 
 
 class Linear(Network):
+    """One linear layer on the window, with no activation."""
+
     def build(self, sizes: DataSizes) -> nn.Sequential:
         if not sizes.look_back:
             raise UserError(f"The network {self.options.network} needs a StockDataModule, or the argument look_back.")
@@ -37,6 +39,8 @@ class Linear(Network):
 
 
 class Mlp(Linear):
+    """The same first layer, and further linear layers up to `num_layers`. A ReLU follows each."""
+
     def build(self, sizes: DataSizes) -> nn.Sequential:
         width = self.options.hidden_size
         layers = super().build(sizes).append(nn.ReLU())

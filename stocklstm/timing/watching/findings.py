@@ -18,7 +18,7 @@ _PHASES_OF = {"compute": ("forward", "backward"), "overhead": ("other", "optimiz
 _SAVED_LINES = 10
 _PRINTED_LINES = 5
 _LEAST_SHARE = 0.01  # of the time, for a line to be listed
-# A shorter set-up or teardown is not worth a word. A trial of a few steps exaggerates the set-up, so it needs more.
+# A shorter set-up or teardown is not reported. A watch of only a few steps exaggerates the set-up, so it needs more.
 _LEAST_SECONDS = 1.0
 _LEAST_SETUP_SECONDS_IF_CUT_SHORT = 5.0
 

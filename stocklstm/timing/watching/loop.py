@@ -46,6 +46,7 @@ class Loop:
         self.backward_passes = 0
         self.uses_loader = False
         self._has_trained = False
+        # Whether each module that was called has weights to train.
         self._is_model: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
 
         # The batch in hand.
@@ -61,11 +62,12 @@ class Loop:
 
         # The optimizers. The references are weak, so that the script can free them.
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._leader: Callable[[], object] = lambda: None  # the one whose step ends a step
+        self._leader: Callable[[], object] = lambda: None  # the one whose `step` ends a training step
         self._followers: list[weakref.ref[Any]] = []  # the others that have stepped since it did
 
     def before_fetch(self) -> None:
         batch = self._batch
+        # A script may draw a batch before it trains, such as to print its shape.
         was_only_looked_at = batch.samples > 0 and not self._has_trained
         if batch.has_training_forward:  # the losses of several batches may be summed before one backward pass
             self._count_as_training()

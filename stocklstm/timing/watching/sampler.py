@@ -37,8 +37,8 @@ class Line(NamedTuple):
 class Sampler:
     """Calls `record(frame, seconds since the last call)`, for the thread that made it.
 
-    A timer's signal sees every line alike. A thread sees mostly the calls that release the GIL, so it serves only
-    where there is no such signal, or where the script wants it for itself.
+    It samples on SIGALRM, which interrupts every line alike. A sampling thread sees mostly the calls that release the
+    GIL, so one is used only where that signal is missing, or where the script wants the signal for itself.
     """
 
     def __init__(self, record: Callable[[FrameType, float], None]) -> None:

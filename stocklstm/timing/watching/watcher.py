@@ -20,7 +20,7 @@ _NOTHING_WATCHED = "Nothing has been watched yet. Write `with stocklstm.watch() 
 
 
 class EnoughSteps(BaseException):
-    """Ends the watched code. It is no Exception, so that the code's own handlers let it through."""
+    """Ends the watched code. It derives from BaseException, so that an `except Exception` there lets it through."""
 
 
 class Watcher:

@@ -9,7 +9,7 @@ from torch import nn
 
 from stocklstm.torch_internals import has_hooks
 
-# Maps the most weights in a layer to the smallest micro-batch at which the fused kernel keeps up with torch.
+# For layers of up to this many weights: the smallest micro-batch at which the fused kernel keeps up with torch.
 # A thread reads all weights for each day of a tile, which pays only while they stay in its cache or the tile is full.
 # docs/benchmarks.md has the measurements.
 _FEWEST_SEQUENCES = {10_000: 1, 50_000: 8, 140_000: 32, 300_000: 96}

@@ -99,6 +99,7 @@ class _FusedLSTM(torch.autograd.Function):
 @lru_cache(maxsize=256)
 def share_out(batch: int, threads: int) -> list[np.ndarray]:
     """Each thread's tiles, as (first sequence, lanes) rows. A fixed assignment makes gradients repeat exactly."""
+    # Split the batch evenly among the threads in whole vectors, then each share evenly into as few tiles as hold it.
     vectors = -(-batch // WIDTH)
     parts = max(1, min(threads, vectors))
     shares = []
