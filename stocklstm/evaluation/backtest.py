@@ -43,6 +43,7 @@ class _Ranking:
         self.dates = dates.rename("date")
         self.stocks = np.bincount(self._day)[self._day]  # on the sample's date
         self._lower, self._no_higher = CrossSections(held["date"]).rank_ranges(held["score"])
+        self._tied = self._no_higher - self._lower  # the stocks that have the sample's score, itself included
         self._size = held[weight].to_numpy(np.float64) if weight else np.ones(len(held))
         self._returns = held["forward_return"].to_numpy()
 
@@ -52,8 +53,7 @@ class _Ranking:
         Stocks with equal scores share their ranks, so each is held in part. Otherwise their ids would pick among them.
         """
         ranks_inside = (np.minimum(self._no_higher, stop) - np.maximum(self._lower, first)).clip(0)
-        ranks_shared = self._no_higher - self._lower
-        amounts = self._size * ranks_inside / ranks_shared
+        amounts = self._size * ranks_inside / self._tied
         return amounts / np.bincount(self._day, amounts)[self._day]
 
     def returns(self, first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:

@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 
 from stocklstm.config.options import ReadingOptions
-from stocklstm.data.convert.column_names import BASIC_NAMES, simple_name
+from stocklstm.data.convert.column_names import BASIC_NAMES, names_in, simple_name
 from stocklstm.data.convert.roles import find_roles, id_columns
 from stocklstm.data.read.side_files import SideFile, side_header
 from stocklstm.data.table import Table
 from stocklstm.errors import UserError
 
 NO_ROW = -1
-_NAMES = {"date": f"{BASIC_NAMES['date']} yyyymm month", "score": "score prediction pred signal forecast yhat"}
+_NAMES = {
+    "date": f"{BASIC_NAMES['date']} yyyymm month",
+    "score": "score prediction pred signal forecast yhat",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Scores:
 
 def read_scores(path: Path, table: Table, end_rows: np.ndarray) -> Scores:
     """The file's scores for the windows that end on `end_rows`."""
-    known = f"{BASIC_NAMES['id']} {' '.join(_NAMES.values())}".split()
+    known = names_in({"id": BASIC_NAMES["id"], **_NAMES})
     with side_header(str(path), "against", None, lambda name: simple_name(name) in known) as header:
         roles = find_roles(header, ReadingOptions(), _NAMES)
         ids = id_columns(header)
