@@ -25,8 +25,9 @@ class _Run:
 class ExternalSort:
     """Takes structured records in any order, and gives chunks that each hold all records of some keys.
 
-    Keys are small integers. `ranks()` maps each to its place in the order; it may renumber as new keys
-    arrive, but must keep the old ones' order. Records of one key keep the order in which they came.
+    `key` names a field of small integers. `ranks()` gives an array of each key's place in the wanted order. It is a
+    function because new keys may arrive with the records: the places may then change, but not the old keys' order.
+    Records of one key keep the order in which they came.
     """
 
     def __init__(self, file: Path, key: str, ranks: Callable[[], np.ndarray]) -> None:

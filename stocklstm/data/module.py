@@ -57,7 +57,7 @@ class StockDataModule(LightningDataModule):
         self._saved_micro_batch_size: int | None = None
         # Settled with the trainer.
         self._gpu_bytes: int | None = None
-        self._accumulation = 1
+        self._accumulation = 1  # the `accumulate_grad_batches` that this module last set, to tell it from a user's
         self._warned_of_exact_scoring = False
 
     def load(self) -> Samples:
@@ -68,7 +68,7 @@ class StockDataModule(LightningDataModule):
         return self._samples
 
     def __getattr__(self, name: str) -> Any:
-        """Two sizes that read the file on first use. As properties, they would whenever the object is inspected."""
+        """Two sizes that read the file on first use. As properties, they would read it whenever this is inspected."""
         if name == "num_features":
             return len(self.load().features)
         if name == "num_classes":

@@ -29,10 +29,10 @@ _USUAL_PERIODS = (
 
 @dataclass(frozen=True)
 class Period:
-    name: str
+    name: str  # "day", "week", "month", "quarter", "year", or "period" for any other
     per_year: float
-    market_days: float
-    calendar_days: float
+    market_days: float  # in one period
+    calendar_days: float  # the median gap between two dates
 
     @classmethod
     def of(cls, calendar: np.ndarray | None) -> "Period":
@@ -91,13 +91,13 @@ def period_dates(dates: np.ndarray, rows: np.ndarray, next_date: np.ndarray, spa
     is no period of its own. `rows` counts each date's rows, and `next_date` is the place of the earliest next row
     among its stocks, or `len(dates)`. `spacing` is the usual number of days between two rows of a stock.
     """
-    named = dates.copy()
+    period_date = dates.copy()
     for members in _group_into_periods(dates.astype(np.int64), rows, next_date, spacing):
         busiest = members[int(rows[members].argmax())]
-        named[members] = dates[busiest]
+        period_date[members] = dates[busiest]
     # Where stocks have dates of their own, as earnings do, the groups come out too close to be a common period.
-    has_common_period = Period.of(np.unique(named)).calendar_days >= 0.75 * spacing
-    return named if has_common_period else dates
+    has_common_period = Period.of(np.unique(period_date)).calendar_days >= 0.75 * spacing
+    return period_date if has_common_period else dates
 
 
 def _group_into_periods(days: np.ndarray, rows: np.ndarray, next_date: np.ndarray, spacing: float) -> list[list[int]]:
@@ -105,7 +105,7 @@ def _group_into_periods(days: np.ndarray, rows: np.ndarray, next_date: np.ndarra
     periods = [[len(days) - 1]]
     for date in reversed(range(len(days) - 1)):
         period = periods[-1]
-        period_end = period[0]
+        period_end = period[0]  # its dates were added from the latest to the earliest
         fewer, more = sorted([rows[date], rows[period].max()])
         all_its_stocks_leave = next_date[date] == len(days)
         is_stray = all_its_stocks_leave or 4 * fewer <= more

@@ -1,4 +1,4 @@
-"""The converted table. Every kind of file becomes this, and nothing after it depends on the kind."""
+"""The converted table. Every kind of file becomes this, so windows and batches are made in one way for all."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
@@ -103,8 +103,8 @@ class Table:
             return False
         last_trade = np.maximum.reduceat(self.index["day"] * self.index["traded"], self.stock_starts[:-1])
         last_day = len(self.calendar) - 1
-        two_weeks = 10 // self.period.market_days
-        return bool((last_trade >= last_day - two_weeks).all())
+        periods_in_two_weeks = 10 // self.period.market_days
+        return bool((last_trade >= last_day - periods_in_two_weeks).all())
 
     @cached_property
     def clock(self) -> np.ndarray:

@@ -38,7 +38,7 @@ class Batch:
     y: torch.Tensor  # [scored days, sequences], with the target's padding where there is nothing to score
     first: torch.Tensor  # [sequences]: the table row on which each one's first window ends
     num_samples: int  # the labels that are not padding, known without asking the device
-    samples_over_ranks: int
+    samples_over_ranks: int  # `num_samples`, summed over the micro-batches that all ranks run at this time
     weight: float  # multiplies the summed loss, so that a step's micro-batches add up to its mean loss
     wanted: torch.Tensor | None  # [scored days, sequences], in shared scoring: the days to score, labelled or not
     end_rows: torch.Tensor  # [scored days, sequences]: the table row on which each label's window ends

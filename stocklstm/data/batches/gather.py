@@ -28,7 +28,7 @@ class BatchSource:
     row_index: RowIndex
     look_back: int
     device: torch.device  # where batches are wanted
-    served: list[int] = field(default_factory=list)  # the latest batch's size, for the out-of-memory message
+    served: list[int] = field(default_factory=list)  # only the latest batch's size, for an out-of-memory message
 
     @classmethod
     def load(cls, samples: Samples, device: torch.device, dtype: torch.dtype) -> "BatchSource":
@@ -36,7 +36,7 @@ class BatchSource:
         labels = torch.from_numpy(samples.labels)
         needed_bytes = panel.nbytes + _EXTRA_BYTES_PER_ROW * len(panel)
         if device.type == "cuda" and memory.panel_fits(needed_bytes, *memory.gpu_memory(device)):
-            # If another process has just taken the memory, both stay on the host.
+            # One assignment, so that both stay on the host if another process has just taken the memory.
             with suppress(torch.OutOfMemoryError):
                 panel, labels = panel.to(device), labels.to(device)
         row_index = RowIndex(samples.table, panel.device)

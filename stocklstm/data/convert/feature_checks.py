@@ -86,6 +86,7 @@ def _suspect_correlations(features: pd.DataFrame, labels: pd.DataFrame) -> pd.Da
         by_label = {label: feature_ranks.corrwith(label_ranks[label]) for label in labels}
     correlations = pd.DataFrame(by_label, feature_ranks.columns)
     rows_with_both = feature_ranks.notna().T.astype(int) @ label_ranks.notna().astype(int)
+    # A correlation's standard error is about one over the root of its number of rows.
     is_significant = correlations.abs() * rows_with_both**0.5 > LEAK_STANDARD_ERRORS
     is_large = correlations.abs() > LEAK_CORRELATION
     return correlations.where(is_significant & is_large).dropna(how="all")

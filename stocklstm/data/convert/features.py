@@ -68,6 +68,7 @@ def _traded_value(history: History) -> np.ndarray:
 def _illiquidity(history: History, days: int) -> np.ndarray:
     """Amihud's ratio. It is scaled by the market's traded value, which grows over the years."""
     impact = np.abs(history["ret"]) / np.where(history.traded_value > 0, history.traded_value, np.nan)
+    # `_traded_value` is the stock's log less the market's mean log, so this is the market's geometric mean.
     market_traded_value = np.exp(np.log(history.traded_value) - _traded_value(history))
     return np.log(history.rolling("mean", impact * market_traded_value, days) + 1e-6)
 

@@ -31,6 +31,7 @@ class History:
     @cached_property
     def log_level(self) -> np.ndarray:
         """The log of what one unit invested on the stock's first day is worth."""
+        # A total loss is softened, since its log would be infinite.
         steps = np.log1p(np.maximum(np.nan_to_num(self["ret"]), -0.9999))
         return pd.Series(steps).groupby(self._stock).cumsum().to_numpy()
 
@@ -81,7 +82,7 @@ def market_inputs(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 class MarketMeans:
-    """Means by date, gathered chunk by chunk. Sums are fixed-point, so the chunks' order cannot change them."""
+    """Means by date, gathered chunk by chunk. Values are summed as whole billionths, so their order cannot matter."""
 
     _UNIT = 1e9
 

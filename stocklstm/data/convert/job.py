@@ -14,7 +14,7 @@ from stocklstm.errors import UserError
 class Job:
     name: str  # the path, as the user gave it
     headers: list[Header]  # one for each file or sheet
-    options: ReadingOptions  # its lists of features leave out those that are joined
+    options: ReadingOptions  # for the main file: its lists of features lack those that come from `data.join`
     rules: ReadingRules
     joined_features: list[str]
     folder: Path  # for the table, and for scratch files named *.tmp

@@ -37,6 +37,7 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
     converted = convert_feature_file(job) if is_feature_file(job) else convert_prices(job)
     written = _join_and_write(job, converted, joined_files)
 
+    # The rows are made as they are written, so only now are the job's counts and warnings complete.
     table = Table(
         folder=folder,
         source=name,

@@ -27,7 +27,10 @@ def find_roles(header: Header, options: ReadingOptions, names: dict[str, str], s
 
 
 def id_columns(header: Header, more: str = "") -> list[str]:
-    """All columns of a side file that could name a stock, since only one of them may match the main file's."""
+    """All columns of a side file that could name a stock, since it may be that only one matches the main file's ids.
+
+    `more` holds further names to look for, separated by spaces.
+    """
     usual = f"{SIDE_FILE_ID_NAMES} {more}".split()
     return [name for wanted in usual for name in header.names if simple_name(name) == wanted]
 

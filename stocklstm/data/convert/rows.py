@@ -41,13 +41,13 @@ class Labels:
 class Rows:
     """The finished rows of some whole stocks, sorted by stock and day."""
 
-    stock: np.ndarray
-    day: np.ndarray
+    stock: np.ndarray  # the stock's index in the table's ids
+    day: np.ndarray  # the date's index in the calendar
     features: dict[str, np.ndarray]
     labels: Labels
     extras: dict[str, np.ndarray]  # columns that are stored but never fed to the model
-    traded: np.ndarray | bool = True
-    eligible: np.ndarray | bool = True
+    traded: np.ndarray | bool = True  # a row that is not counts as a gap in its stock's history
+    eligible: np.ndarray | bool = True  # the row passes the filters, and so may end a window
 
 
 @dataclass(frozen=True)

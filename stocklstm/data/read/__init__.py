@@ -1,1 +1,4 @@
-"""Read a user's file, in whatever form it was saved, into Arrow columns. Nothing here knows what a column means."""
+"""Read a user's file, in whatever form it was saved, into Arrow columns. `convert` decides what each column is for.
+
+`sources` finds the files, `header` their columns and `chunks` their rows. `numbers` and `dates` then parse the cells.
+"""

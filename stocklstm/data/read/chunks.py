@@ -14,8 +14,6 @@ from stocklstm.data.read.text_chunks import read_text_chunks
 from stocklstm.data.read.text_header import MAX_LINE_LENGTH
 from stocklstm.data.read.typed_chunks import read_typed_chunks
 
-__all__ = ["MISSING_WORDS", "RawChunk", "first_filled_chunk", "folded", "read_chunks", "read_small_chunks"]
-
 BLOCK_LENGTH = MAX_LINE_LENGTH  # Arrow parses text in blocks, and a row must fit in one
 BLOCKS_IN_CHUNK = 8
 
@@ -55,6 +53,7 @@ def first_filled_chunk(header: Header, names: list[str], size: int = 100) -> Raw
 
 
 def _stacked_chunks(header: Header, wide: Wide, blocks: int) -> Iterator[RawChunk]:
+    """The rows of a wide file, which has columns for each stock, as if it had a row for each stock and date."""
     names = [name for columns in wide.stocks.values() for name in columns.values()]
     for chunk in read_chunks(wide.header, [wide.date, *names], blocks):
         yield _stack(header, wide, chunk)
@@ -63,8 +62,9 @@ def _stacked_chunks(header: Header, wide: Wide, blocks: int) -> Iterator[RawChun
 def _stack(header: Header, wide: Wide, chunk: RawChunk) -> RawChunk:
     """A row for each stock and date, unless all its fields are blank, as they are before the stock's listing."""
     id_name, date_name, *fields = header.cells
-    dates = len(chunk.rows)
-    stock, row = np.divmod(np.arange(len(wide.stocks) * dates), dates)
+    date_count = len(chunk.rows)
+    # For each stacked row: its stock, and the row of the wide chunk that it comes from.
+    stock, row = np.divmod(np.arange(len(wide.stocks) * date_count), date_count)
     columns = {
         id_name: pa.array(list(wide.stocks)).take(stock),
         date_name: chunk.columns[wide.date].take(row),

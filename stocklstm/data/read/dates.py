@@ -6,15 +6,14 @@ import re
 import numpy as np
 import pandas as pd
 
-from stocklstm.data.read.times import SECONDS_IN_DAY, in_timezone, looks_shifted, unix_seconds
+from stocklstm.data.read.times import SECONDS_IN_DAY, unix_seconds
 from stocklstm.errors import UserError
-
-__all__ = ["AmbiguousDate", "in_timezone", "looks_shifted", "parse_dates"]
 
 _FIRST_YEAR = 1700
 _LAST_YEAR = 2199
 _MOST_DAYS_FROM_EPOCH = 90_000  # about 250 years; a count beyond it is not a date
 
+# A time of day and all that follows it. It comes after a T, a space, or the colon of SAS's 02JAN2019:16:00.
 _TIME = r"(?i:t|,?\s+|(?<=[a-z]{3}\d{4}):)\d{1,2}:\d\d.*$"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?"
 _ORDINAL_ENDING = r"(?<=\d)(st|nd|rd|th)\b"
@@ -83,7 +82,8 @@ def _require_dates(days_by_order: pd.DataFrame, words: list[str], places: list[o
 def _require_one_order(days_by_order: pd.DataFrame, words: list[str], places: list[object]) -> None:
     """Some order of day, month and year must fit every word."""
     misfits = days_by_order.isna()
-    if not misfits.any().all():
+    is_order_ruled_out = misfits.any()
+    if not is_order_ruled_out.all():
         return
     first_misfit_of_each_order = sorted(misfits.idxmax().unique())
     earlier, later = first_misfit_of_each_order[-2:]  # the words that rule out the last two orders
@@ -127,8 +127,8 @@ def _in_each_order(words: pd.Series) -> pd.DataFrame:
     has_dots = without_time.str.contains(r"\d\s*\.")
     has_dashes = without_time.str.contains("-")
 
-    # A date with dots, such as 01.02.2019, always has its day first.
     certain = _parse(text, *_UNAMBIGUOUS_PATTERNS)
+    # A date with dots, such as 01.02.2019, always has its day first.
     certain = certain.fillna(_parse_in_order(text.where(has_dots), _DAY_FIRST))
 
     undotted = text.mask(has_dots)

@@ -18,6 +18,7 @@ from stocklstm.errors import UserError
 Pieces = Iterator[tuple[pa.Table | pa.RecordBatch, float]]  # some rows, and the share of the file read so far
 PIECE_ROWS = 1 << 16
 SAS_PIECE_CELLS = 1 << 22  # large, since each piece of a SAS file is found by skipping from the file's start
+# Matches the name of a column that is likely to identify the stock.
 _NAMES_A_STOCK = re.compile(r"(?i)tic|sym|stock|name|firm|comp|asset|secur|instr|cusip|isin|gvkey|^iid|id$|^code$")
 _STATA_MONTH_FORMAT = re.compile(r"%-?t?m")
 # SAS formats that mean a date, for pyreadstat to add to those that it knows.

@@ -14,10 +14,7 @@ from stocklstm.config.options import ReadingOptions
 from stocklstm.data.read import text_header
 from stocklstm.data.read.formats import Format, format_of
 from stocklstm.data.read.sources import Source
-from stocklstm.data.read.text_header import MAX_COLUMNS
 from stocklstm.errors import UserError, suggestion
-
-__all__ = ["MAX_COLUMNS", "Header", "Place", "Wide", "fold_name", "read_header", "require_few_columns"]
 
 MAX_WIDE_COLUMNS = 50_000
 
@@ -31,8 +28,10 @@ class Header:
     encoding: str = "utf-8"
     row_width: int = 0  # cells in the first row, which may have more or fewer trailing separators than the header
     format: Format | None = None  # None for text
-    constants: dict[str, str] = field(default_factory=dict)  # the last columns, if folders' names give them
-    wide: "Wide | None" = None  # if the file has columns for each stock, and `cells` are those of its rows when stacked
+    # The columns that come from folders' names, such as ticker=AAPL, each with its one value. They are last in `cells`.
+    constants: dict[str, str] = field(default_factory=dict)
+    # Set if the file has columns for each stock. `cells` are then the stacked table's: the id, the date and the fields.
+    wide: "Wide | None" = None
 
     @property
     def names(self) -> list[str]:

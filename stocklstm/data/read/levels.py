@@ -29,6 +29,7 @@ class _Line:
 
 def join_levels(rows: list[list[str]], found: int) -> JoinedLevels | None:
     """One name for each column, if `rows[found]` is the upper or the lower level of a header."""
+    # Blank lines may stand between the levels, so they are left out.
     lines = [_Line(i + 1, row) for i, row in enumerate(rows) if "".join(row).strip() or i == found]
     position = [line.number for line in lines].index(found + 1)
     joined = _join_first_two(lines[position:], lower_was_found=False)
@@ -51,6 +52,7 @@ def split_levels(name: str) -> tuple[str, str] | None:
 
 
 def _join_first_two(lines: list[_Line], lower_was_found: bool) -> JoinedLevels | None:
+    """None unless the first two lines are levels. `lower_was_found` says that the second was taken for the header."""
     if len(lines) < 2:
         return None
     upper_line, lower_line, *later_lines = lines
@@ -110,7 +112,7 @@ def _are_levels(upper: list[str], lower: list[str]) -> bool:
 
 
 def _form_a_grid(pairs: list[tuple[str, str]]) -> bool:
-    """Stocks and fields do: no pair comes twice, and either one level is constant or both levels repeat."""
+    """Whether the pairs look like stocks by fields: none comes twice, and one level is constant or both repeat."""
     if len(set(pairs)) < len(pairs):
         return False
     upper_count = len({above for above, _ in pairs})

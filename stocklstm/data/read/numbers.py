@@ -23,7 +23,7 @@ _RESPELLINGS = (
     (r"^\((.*)\)$", r"-\1"),  # an accountant's (2.5)
     (r"^([^-]*\d)-$", r"-\1"),  # 2.5-
     (f"{_SPACES}%$", "e-2"),
-    ("[ \u00a0\u202f'\u2019]", "_"),  # one mark for each space or apostrophe between thousands
+    ("[ \u00a0\u202f'\u2019]", "_"),  # a space or an apostrophe between thousands
     ("^true$", "1"),
     ("^false$", "0"),
 )
@@ -82,6 +82,7 @@ def expand_suffixes(column: pa.Array) -> pa.Array:
 
 
 def find_decimal_mark(header: Header, names: list[str]) -> str:
+    """The point or the comma, as these columns show. Only a text file can have a decimal comma."""
     if not header.separator or not names:
         return "."
     return decimal_mark_in(read_small_chunks(header, names))

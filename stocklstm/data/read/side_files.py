@@ -72,7 +72,10 @@ class SideFile:
         return cls(header, RawChunk(header, columns, np.array(list(rows)), position=0), date_format=None)
 
     def stocks(self, names: list[str], ids: list[Any]) -> pd.DataFrame:
-        """Pairs of a `row` here and a `stock`, its place in `ids`. Of `names`, the column that matches most is used."""
+        """Match this file's rows to the main file's `ids`, by whichever of the columns `names` matches the most.
+
+        Each match has the `row` here, its `key` (see `matching_key`), and its `stock`: a place in `ids`, or `ABSENT`.
+        """
         stocks = pd.DataFrame({"key": [matching_key(stock) for stock in ids], "stock": range(len(ids))})
         # A row that names only a Compustat company holds for each of its issues.
         company_keys = stocks["key"].str.extract(_COMPANY_AND_ISSUE)[0]
@@ -128,6 +131,7 @@ class SideFile:
         return rows.merge(known, how="left", on="key")
 
     def _keys(self, name: str) -> np.ndarray:
+        """The `matching_key` of each cell of a column."""
         vocabulary = Vocabulary(normalize_id)
         codes = vocabulary.encode(self.rows, name)
         keys = [matching_key(word) for word in vocabulary.words]

@@ -72,8 +72,9 @@ class Source:
         """Judged from the first megabyte that is not plain ASCII, which may come late in the file."""
         with self.open() as (stream, _):
             samples = console.progress("Checking the encoding", None, " MB", iterable=_samples(stream), delay=2)
-            telling = (sample for sample in samples if not sample.isascii() or b"\0" in sample)
-            return detect_encoding(next(telling, b""))
+            # UTF-16 of plain letters passes for ASCII, but its zero bytes give it away.
+            not_plain = (sample for sample in samples if not sample.isascii() or b"\0" in sample)
+            return detect_encoding(next(not_plain, b""))
 
     def _open_stored(self, stack: ExitStack) -> Any:
         """The file or the member with its name blanked, so that xopen tells the compression from the content.

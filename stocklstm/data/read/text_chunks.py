@@ -71,8 +71,9 @@ class _TextReader:
         self._last_position = header.row_width - 1
         self._positions_beyond_header = range(len(header.cells), header.row_width)
         self._set_aside: list[pyarrow.csv.InvalidRow] = []
-        self._next_row = 0  # the number that follows the latest regular row's
-        self._irregular_rows_ahead = np.empty(0, np.int64)  # the numbers from there on that regular rows skip
+        # Arrow numbers only the irregular rows. The regular ones get the numbers that are left.
+        self._next_row = 0  # one more than the latest regular row's number
+        self._irregular_rows_ahead = np.empty(0, np.int64)  # the irregular rows' numbers, from `_next_row` on
         self._last_cell = ""
 
     def chunks(self, block_length: int, blocks: int) -> Iterator[RawChunk]:

@@ -111,7 +111,7 @@ def _separators_to_try(given: str | None) -> str:
 
 
 def _candidates(lines: list[str], separator: str) -> Iterator[HeaderLine]:
-    """Each line that could be the header. One with numbers, below a line as wide, is a row whatever words it holds."""
+    """Each line that could be the header. A line cannot be, if it holds a number and a line above it is as wide."""
     widest_above = 0
     for number, line in enumerate(lines[:MAX_TITLE_LINES], start=1):
         cells = split_line(line, separator)

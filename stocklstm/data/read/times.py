@@ -34,9 +34,9 @@ def looks_shifted(days: np.ndarray, words: list[str], date_format: str | None) -
     sundays = int(((calendar.day_of_week == _SUNDAY) & is_late).sum())
     saturdays = int((calendar.day_of_week == _SATURDAY).sum())
 
-    were_mondays = sundays > 0.02 * len(days) and sundays > 4 * saturdays
-    were_month_starts = len(days) > 5 and sundays > 0 and is_late.all() and calendar.is_month_end.all()
-    return bool(were_mondays or were_month_starts)
+    mondays_moved_back = sundays > 0.02 * len(days) and sundays > 4 * saturdays
+    month_starts_moved_back = len(days) > 5 and sundays > 0 and is_late.all() and calendar.is_month_end.all()
+    return bool(mondays_moved_back or month_starts_moved_back)
 
 
 def unix_seconds(words: pd.Series) -> pd.Series:

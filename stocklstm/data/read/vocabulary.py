@@ -29,7 +29,11 @@ class Vocabulary:
         self._code_of_word: dict[str, int] = {"": BLANK}
 
     def encode(self, chunk: RawChunk, name: str, limit: int | None = None) -> np.ndarray:
-        """Each row's code. Once there are more than `limit` words, it stops and gives `BLANK` for every row."""
+        """Each row's code.
+
+        Once there are more than `limit` words, it gives up and returns `BLANK` for every row: the caller must then
+        refuse the column.
+        """
         column = chunk.columns[name]
         if not pa.types.is_string(column.type):
             column = column.cast(pa.string())

@@ -132,7 +132,7 @@ def monthly_columns(market: Market, days: StockDays) -> dict[str, Any]:
 
 def _daily_rows(days: StockDays) -> tuple[StockDays, _Quirks]:
     """What both daily layouts share: CRSP's rounding, and a second row for a day with two distributions."""
-    has_two_distributions = (days.quirk > 0.5) & (days.quirk < 0.501)
+    has_two_distributions = (days.quirk > 0.5) & (days.quirk < 0.501)  # one day in a thousand
     day_of_row = np.repeat(np.arange(len(days)), 1 + has_two_distributions)
     rows = days.take(day_of_row)
     quirks = _quirks(rows, day_of_row)
@@ -150,7 +150,7 @@ def _daily_rows(days: StockDays) -> tuple[StockDays, _Quirks]:
 
 def _quirks(rows: StockDays, day_of_row: np.ndarray) -> _Quirks:
     is_delisted = ~np.isnan(rows.exit_return)
-    kind_of_exit = rows.number % 3
+    kind_of_exit = rows.number % 3  # 0 is unreported, 1 traded on its last day, and 2 is ordinary
     is_second_of_two = np.append(False, day_of_row[1:] == day_of_row[:-1])
     is_first_of_two = np.append(is_second_of_two[1:], False)
     return _Quirks(

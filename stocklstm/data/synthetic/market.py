@@ -147,8 +147,8 @@ class Market:
 
     def _returns(self, index_returns: np.ndarray, shocks: np.ndarray) -> np.ndarray:
         """The index's return and the day's shock, less a little of each shock of the last `REVERSAL_DAYS`."""
-        earlier_days = np.append(0, np.ones(REVERSAL_DAYS))
-        recent_shocks = np.convolve(shocks, earlier_days)[: len(shocks)]
+        weight_by_lag = np.append(0, np.ones(REVERSAL_DAYS))  # today's shock does not count
+        recent_shocks = np.convolve(shocks, weight_by_lag)[: len(shocks)]
         reversal = self.signal / 9 * recent_shocks  # 9 makes the best five-day correlation about `signal`
         returns = np.round(index_returns + VOLATILITY * (shocks - reversal), 6)
         returns[0] = np.nan

@@ -24,8 +24,8 @@ class FittedData:
     horizon: int
     fingerprint: str
     stocks: int
-    dates: dict[str, str | None]
-    seen_until: str  # the last date that shaped the weights, those it was fine-tuned from included; "" if undated
+    dates: dict[str, str | None]  # of the split, such as `val_start`
+    seen_until: str  # the last date that shaped the weights, in this run or one that it fine-tunes; "" if undated
     own_features: list[str]  # those that are the file's columns, and not built in
     target_scale: float  # the labels' typical size, in units of which the loss is measured
 

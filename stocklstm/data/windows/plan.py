@@ -2,6 +2,8 @@
 
 A sequence scores up to K labels of neighbouring windows in one forward pass, as docs/training.md draws. It is given
 by `first`, the end row of its first window, and by `count`, its number of labels.
+
+Here a run is an unbroken stretch of neighbouring windows, and a rank is one of the processes that train together.
 """
 
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """The sequences of an epoch, and this rank's micro-batches of them. Number i is `first[starts[i]:stops[i]]`."""
+    """The sequences of an epoch, and this rank's micro-batches. Micro-batch i holds `first[starts[i]:stops[i]]`."""
 
     first: np.ndarray
     count: np.ndarray | None  # None when each sequence has one label
@@ -54,7 +56,8 @@ class TrainingPlan:
             labels = sums_between(count, edges)
 
         # Lightning divides each loss by the number of micro-batches, and DDP averages over the ranks. Undo both.
-        step_weights = self.micro_batches * self._ranks / labels.reshape(self.steps, -1).sum(axis=1)
+        labels_in_step = labels.reshape(self.steps, -1).sum(axis=1)
+        step_weights = self.micro_batches * self._ranks / labels_in_step
         weights = np.repeat(step_weights, self.micro_batches)
         return plan_for_rank(first, count, edges, labels, weights, rank, self._ranks)
 
@@ -63,6 +66,7 @@ class TrainingPlan:
         k = self._labels_per_sequence
         if k == 1:
             return min(self._batch_size, self.labels)
+        # At worst, a run's first cut falls after its first row, as if the run were k - 1 rows longer.
         most_in_epoch = int(divide_up(self._run_length + k - 1, k).sum())
         return divide_up(most_in_epoch, self.steps)
 

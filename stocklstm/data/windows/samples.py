@@ -17,7 +17,11 @@ from stocklstm.objectives import target_named
 
 
 class Samples:
-    """Given a checkpoint's `fitted`, it uses that scaler and those classes, and those split dates on the same data."""
+    """Loads the table, and works out the rest on first use.
+
+    Given a checkpoint's `fitted`, it uses the checkpoint's scaler and classes, and also its split dates if the data
+    is the same. `same_file` says that `data.path` is the one that the checkpoint was trained on.
+    """
 
     def __init__(self, options: DataOptions, fitted: FittedData | None = None, same_file: bool = True) -> None:
         self.options = options

@@ -148,7 +148,7 @@ def _median_and_mad(values: np.ndarray, is_built_in: bool) -> _Spread:
     if is_built_in and _is_rounding_noise(distance):
         return _Spread(center)
     # A dummy that is mostly 0 has no MAD, but still carries information. It gets its mean distance.
-    scale = _MAD_TO_SIGMA * _median(distance) or distance.mean() or 1.0
+    scale = (_MAD_TO_SIGMA * _median(distance)) or distance.mean() or 1.0
     return _Spread(center, float(np.clip(scale, *_FLOAT32_SCALES)))
 
 

@@ -77,6 +77,8 @@ def _in_order(first: np.ndarray, wanted: np.ndarray | None, micro_batch_size: in
         count = None
         labels = np.diff(edges)
     else:
-        count = wanted.shape[1] - wanted[:, ::-1].argmax(axis=1)  # a sequence ends with its last wanted window
+        # A sequence ends with its last wanted window.
+        unwanted_at_end = wanted[:, ::-1].argmax(axis=1)
+        count = wanted.shape[1] - unwanted_at_end
         labels = sums_between(wanted.sum(axis=1), edges)
     return plan_for_rank(first, count, edges, labels, np.ones(batches), rank, ranks, wanted)

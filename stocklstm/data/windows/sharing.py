@@ -16,7 +16,7 @@ class Sharing:
 
 
 def most_labels_in_sequence(look_back: int, labels_per_sequence: int, batch_size: int) -> int:
-    """Windows of one day are never shared. Every row then has one, so a sequence could run into the next stock."""
+    """With a `look_back` of 1, nothing is shared: every row ends a window, so a sequence could span two stocks."""
     if look_back == 1:
         return 1
     return min(labels_per_sequence, batch_size)

@@ -31,9 +31,9 @@ class Split:
     train_start: int
     val_start: int
     test_start: int
-    stop: int
-    train_stop: int
-    val_stop: int
+    stop: int  # the day after the test's last
+    train_stop: int  # `val_start` less the purge, which keeps a training label from reaching into validation
+    val_stop: int  # `test_start` less the purge
 
 
 def split_dates(table: Table, options: DataOptions) -> dict[str, str | None]:
@@ -101,7 +101,8 @@ def _status_in_group(
 ) -> np.ndarray:
     lag = options.label_lag
     day = index["day"].copy()  # contiguous, since it is read many times
-    rows_before = np.arange(len(index)) - np.repeat(np.cumsum(stock_rows) - stock_rows, stock_rows)  # in its stock
+    stock_starts = np.cumsum(stock_rows) - stock_rows
+    rows_before = np.arange(len(index)) - np.repeat(stock_starts, stock_rows)  # within the row's own stock
     has_window = index["eligible"] & (rows_before >= options.look_back - 1)
     has_label_row = rows_before + lag < np.repeat(stock_rows, stock_rows)
     has_label = has_label_row & (_shifted(index["label"], lag) != NO_LABEL)
@@ -109,6 +110,7 @@ def _status_in_group(
     if options.max_gap is not None:
         # A running count of the market days without a trade. Its rise over a window is the window's gap.
         missed = table.clock[day] - np.cumsum(index["traded"])
+        # The count just before the window's first row, so that an untraded first row is part of the gap.
         missed_before_window = _shifted(missed - ~index["traded"], 1 - options.look_back)
         has_window &= missed - missed_before_window <= options.max_gap
         has_label &= _shifted(missed, lag) - missed_before_window <= options.max_gap

@@ -25,9 +25,11 @@ class LabelSpan:
 
 
 def find_label_span(job: Job, schema: FeatureSchema, period: Period, first_rows: Callable[[], Rows]) -> LabelSpan:
+    """`first_rows` gives the first chunk. It is read only if the label's name leaves the span in doubt."""
     days = schema.days_in_label
     if period.name == "day" and job.trained_on is None:
         require_same_horizon(str(schema.label), days, job.options.horizon)
+    # A `data.horizon` that differs from the days in the name is the user's own count of periods.
     user_counts_periods = job.options.horizon not in (None, days)
     if days is None or period.name == "day" or user_counts_periods:
         return LabelSpan(schema.horizon, schema.horizon)

@@ -26,13 +26,14 @@ class Labeller:
 
 
 class LabelMaker(ABC):
-    # What staging must read for it.
+    """It says which column staging must read for the label, and afterwards how that column becomes labels."""
+
     class_column: ClassColumn | None
     numeric_columns: list[str]
 
     @abstractmethod
     def find_classes(self) -> list[ClassValue]:
-        """Once the file is staged. There are none if the label is a number."""
+        """Call it once the file is staged. There are no classes if the label is a number."""
 
     @abstractmethod
     def labeller(self, first_chunk: StockChunk) -> Labeller: ...

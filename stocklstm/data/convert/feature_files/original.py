@@ -45,6 +45,7 @@ def dropped_by_name(job: Job, roles: Roles, numeric: list[str], excluded: list[s
     asked_for = {fold_name(str(item)) for item in job.options.extra_features or ()}
     found = [name for name in numeric if fold_name(name) not in asked_for]
     surplus = [name for name in found if fold_name(name) == _PRICE or name == roles.get("market_cap")]
+    # What the user excluded still counts towards the 36.
     excluded_features = [name for name in excluded if fold_name(name) not in {_PRICE, *asked_for}]
     if not surplus or len(found) - len(surplus) + len(excluded_features) != _FEATURES:
         return []
@@ -54,7 +55,7 @@ def dropped_by_name(job: Job, roles: Roles, numeric: list[str], excluded: list[s
 
 
 def _possible_additions(roles: Roles) -> list[list[str]]:
-    """A market cap or a forward return may be one of the 43 columns, or have been added to them."""
+    """Each set of columns that may have been added to the 43: none, the market cap, the forward return, or both."""
     columns = [roles[role] for role in ("market_cap", "forward_return") if role in roles]
     return [[], columns[:1], columns[1:], columns]
 

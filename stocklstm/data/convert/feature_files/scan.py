@@ -1,4 +1,4 @@
-"""The one scan of a feature file: blank the values that cannot be right, and sort the columns into their parts."""
+"""The one scan of a feature file: blank the values that cannot be right, and pick out features, labels and extras."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -20,8 +20,9 @@ _RESERVED_ROLES = {
     "forward_return": "the forward return",
     "eligible": "the filter",
 }
-# A table.parquet that we made from prices is known by the first of these. It stores the second beside its features.
+# A table.parquet that stocklstm made from prices may come back as a feature file. It is known by these columns.
 _OUR_TABLES_COLUMNS = {"id", "date", "forward_return", "eligible"}
+# Such a table holds these too, and they are no features.
 _OUR_TABLES_EXTRAS = ("ret", "market_cap")
 _DEFAULT_HORIZON = 5
 

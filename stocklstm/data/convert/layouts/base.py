@@ -16,7 +16,7 @@ class Layout:
     kind = "price file"  # stored with tables and checkpoints, so it must never change
     known_by: ClassVar[dict[str, str]] = {}  # a file has this layout if one of these roles has one of these names
     names: ClassVar[dict[str, str]] = {}  # the vendor's names for roles, which come before the usual ones
-    flags: ClassVar[dict[str, tuple[str, ...]]] = {"delisting_flag": ("Y",)}  # the words that a role's column may hold
+    flags: ClassVar[dict[str, tuple[str, ...]]] = {"delisting_flag": ("Y",)}  # by role, the words that matter
     return_sources: tuple[ReturnSource, ...] = returns.SOURCES  # the first whose columns the file has is used
     has_total_returns = False  # the vendor's own return holds dividends
     has_signed_prices = False  # a negative price is the midpoint of the bid and the ask
@@ -41,7 +41,7 @@ class Layout:
         return "date" in roles and self.return_source(roles) is not None
 
     def without_needless_returns(self, roles: Roles) -> Roles:
-        """Without the columns that would give a return, if a better source did not."""
+        """The roles, less those that only serve sources of returns other than the one in use."""
         source = self.return_source(roles)
         assert source
         needless = {"forward_return", *RETURN_INPUT_NAMES} - source.roles
@@ -59,9 +59,9 @@ class Layout:
         return f"from {source.formula.format_map(roles)}, {dividends}"
 
     def legacy_delistings(self, stock: np.ndarray, columns: Columns, rules: ReadingRules) -> Columns:
-        """Columns that tell, as CRSP's legacy file does, of the delistings whose return `ret` does not hold yet.
+        """Translate the delistings whose return is not yet in `ret` into the columns of CRSP's legacy file.
 
-        They are `delisting_return`, `delisting_code` and `exchange_code`, and replace the file's own.
+        Those are `delisting_return`, `delisting_code` and `exchange_code`, and they replace the file's own.
         """
         return {}
 

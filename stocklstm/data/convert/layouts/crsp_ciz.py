@@ -43,7 +43,10 @@ _OTHER_CODE = 200
 
 
 def legacy_codes(columns: Columns) -> np.ndarray:
-    """From whichever of the four types the file has. NaN if they cannot tell poor performance from a merger."""
+    """Each row's legacy delisting code, from whichever columns of `POOR_PERFORMANCE` the file has.
+
+    It is a single NaN if those cannot tell poor performance from a merger.
+    """
     if not columns.keys() & {"delisting_action", "delisting_reason"}:
         return np.array(np.nan)
     poor = np.all([columns[role] > 0 for role in POOR_PERFORMANCE if role in columns], axis=0)
@@ -53,6 +56,7 @@ def legacy_codes(columns: Columns) -> np.ndarray:
 
 
 def _names(prefix: str) -> dict[str, str]:
+    """The vendor's name for each role. `prefix` is `dly` in the daily file and `mth` in the monthly one."""
     return {
         **DELISTING_TYPE_NAMES,
         "delisting_ciz_return": "delret",
@@ -73,7 +77,8 @@ def _return_lacks_delisting(columns: Columns) -> np.ndarray:
     blank = np.isnan(columns["ret"])
     if "delisting_flag" not in columns:
         return blank
-    return blank | (columns["delisting_flag"] > len(_INCLUDED))
+    is_not_included = columns["delisting_flag"] > len(_INCLUDED)  # in `flags`, `_NOT_INCLUDED` follows `_INCLUDED`
+    return blank | is_not_included
 
 
 def _to_add_from_table(columns: Columns) -> np.ndarray:
@@ -86,7 +91,11 @@ def _to_add_from_table(columns: Columns) -> np.ndarray:
 
 
 def _to_add_from_prices(stock: np.ndarray, columns: Columns, has_effect: np.ndarray) -> np.ndarray:
-    """The types stand on all of a stock's rows, so it takes the flag, or else the last row, to tell when it left."""
+    """The rows on which the price file shows a delisting that their return does not hold yet.
+
+    A delisting's action and reason are repeated on all of the stock's rows, so the flag, or else the last row, must
+    tell when it left. `has_effect` marks the rows on which a delisting would bring a known return or an assumed loss.
+    """
     if "delisting_flag" in columns:
         return _return_lacks_delisting(columns) & (columns["delisting_flag"] > 0)
     is_last_row = np.append(stock[1:] != stock[:-1], True)

@@ -44,7 +44,7 @@ def filled(stock: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def compound(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Two returns in a row. It is rounded, so that it equals the same return written out in a file."""
+    """The return of one after the other. It is rounded, so that it equals the same return written out in a file."""
     return np.round((1 + first) * (1 + second) - 1, 12)
 
 
@@ -85,8 +85,8 @@ def _from_adjustment(stock: np.ndarray, columns: Columns) -> np.ndarray:
 
 
 def _from_splits(stock: np.ndarray, columns: Columns, dividend: np.ndarray | float = 0) -> np.ndarray:
-    shares_for_one = np.nan_to_num(columns["split_ratio"], nan=1)
-    worth = (columns["close"] + np.nan_to_num(dividend)) * shares_for_one
+    shares_per_old_share = np.nan_to_num(columns["split_ratio"], nan=1)
+    worth = (columns["close"] + np.nan_to_num(dividend)) * shares_per_old_share
     return worth / last_known(stock, columns["close"]) - 1
 
 

@@ -91,6 +91,7 @@ def _final_returns(chunk: StockChunk, columns: Columns, rules: ReadingRules, cou
     code = columns.get("delisting_code", blank)
     final = np.where((given >= -1) & (code != STILL_ACTIVE), given, np.nan)
 
+    # Code 500 is "reason unavailable", and 520 to 584 are such reasons as bankruptcy or too low a price.
     performed_poorly = (code == 500) | ((code >= 520) & (code <= 584))
     needs_loss = performed_poorly & np.isnan(final)
     on_nasdaq = _is_on_nasdaq(chunk.stock, columns.get("exchange_code", blank), needs_loss, rules)
@@ -123,7 +124,8 @@ def _is_on_nasdaq(stock: np.ndarray, exchange: np.ndarray, needs_loss: np.ndarra
 def _refuse_second_delistings(chunk: StockChunk, final: np.ndarray) -> None:
     """A merge on PERMNO alone copies a delisting to every row, which would leak it into the stock's whole past."""
     delistings = np.flatnonzero(np.nan_to_num(final))
-    repeated = delistings[1:][np.diff(chunk.stock[delistings]) == 0]
+    is_same_stock_again = np.diff(chunk.stock[delistings]) == 0
+    repeated = delistings[1:][is_same_stock_again]
     if len(repeated):
         cause = "this stock has a delisting return or code on an earlier day too"
         fix = "Keep them on its last row alone: merge delistings on PERMNO and date."

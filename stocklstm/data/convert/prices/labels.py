@@ -19,8 +19,9 @@ Labeller = Callable[[np.ndarray, np.ndarray], Labels]  # from each row's day and
 def forward_returns(stock: np.ndarray, clock: np.ndarray, ret: np.ndarray, horizon: int, end: int) -> np.ndarray:
     """The return from each row's close over the next `horizon` market days.
 
+    `clock` is each row's date as a count of market days: see `market_clock`.
     A stock that leaves early is judged on the days that it has, since dropping it would favour survivors.
-    NaN when it has no return in that time, or when the horizon passes `end`, the file's last day.
+    NaN when it has no return in that time, or when the horizon passes `end`, the clock on the file's last day.
     """
     growth = np.ones(len(ret))
     has_return = np.zeros(len(ret), bool)

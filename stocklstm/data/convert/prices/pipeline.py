@@ -77,7 +77,10 @@ def _market_warnings(job: Job, schema: PriceSchema, survey: Survey, calendar: np
 
 
 def _thin_weekends(calendar: np.ndarray, stocks_on_day: np.ndarray) -> int:
-    """The weekend dates that have under half the stocks of a date just before. They count as market days for all."""
+    """Count the weekend dates that have under half the stocks of one of the two dates before.
+
+    They are in the calendar, so every stock without a row on them seems to have missed a market day.
+    """
     stocks_before = np.maximum(np.roll(stocks_on_day, 1), np.roll(stocks_on_day, 2))
     is_thin = 2 * stocks_on_day < stocks_before
     return int((is_thin & ~np.is_busday(calendar)).sum())

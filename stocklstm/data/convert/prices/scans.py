@@ -63,8 +63,8 @@ class PriceScans:
         return Survey(market, label_maker.labeller(), stocks_on_day, exits, first_split)
 
     def rows(self, survey: Survey) -> Iterator[Rows]:
-        counted_before: Counter[str] = Counter()
-        return starmap(partial(self._finish, survey), self._cleaned_chunks(counted_before))
+        unused_counts: Counter[str] = Counter()  # the first scan has counted what cleaning does
+        return starmap(partial(self._finish, survey), self._cleaned_chunks(unused_counts))
 
     def _cleaned_chunks(self, counts: Counter[str]) -> Iterator[tuple[Prices, np.ndarray]]:
         """Each chunk, with its rows' forward returns."""

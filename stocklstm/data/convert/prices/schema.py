@@ -64,7 +64,7 @@ def make_schema(job: Job, layout: Layout, roles: Roles) -> PriceSchema:
 
 
 def require_same_returns(job: Job, schema: PriceSchema) -> None:
-    """Columns come from the first file. To ignore a later file's extra column about returns would falsify its own."""
+    """Only the first file's columns are read. Refuse a later file that needs another one to get its returns right."""
     names = BASIC_NAMES if job.rules.has(Fault.VENDOR_COLUMNS_UNKNOWN) else schema.layout.all_names
     in_first_file = {simple_name(name) for name in job.header.names}
     for header in job.headers[1:]:
@@ -92,7 +92,7 @@ def name_clash_warnings(schema: PriceSchema, header: Header) -> list[str]:
 
 
 def column_warnings(schema: PriceSchema, options: ReadingOptions) -> list[str]:
-    """Of features that the columns cannot give, and of columns that the user may take for the label."""
+    """Warn of features that the columns cannot give, and of columns that the user may take for the label."""
     warnings = []
     lacking = [name for name in BUILT_IN if name not in schema.features and name not in (options.exclude or ())]
     if lacking and options.features is None:
@@ -173,7 +173,7 @@ def _horizon(options: ReadingOptions) -> int:
 
 
 def _roles_that_bear_on_returns(layout: Layout, roles: Roles) -> list[str]:
-    """Those of `roles` without which the returns would be others. A close does no harm, being the last resort."""
+    """Those of `roles` that the returns depend on. The close is left out, since it is only the last resort."""
     source = layout.return_source(roles)
     bearing = {"delisting_return", "delisting_code", *(source.roles if source else ())}
     return sorted((bearing & roles.keys()) - {"close"})

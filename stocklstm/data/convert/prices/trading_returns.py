@@ -30,6 +30,7 @@ def trading_returns(
 
     may_be_split = _may_hold_splits(stock, columns, ret, source)
     if source is returns.ADJUSTED and "close" in columns:
+        # If a stock's adjusted closes are all blank or constant while its raw closes move, the raw ones are used.
         from_closes = change(stock, columns["close"])
         lacks_adjusted = _never_moves(stock, ret) & ~_never_moves(stock, from_closes)
         if lacks_adjusted.any() and not rules.keeps(Fault.NO_FALLBACK_TO_CLOSES):

@@ -6,9 +6,10 @@ import pandas as pd
 
 from stocklstm.data.convert.column_names import OTHER_ID_NAMES, simple_name
 from stocklstm.data.convert.roles import Roles
-from stocklstm.data.read.chunks import first_filled_chunk, folded, read_chunks
+from stocklstm.data.read.chunks import first_filled_chunk, read_chunks
 from stocklstm.data.read.dates import AmbiguousDate, parse_dates
 from stocklstm.data.read.header import Header
+from stocklstm.data.read.raw_chunk import folded
 from stocklstm.errors import UserError
 
 _MOST_DATES = 50_000  # a file with more rows than this, and no date twice, is of one stock
@@ -53,7 +54,8 @@ def find_id_column(header: Header, roles: Roles) -> str | None:
     usual = [name for wanted in OTHER_ID_NAMES for name in possible if simple_name(name) == wanted]
     if usual:
         return usual[0]
-    with_letters = [name for name in possible if rows[name].str.contains("[a-df-z]").any()]  # 1e5 is a number
+    # An e does not count as a letter, since 1e5 is a number.
+    with_letters = [name for name in possible if rows[name].str.contains("[a-df-z]").any()]
     likely = with_letters or possible
     if len(likely) > 1:
         choices = " or ".join(f"--data.id_column={name}" for name in likely[:5])
@@ -62,7 +64,7 @@ def find_id_column(header: Header, roles: Roles) -> str | None:
 
 
 def _rows_until_dates_repeat(header: Header, date: str, others: list[str]) -> pd.DataFrame:
-    """The first distinct rows, as text. A file that is sorted by stock shows a date again only with its second."""
+    """The first distinct rows, as text. If the file is sorted by stock, no date repeats until the second stock."""
     rows = pd.DataFrame()
     with closing(read_chunks(header, [date, *others], blocks=1)) as chunks:
         for chunk in chunks:

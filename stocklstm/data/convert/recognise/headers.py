@@ -15,7 +15,7 @@ from stocklstm.data.read.unpacking import unpacked
 
 
 def read_headers(sources: list[Source], options: ReadingOptions, scratch: Path, warnings: list[str]) -> list[Header]:
-    """A header for each file or sheet, as that of a table with a row for each stock and date."""
+    """A header for each file or sheet. A file with columns for each stock gets the header that it has when stacked."""
     roles_by_cells: dict[tuple[str, ...], Roles] = {}  # thousands of files may have the same columns
 
     def roles_in(header: Header) -> Roles:

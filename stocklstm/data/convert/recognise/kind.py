@@ -24,14 +24,15 @@ def is_feature_file(job: Job) -> bool:
 
 
 def recognise_feature_file(job: Job) -> Roles:
-    """A feature file goes by the basic names. Only for an id or a date that those miss does a vendor's name count."""
+    """Find the roles by `BASIC_NAMES`. The vendors' names are tried only for an id or a date that those miss."""
     header = job.header
     roles = find_roles(header, job.options, BASIC_NAMES)
     _, vendor_roles = find_layout(header, job.options)
     needs_id = len(job.headers) == 1  # of several files, each may be one stock
     missed: list[str] = [role for role in ("date", "id") if role not in roles]
     vendor_keys = {role: vendor_roles[role] for role in missed if role in vendor_roles}
-    if "id" in roles or not needs_id:  # any other file was refused before, so no run can have been trained on it
+    # An older run knew only the basic names. If it needed an id that those miss, it cannot have used this file.
+    if "id" in roles or not needs_id:
         vendor_keys = vendor_keys_as_trained(job, vendor_keys)
     roles = _with_id(header, roles | vendor_keys)
     if needs_id and "id" not in roles:
@@ -57,7 +58,9 @@ def _with_id(header: Header, roles: Roles) -> Roles:
         return roles
     partitions = [name for name in header.constants if name not in roles.values()]
     found = partitions[0] if partitions else find_id_column(header, roles)
-    return roles | {"id": found} if found else roles
+    if not found:
+        return roles
+    return roles | {"id": found}
 
 
 def _unrecognised(job: Job, layout: Layout, roles: Roles) -> UserError:
@@ -91,4 +94,5 @@ def _guess_date_and_id(header: Header, roles: Roles) -> tuple[str, str | None]:
     cells = first_cells(header, unused)
     date = next((name for name in unused if holds_dates(cells[name])), "NAME")
     repeating = [name for name in unused if name != date and 0 < len(set(cells[name])) <= len(cells[name]) / 2]
-    return date, repeating[0] if repeating else None
+    stock = repeating[0] if repeating else None
+    return date, stock

@@ -13,7 +13,7 @@ from stocklstm.data.convert.roles import Roles, find_roles
 
 
 def vendor_keys_as_trained(job: Job, keys: Roles) -> Roles:
-    """Of a feature file's id and date that only a vendor's names find, those that the run knows."""
+    """`keys` are a feature file's id or date, found by a vendor's names. Leave out any that an older run missed."""
     return {
         role: column
         for role, column in keys.items()

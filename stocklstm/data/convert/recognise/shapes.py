@@ -8,8 +8,9 @@ from stocklstm.data.convert.column_names import OTHER_ID_NAMES, is_label_name, s
 from stocklstm.data.convert.recognise.first_rows import is_date_column
 from stocklstm.data.convert.recognise.wide import is_field_of_a_stock, stack_fields, stack_one_field
 from stocklstm.data.convert.roles import Roles
-from stocklstm.data.read.header import MAX_COLUMNS, Header, require_few_columns
+from stocklstm.data.read.header import Header, require_few_columns
 from stocklstm.data.read.levels import split_levels
+from stocklstm.data.read.text_header import MAX_COLUMNS
 
 RoleFinder = Callable[[Header], Roles]
 _DOUBTFUL_DATE_NAMES = ("day", "time")  # they are tickers too
@@ -33,7 +34,7 @@ def _has_label(header: Header, options: ReadingOptions) -> bool:
 
 
 def _with_partition_columns(header: Header, roles_in: RoleFinder) -> Header:
-    """A folder named like permno=10001 gives a column, if it holds the id or the date. A year would be a feature."""
+    """A folder named like permno=10001 gives a column, but only the id or the date: year=2020 must not be a feature."""
     partition = {name: value for name, value in header.source.partition if not header.lookup(name)}
     if not partition:
         return header

@@ -39,6 +39,7 @@ def is_field_of_a_stock(name: str) -> bool:
 def stack_fields(header: Header, roles: Roles, warnings: list[str]) -> Header | None:
     """For columns such as ("Close", "AAPL"), ("AAPL", "Close") or Close_AAPL. None if the file has no such columns."""
     levels = _levels_of_columns(header, roles)
+    # Whichever level has more names such as Close holds the fields. It is put first.
     fields_first = sum(simple_name(first) in FIELD_NAMES for first, _ in levels.values())
     fields_second = sum(simple_name(second) in FIELD_NAMES for _, second in levels.values())
     if not fields_first and not fields_second:

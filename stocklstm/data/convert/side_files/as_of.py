@@ -17,9 +17,11 @@ _ALL_STOCKS = 0  # stands for the stock in a file that is joined by date alone
 
 
 class AsOfJoin:
-    """Both sides are keyed by one integer for the stock and the date, since both are sorted that way.
+    """Adds a joined file's features to each chunk. A release is a row of that file, from the day that it is known.
 
-    `merge_asof` with `by` would need them sorted by date. Two stocks' keys lie further apart than any `max_age`.
+    Rows and releases are matched by one integer for the stock and the date, since both are sorted that way, and
+    `merge_asof` with `by` would need them sorted by date. No value passes from one stock to the next, because two
+    stocks' keys lie further apart than any `max_age`.
     """
 
     def __init__(self, joined: JoinedFile, rows: SortedRows, job: Job) -> None:
@@ -82,7 +84,8 @@ def _releases(joined: JoinedFile, ids: list[str]) -> pd.DataFrame:
 
 
 def _without_late_filings(releases: pd.DataFrame) -> pd.DataFrame:
-    """Sorted by key, and without those that come after one about a later period. On one day, the latest period wins."""
+    """Sort by key, and drop each release that follows one about a later period. On one day, the latest period wins."""
     releases = releases.sort_values(["key", "period_end"])
     latest_so_far = releases.groupby("stock").period_end.cummax()
-    return releases[~(releases.period_end < latest_so_far)]
+    is_late = releases.period_end < latest_so_far  # false where the period's end is blank
+    return releases[~is_late]

@@ -57,7 +57,7 @@ class DelistingTable:
         needs_row = chunk.day[last_row] < event_day
         new_places = last_row[needs_row] + 1
         chunk = _with_blank_rows(chunk, new_places, event_day[needs_row])
-        event_row = last_row + np.cumsum(needs_row)
+        event_row = last_row + np.cumsum(needs_row)  # each added row moves the later ones down by one
 
         def on_event_rows(values: pd.Series | float) -> np.ndarray:
             column = np.full(len(chunk.day), np.nan)

@@ -65,7 +65,10 @@ def read_joins(options: ReadingOptions) -> list[JoinedFile]:
 def split_features(
     options: ReadingOptions, files: list[JoinedFile], all_by_default: bool
 ) -> tuple[ReadingOptions, list[str]]:
-    """The options as they apply to the main file, and the joined features that they leave in use."""
+    """The options as they apply to the main file, and the joined features that they leave in use.
+
+    With `all_by_default`, every joined feature that is not excluded is used, unless `data.features` names some.
+    """
     joined = {name.casefold(): name for file in files for name in file.values}
 
     def joined_in(items: list[int | str] | None) -> set[str]:
@@ -104,10 +107,11 @@ def _read_file(header: Header, join: Join, options: ReadingOptions, taken: set[s
     dates = file.dates(roles["date"], may_be_blank=True)
     period_end = file.dates(roles["period_end"], may_be_blank=True) if "period_end" in roles else dates
 
-    columns = _feature_columns(header, file, join, keys={*ids, *id_columns(header), *roles.values()})
+    key_columns = {*ids, *id_columns(header), *roles.values()}
+    columns = _feature_columns(header, file, join, key_columns)
     values = {_feature_name(name, header, taken): file.numbers(name) for name in columns}
 
-    stock = file.rows.columns[ids[0]].to_pandas() if ids else 0
+    stock = file.rows.columns[ids[0]].to_pandas() if ids else 0  # without ids, all rows count as one stock's
     rows = _distinct_rows(pd.DataFrame({"stock": stock, "date": dates, "period_end": period_end}), values)
     _refuse_conflicts(rows, file, roles["date"], has_ids=bool(ids))
     spacing = usual_spacing(rows)

@@ -8,7 +8,7 @@ from stocklstm.data.convert.column_names import ANNOUNCEMENT_DATE_NAMES, PERIOD_
 _QUARTERLY_ACCOUNTS_LAG = 123
 _ANNUAL_ACCOUNTS_LAG = 184
 _STATISTICS_LAG = 46  # from the end of the period that a figure is about
-_JUDGED_GAPS = 500  # the first alone, so that later rows change nothing
+_JUDGED_GAPS = 500  # only the first gaps are judged, so that rows added later change nothing
 
 
 def usual_spacing(rows: pd.DataFrame) -> int:
@@ -19,6 +19,7 @@ def usual_spacing(rows: pd.DataFrame) -> int:
 
 
 def usual_lag(date_column: str, dates: pd.Series, spacing: int) -> int:
+    """Judged by what the dates seem to be: announcements, the ends of accounting periods, or the starts of months."""
     name = simple_name(date_column)
     if name in ANNOUNCEMENT_DATE_NAMES.split():
         return 1  # it may have come after the close

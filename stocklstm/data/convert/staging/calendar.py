@@ -9,10 +9,11 @@ from stocklstm.data.convert.job import Job
 from stocklstm.data.convert.keys import day_of, stock_day_keys, stock_of
 from stocklstm.data.convert.staging.records import Staged
 from stocklstm.data.periods import Period, period_dates
-from stocklstm.data.read.dates import in_timezone, looks_shifted, parse_dates
+from stocklstm.data.read.dates import parse_dates
+from stocklstm.data.read.times import in_timezone, looks_shifted
 from stocklstm.data.read.vocabulary import Vocabulary
 
-_LEAST_DAYS_IN_PERIOD = 5  # rows that are closer keep their own dates
+_LEAST_DAYS_IN_PERIOD = 5  # rows that are fewer days apart are never grouped into periods
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def _date_of_each_code(spellings: Vocabulary, job: Job) -> np.ndarray:
         return in_timezone(dates, words, date_format, job.options.timezone)
     if looks_shifted(dates, words, date_format):
         job.warnings.append(
-            f"the file has evenings before market days or months, such as {words[0]!r}. If local midnight was "
+            f"times such as {words[0]!r} fall on the evening before a market day or a month. If local midnight was "
             "saved as UTC, dates are a day early: name the exchange's zone, as in --data.timezone=Asia/Tokyo."
         )
     return dates
@@ -54,17 +55,20 @@ def _period_of_each_date(staged: Staged, dates: np.ndarray, day_of_code: np.ndar
     In a daily file each date is its own period. The first chunk shows that, and then the rows are not counted.
     """
     rows_on_date = np.zeros(len(dates), np.int64)
+    # For each date, the first later day on which any of its stocks has a row. `len(dates)` stands for none.
     earliest_next_day = np.full(len(dates), len(dates))
     gaps = []  # calendar days between two rows of a stock
     for number, records in enumerate(staged.records.chunks()):
         keys = np.unique(stock_day_keys(records["stock"], day_of_code[records["date"]]))
         day = day_of(keys)
-        has_next = np.flatnonzero(np.diff(stock_of(keys)) == 0)
-        gaps.append((dates[day[has_next + 1]] - dates[day[has_next]]).astype(np.int32))
-        if number == 0 and len(has_next) and np.median(gaps[0]) < _LEAST_DAYS_IN_PERIOD:
+        rows_with_next = np.flatnonzero(np.diff(stock_of(keys)) == 0)  # all but each stock's last
+        this_day = day[rows_with_next]
+        next_day = day[rows_with_next + 1]
+        gaps.append((dates[next_day] - dates[this_day]).astype(np.int32))
+        if number == 0 and len(rows_with_next) and np.median(gaps[0]) < _LEAST_DAYS_IN_PERIOD:
             return dates, rows_on_date
         rows_on_date += np.bincount(day, minlength=len(dates))
-        np.minimum.at(earliest_next_day, day[has_next], day[has_next + 1])
+        np.minimum.at(earliest_next_day, this_day, next_day)
 
     all_gaps = np.concatenate(gaps)
     spacing = float(np.median(all_gaps)) if len(all_gaps) else 0

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from stocklstm import console
 from stocklstm.data.convert.column_names import LETTER_CODED_NAMES, simple_name
 from stocklstm.data.convert.roles import KEY_ROLES, Roles
-from stocklstm.data.read.chunks import MISSING_WORDS, RawChunk, folded
 from stocklstm.data.read.header import Place
 from stocklstm.data.read.numbers import expand_suffixes, parse_numbers
+from stocklstm.data.read.raw_chunk import MISSING_WORDS, RawChunk, folded
 from stocklstm.errors import UserError
 
 # What counts as blank in a column in which CRSP writes a letter for a missing value.
@@ -28,8 +28,8 @@ class WantedColumns:
     roles: Roles
     features: list[str]
     float_type: type[np.floating]
-    other_labels: list[str] = field(default_factory=list)  # they may hold any mix of numbers and words
-    numeric_labels: list[str] = field(default_factory=list)
+    other_labels: list[str] = field(default_factory=list)  # not trained on, so any mix of numbers and words will do
+    numeric_labels: list[str] = field(default_factory=list)  # the label, if it is read as a number and not as a class
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # columns of words, as `flag_values` reads them
     may_be_text: set[str] = field(default_factory=set)  # if one holds mostly words, it is left out and not refused
 
@@ -71,7 +71,8 @@ class CellReader:
             self._numbers[name] += len(column) - int(np.isnan(parsed.values).sum())
         if parsed.text is not None:
             row = int(parsed.text.argmax())
-            self._first_word.setdefault(name, (chunk.place(row, name), column[row].as_py()[:_SHOWN_CHARACTERS]))
+            word = column[row].as_py()[:_SHOWN_CHARACTERS]
+            self._first_word.setdefault(name, (chunk.place(row, name), word))
             self._words[name] += int(parsed.text.sum())
             if name not in self._may_hold_words:
                 raise self._not_a_number(name, decimal)

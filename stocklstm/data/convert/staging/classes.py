@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stocklstm.data.read.chunks import MISSING_WORDS, RawChunk
 from stocklstm.data.read.numbers import parse_number
+from stocklstm.data.read.raw_chunk import MISSING_WORDS, RawChunk
 from stocklstm.data.read.vocabulary import Vocabulary
 from stocklstm.data.table import NO_LABEL, ClassValue
 from stocklstm.errors import UserError
@@ -41,7 +41,8 @@ class ClassColumn:
         """The classes from lowest to highest, and the class of each code. A blank's code, -1, maps to NO_LABEL."""
         classes = self._whole_numbers() if self._declared is None else list(self._declared)
         spellings = [normalize_label(str(value), declared=classes).casefold() for value in classes]
-        if self._declared is not None and not 2 <= len(set(spellings)) == len(classes) <= MAX_CLASSES:
+        are_distinct = len(set(spellings)) == len(classes)
+        if self._declared is not None and not (are_distinct and 2 <= len(classes) <= MAX_CLASSES):
             raise UserError(f"--data.classes is {self._declared}. List from 2 to {MAX_CLASSES} different values.")
 
         class_of_code = []

@@ -14,15 +14,20 @@ from stocklstm.data.convert.roles import Roles
 from stocklstm.data.convert.staging.cells import CellReader, WantedColumns
 from stocklstm.data.convert.staging.classes import ClassColumn
 from stocklstm.data.external_sort import ExternalSort
-from stocklstm.data.read.chunks import RawChunk, folded, read_chunks
+from stocklstm.data.read.chunks import read_chunks
 from stocklstm.data.read.numbers import find_decimal_mark
+from stocklstm.data.read.raw_chunk import RawChunk, folded
 from stocklstm.data.read.vocabulary import BLANK, Vocabulary, normalize_date, normalize_id
 from stocklstm.errors import UserError
 
 
 @dataclass(frozen=True)
 class Staged:
-    """The rows of all sources. A record has codes for its stock, date and class, its origin, and its `values`."""
+    """The rows of all sources, as records on disk.
+
+    A record holds a code for each of its `stock`, `date` and `label`, the `file` and `row` that it came from, and its
+    `values`. A code is a position in a `Vocabulary`, so codes are in order of first appearance.
+    """
 
     roles: Roles
     columns: list[str]  # the names of a record's `values`
@@ -49,7 +54,8 @@ def stage(job: Job, wanted: WantedColumns, class_column: ClassColumn | None = No
             for chunk in prefetch(read_chunks(header, names)):
                 bar.update(chunk.position - bytes_read)
                 bytes_read = chunk.position
-                records.add(maker.records(_without_empty_rows(chunk, wanted.keys, skipped), file, decimal))
+                chunk = _without_empty_rows(chunk, wanted.keys, skipped)
+                records.add(maker.records(chunk, file, decimal))
     if not records.rows:
         raise UserError(f"{job.header.source}: the file has a header and no rows. Export it again.")
 
@@ -110,6 +116,7 @@ class _RecordMaker:
         return records
 
     def _stock_codes(self, chunk: RawChunk) -> np.ndarray:
+        """In Compustat a stock is a company and an issue, so the chunk's id column is replaced by the two joined."""
         if "issue" in self._roles:
             company = self._roles["id"]
             chunk.columns[company] = _company_with_issue(chunk.columns[company], chunk.columns[self._roles["issue"]])

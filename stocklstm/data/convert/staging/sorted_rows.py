@@ -44,6 +44,7 @@ class SortedRows:
         if self._calendar:
             counts[f"rows between the usual dates, counted in their {self.period.name}"] += self._calendar.moved_rows
         for records in self._staged.records.chunks():
+            # From here on, `stock` is no code but a place in `ids`. Below, `date` becomes a day in the same way.
             records["stock"] = self._ranks[records["stock"]]
             if self._calendar:
                 records = sorted_by(records, self._sort_keys(records, self._calendar))
@@ -70,6 +71,7 @@ class SortedRows:
 
     def _sort_keys(self, records: np.ndarray, calendar: Calendar) -> np.ndarray:
         """By stock, then day. A CIZ delisting row may share the last trading row's date, and sorts after it."""
+        # Days are doubled, which leaves the odd number after each for its delisting row.
         keys = stock_day_keys(records["stock"], 2 * calendar.day_of_code[records["date"]])
         if "delisting_flag" in self._staged.roles:
             column = self._staged.columns.index(self._staged.roles["delisting_flag"])
