@@ -34,12 +34,12 @@ def settings_of_call(command: str, config: ConfigSource, overrides: Overrides) -
     from_words = _assignments_of_words(command, words)
 
     # The other values say where the cache is, so those that hold a DataFrame must wait for them.
-    by_value = [[] if _holds_frame(value) else assign(command, key, value, _FROM_PYTHON) for key, value in values]
-    cache = Settings.of(command, [*_joined(by_value), *from_words]).data.cache
+    assigned = [[] if _holds_frame(value) else assign(command, key, value, _FROM_PYTHON) for key, value in values]
+    cache = Settings.of(command, [*_joined(assigned), *from_words]).data.cache
     for place, (key, value) in enumerate(values):
         if _holds_frame(value):
-            by_value[place] = assign(command, key, _with_frames_stored(value, cache), _FROM_PYTHON)
-    return settings_from(command, [*_joined(by_value), *from_words])
+            assigned[place] = assign(command, key, _with_frames_stored(value, cache), _FROM_PYTHON)
+    return settings_from(command, [*_joined(assigned), *from_words])
 
 
 def with_scored_data(settings: Settings, data: str | os.PathLike | pd.DataFrame | None) -> Settings:
@@ -48,7 +48,8 @@ def with_scored_data(settings: Settings, data: str | os.PathLike | pd.DataFrame 
         return settings
     if isinstance(data, pd.DataFrame | pd.Series):
         data = store_frame(data, settings.data.cache, keep=False)
-    return settings.with_values({"data.path": data}, Source.PYTHON)
+    # Not the checkpoint's cache: a copy's table is removed with it only if the two are in the same cache.
+    return settings.with_values({"data.path": data, "data.cache_dir": settings.data.cache_dir}, Source.PYTHON)
 
 
 def _config_values(config: ConfigSource) -> list[tuple[str, Any]]:
@@ -79,7 +80,7 @@ def _holds_frame(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_holds_frame, value))
     if isinstance(value, pd.Series):
-        return not isinstance(value.index, pd.RangeIndex)  # without dates or ids in its index, it is a mere list
+        return not isinstance(value.index, pd.RangeIndex)  # with only row numbers as its index, it is a list
     return isinstance(value, pd.DataFrame)
 
 

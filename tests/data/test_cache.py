@@ -111,3 +111,13 @@ def test_old_copies_of_predicted_frames_go_and_a_runs_own_stays(monkeypatch):
     assert len(list(Path("stocklstm_cache").rglob("dataframe.parquet"))) == 2
     assert len(list(Path("stocklstm_cache").rglob("table.parquet"))) == 2
     assert len(stocklstm.predict(run)) == 240
+
+
+def test_tables_of_predicted_frames_do_not_pile_up_in_a_runs_own_cache(monkeypatch):
+    monkeypatch.setattr(frames, "DISPOSABLE_COPIES_KEPT", 1)
+    frame = feature_frame([100] * 3)
+    run = stocklstm.fit(None, TINY | {"data.path": frame, "data.cache_dir": "own"})
+    for rows in (250, 200):
+        stocklstm.predict(run, frame[:rows])
+    assert len(list(Path("own").rglob("table.parquet"))) == 1
+    assert len(list(Path("stocklstm_cache").rglob("table.parquet"))) == 1
