@@ -17,7 +17,7 @@ from stocklstm.errors import UserError
 # A file of a later version is refused. Raising one needs a migration, and a new folder under tests/stored.
 _FORMATS = ("config", "table", "checkpoint", "run", "doctor", "evaluation", "study", "trials", "trial", "timing")
 FORMAT_VERSIONS = dict.fromkeys(_FORMATS, 1)
-_PAUSES_SECONDS = (0, 0.05, 0.25, 1)
+_PAUSES_SECONDS = (0, 0.05, 0.25, 1)  # before each try to replace a file
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # only a write fails in these ways
 _stood_in: set[Path] = set()  # the locked files for which this process has written a stand-in
 
@@ -33,7 +33,7 @@ def plain(value: Any) -> Any:
 
 @contextmanager
 def writing(path: Path, fix: str = "Free some space, or choose a folder that you can write to.") -> Iterator[None]:
-    """Turn a full disk or a read-only folder into a message. Any other failure, such as a lost connection, passes."""
+    """Turn a full disk or a read-only folder into a message. Other errors, such as a network's, stay as they are."""
     try:
         yield
     except OSError as error:
@@ -163,6 +163,7 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
 
 
 def stamp(kind: str) -> dict[str, Any]:
+    """The keys that mark a stored file as ours, with its kind and its format's version."""
     return {"format": f"stocklstm.{kind}", "format_version": FORMAT_VERSIONS[kind]}
 
 

@@ -113,6 +113,8 @@ def run(words: Sequence[str], started: float | None = None) -> int:
 
 
 class Call(NamedTuple):
+    """What each command's `run` is given."""
+
     command: str
-    args: list[str]
+    args: list[str]  # the words after the command
     started: float  # the `time.perf_counter()` at which the command began

@@ -1,3 +1,5 @@
+"""The commands `validate` and `test`."""
+
 from stocklstm.cli import Call
 from stocklstm.config.parsing import parse_settings
 from stocklstm.training.evaluate import evaluate

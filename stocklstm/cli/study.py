@@ -1,3 +1,5 @@
+"""The commands `sweep` and `walk-forward`."""
+
 from stocklstm import console
 from stocklstm.cli import Call
 from stocklstm.config.parsing import parse_settings

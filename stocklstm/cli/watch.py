@@ -29,7 +29,7 @@ def run(call: Call) -> int:
         folder.mkdir(parents=True, exist_ok=True)
     status = run_script(options.script, _script_arguments(call.args, options.args), watcher)
 
-    from stocklstm.run_store.run import new_run
+    from stocklstm.run_store.run import new_run  # only now, since it imports NumPy
 
     if not options.output:
         folder = new_run(folder).folder

@@ -1,4 +1,4 @@
-"""A run or a study that is older than an option goes on as it began."""
+"""A run or a study that was begun before an option existed continues as it began."""
 
 from collections.abc import Iterable
 

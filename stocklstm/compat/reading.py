@@ -13,7 +13,7 @@ KEPT_READING = "this run keeps the reading that it was trained with"
 
 
 class Fault(Enum):
-    """Each is the version that corrected it, and a sentence that describes it. The converter fills in the braces."""
+    """Each has the version that corrected it, and a description for the warning. `keeps` fills in the braces."""
 
     # Recognising columns
     VENDOR_KEY_UNKNOWN = 2, "{column!r} is not taken for the {role}"

@@ -28,7 +28,7 @@ def with_later_options(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[s
 
 
 def upgrade_data_state(state: Mapping[str, Any]) -> dict[str, Any]:
-    """The state of a StockDataModule. `sharing` is None if it was not recorded."""
+    """The state of a StockDataModule, with the facts and options that later releases added."""
     later_facts = {"own_features": [], "target_scale": 1.0, "sharing": None}
     upgraded = later_facts | dict(state)
     upgraded["scaler"] = {"market_wide": []} | dict(state["scaler"])
@@ -67,7 +67,7 @@ def upgrade_study(study: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_trial(trial: Mapping[str, Any]) -> dict[str, Any]:
-    """One of a sweep's trials. Its error's text was once the only record of why it had failed."""
+    """One of a sweep's trials. Earlier releases stored no `can_retry`, so it is read from the error's text."""
     error = trial.get("error") or ""
     can_retry = error.startswith("Out of memory") or ": no such file" in error
     return {"can_retry": can_retry} | dict(trial)

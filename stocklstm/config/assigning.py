@@ -1,6 +1,6 @@
 """Turn one key and its value, as a user wrote them, into typed assignments. Refuse what no option takes."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,7 @@ def require_known(command: str, key: str, place: str = "") -> None:
     if key in (CONFIG, *SECTION_NAMES) or _option_key(declared, key):
         return
     known = list(declared | lightning_options.trainer_types())
-    if _option_key(dict.fromkeys(known), key):
+    if _option_key(known, key):
         return
     last_part = key.removesuffix("+").rpartition(".")[2]
     in_other_section = [each for each in known if each.rpartition(".")[2] == last_part]
@@ -64,7 +64,7 @@ def require_known(command: str, key: str, place: str = "") -> None:
     raise UserError(f"{place}unknown option {key!r}.{hint} `stocklstm {command} --help` lists them.")
 
 
-def _option_key(declared: Mapping[str, Any], key: str) -> str | None:
+def _option_key(declared: Container[str], key: str) -> str | None:
     """The option that `key` sets or sets a part of: data.columns for data.columns.close."""
     parts = key.removesuffix("+").split(".")
     for candidate in (parts[0], ".".join(parts[:2])):
@@ -74,6 +74,7 @@ def _option_key(declared: Mapping[str, Any], key: str) -> str | None:
 
 
 def _from_file(command: str, name: str, prefix: str, inside: tuple[Path, ...]) -> list[Assignment]:
+    """`prefix` is empty for a whole config, and such as "model." for a file that holds one section."""
     file = read_config(name)
     if file.path.resolve() in inside:
         raise UserError(f"{file.path}: it names itself as a config, perhaps through another. Remove that line.")
@@ -99,6 +100,7 @@ def _from_section(command: str, section: str, value: Any, origin: Origin, inside
 
 
 def _to_declared_option(declared: Mapping[str, Option], key: str, value: Any, origin: Origin) -> Assignment:
+    """`key` sets an option (data.exclude), adds to a list (data.exclude+) or sets an entry (data.columns.close)."""
     whole = _option_key(declared, key)
     assert whole is not None
     option = declared[whole]
@@ -132,6 +134,7 @@ def _as_list(key: str, value: Any, option: Option, origin: Origin) -> Any:
 
 
 def _as_items(value: Any) -> Any:
+    """A single value becomes a list of one. A list and null stay what they are."""
     content = spelled(value) if is_bracketed(value) else plain(value)
     is_null = value is None or (isinstance(value, Word) and value in ("null", "~"))
     if is_null or isinstance(content, list):

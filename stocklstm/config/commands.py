@@ -150,10 +150,10 @@ class SweepOptions(JobOptions):
 
 @dataclass(frozen=True)
 class Command:
-    own: type[Options] = Options
+    own: type[Options] = Options  # the options that belong to this command alone
     subject: str | None = None  # the name, in its usage line, of the one word that it takes without a flag
-    loads_several_runs: bool = False  # so --model.network may name a class for each
-    repeats_add: bool = False  # a repeated list in brackets adds to the earlier one, as any repeated bare item does
+    loads_several_runs: bool = False  # if so, --model.network may name a class for each run
+    repeats_add: bool = False  # whether --costs=[5] --costs=[10] gives both. Otherwise the later list wins.
 
     @property
     def declared(self) -> dict[str, Option]:

@@ -35,11 +35,11 @@ class Option:
 
 
 def option(default: Any, meaning: str, policy: Policy, **details: Any) -> Any:
-    """A dataclass field. `details` are further fields of `Option`, or exceptions to the policy."""
+    """A dataclass field. `details` are further fields of `Option`, or fields of `Policy` that override `policy`."""
     policy_fields = {each.name for each in fields(Policy)}
-    exceptions = {name: value for name, value in details.items() if name in policy_fields}
-    further = {name: value for name, value in details.items() if name not in policy_fields}
-    metadata = {"option": Option(default, meaning, replace(policy, **exceptions), **further)}
+    of_policy = {name: value for name, value in details.items() if name in policy_fields}
+    of_option = {name: value for name, value in details.items() if name not in policy_fields}
+    metadata = {"option": Option(default, meaning, replace(policy, **of_policy), **of_option)}
     if isinstance(default, list | dict):
         return field(default_factory=lambda: copy(default), metadata=metadata)
     return field(default=default, metadata=metadata)

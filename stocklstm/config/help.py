@@ -7,7 +7,7 @@ from stocklstm.config.options import SECTIONS
 from stocklstm.config.policies import SCORING, Rule
 from stocklstm.config.yaml_text import as_argument
 
-# A report takes nearly all from its run. These say where the data is now, and what scores it.
+# A report takes most options from its run. These say where the data is now, and how the model is run here.
 USED_BY_REPORT = (
     "threads",
     "data.path",

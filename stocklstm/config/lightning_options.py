@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from jsonargparse import ArgumentParser, Namespace
 
 _PREFIX = "trainer."
-_NAME_CLASSES = ("trainer.callbacks", "trainer.logger")
+_KEYS_THAT_NAME_CLASSES = ("trainer.callbacks", "trainer.logger")
 
 
 def is_lightnings(key: str) -> bool:
-    """Also for a part of such an argument, such as trainer.logger.init_args.project."""
+    """Whether Lightning's parser reads this key. It may be part of an argument, as trainer.logger.init_args.name is."""
     whole = _whole_argument(key)
     return key.startswith(_PREFIX) and (whole not in OPTIONS or OPTIONS[whole].type is Any)
 
@@ -82,11 +82,11 @@ def _parser() -> "ArgumentParser":
 def _parse(assignments: Sequence[Assignment]) -> "Namespace":
     from jsonargparse import ArgumentError
 
-    its_own = [each for each in assignments if is_lightnings(each.key)]
+    of_lightning = [each for each in assignments if is_lightnings(each.key)]
     try:
-        return _parse_words(tuple(map(_word, its_own))).clone()
+        return _parse_words(tuple(map(_word, of_lightning))).clone()
     except ArgumentError as error:
-        raise _explained(its_own, error) from error
+        raise _explained(of_lightning, error) from error
 
 
 @lru_cache(maxsize=8)
@@ -95,7 +95,7 @@ def _parse_words(words: tuple[str, ...]) -> "Namespace":
 
 
 def _word(assignment: Assignment) -> str:
-    """Only words let jsonargparse stack values, such as a callback's class and then one of its arguments."""
+    """As a command-line word, since only then can jsonargparse take a class and, later, one of its arguments."""
     if isinstance(assignment.value, Word):
         return f"--{assignment.key}={assignment.value}"
     return f"--{assignment.key}={as_argument(untyped(assignment.value))}"
@@ -117,7 +117,7 @@ def _explained(assignments: Sequence[Assignment], error: Exception) -> UserError
 
 
 def _fix(key: str, error: Exception) -> str:
-    if key.removesuffix("+") in _NAME_CLASSES:
+    if key.removesuffix("+") in _KEYS_THAT_NAME_CLASSES:
         causes = re.findall(r"(?:Option|Key|No module named|module|Unable to resolve) '?[^\n]*", str(error))
         cause = f"{causes[-1].strip('.')}. " if causes else ""
         return f"{cause}Give a class_path that can be imported, and its init_args."

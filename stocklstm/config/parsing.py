@@ -27,7 +27,7 @@ class Parsed:
 
 
 def parse_command_line(command: str, words: Sequence[str]) -> tuple[Settings, str | None]:
-    """The settings, and the command's subject if it was given one. --print_config prints them and exits."""
+    """The settings, and the subject: the word without a flag, such as `report`'s run. --print_config exits here."""
     parsed = read_words(command, words)
     if parsed.print_choices is not None:
         print(_printed(command, parsed.assignments, parsed.print_choices), end="")
@@ -40,7 +40,7 @@ def parse_settings(command: str, words: Sequence[str]) -> Settings:
 
 
 def settings_from(command: str, assignments: Sequence[Assignment]) -> Settings:
-    """With every value checked, those that Lightning reads too."""
+    """As `Settings.of`, but it also checks the values that only Lightning's parser can read."""
     settings = Settings.of(command, assignments)
     lightning_options.check(assignments)
     return settings
@@ -87,8 +87,8 @@ def _read_option(command: str, word: str, remaining: deque[str], earlier: list[A
     require_known(command, key)
     values = [attached] if equals else [_next_value(command, key, flag, remaining)]
     # After --KEY=VALUE, a further word is the command's subject, if it has one.
-    may_go_on = not equals or not COMMANDS[command].subject
-    if _takes_several(command, key) and may_go_on and not _is_whole_list(values[0]):
+    more_may_follow = not equals or not COMMANDS[command].subject
+    if _takes_several(command, key) and more_may_follow and not _is_whole_list(values[0]):
         while _has_value(remaining):
             values.append(remaining.popleft())
 
@@ -111,7 +111,11 @@ def _next_value(command: str, key: str, flag: str, remaining: deque[str]) -> str
 
 
 def _has_value(remaining: deque[str]) -> bool:
-    return bool(remaining) and not remaining[0].startswith("--") and remaining[0].partition("=")[0] != "-c"
+    """Whether the next word is a value and no flag. A value may start with one dash, as -1 does."""
+    if not remaining:
+        return False
+    flag, _, _ = remaining[0].partition("=")
+    return not flag.startswith("--") and flag != "-c"
 
 
 def _type_of(command: str, key: str) -> Any:
@@ -133,7 +137,8 @@ def _is_whole_list(word: str) -> bool:
 
 def _continues_a_list(command: str, assignment: Assignment, word: str, earlier: list[Assignment]) -> bool:
     """Items on the command line add to one another. The first replaces a config's list, and so do brackets."""
-    if assignment.origin.file or item_type(_type_of(command, assignment.key)) is None or assignment.value is None:
+    is_list = item_type(_type_of(command, assignment.key)) is not None
+    if assignment.origin.file or not is_list or assignment.value is None:
         return False
     if _is_whole_list(word) and not COMMANDS[command].repeats_add:
         return False

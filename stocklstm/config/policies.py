@@ -48,7 +48,7 @@ BATCHING = Policy(resume=Rule.FIXED, scoring=Rule.INHERITED, commands=MEASURING)
 TUNING = Policy(resume=Rule.INHERITED, scoring=Rule.INHERITED, commands=MEASURING)
 LOOP = Policy(resume=Rule.INHERITED, commands=TRAINING)
 
-# A stranger's checkpoint must not choose where files are written or name a class, so these are never taken from one.
+# Options that are never taken from a checkpoint: a stranger's must not name a class, or say where files are written.
 UNSAVED = Policy(commands=TRAINING)
 PER_MACHINE = Policy(commands=RUNNING_A_MODEL, searchable=False, per_machine=True)
 ONE_COMMAND = Policy(commands=EVERY_COMMAND, searchable=False)

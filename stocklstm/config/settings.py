@@ -26,7 +26,7 @@ class Settings:
     """`parsing` makes them from what the user wrote. The methods that return `Settings` derive others from them."""
 
     command: str
-    assignments: tuple[Assignment, ...]  # weakest first
+    assignments: tuple[Assignment, ...]  # a later one overrides an earlier one
     run: RunOptions
     data: DataOptions
     model: ModelOptions
@@ -64,7 +64,7 @@ class Settings:
 
     @property
     def name(self) -> str:
-        """Of the run's folder."""
+        """The name of the folder that holds the run's versions."""
         configs = [each.value for each in self.assignments if each.key == CONFIG]
         stem = Path(configs[0]).stem if configs else "default"
         name = self.run.name or f"{stem}-{data_name(self.data.path)}"
@@ -156,7 +156,7 @@ def _assigned_values(command: str, assignments: Sequence[Assignment]) -> dict[st
 
 
 def _section(kind: type[Section], values: Mapping[str, Any], assignments: Sequence[Assignment]) -> Section:
-    """The section checks its values too, but only here can an error name the file and the line."""
+    """Build one section. It checks its values itself, but only here can an error name the file and the line."""
     origins = {each.key: each.origin for each in assignments}
     given = {key: option for key, option in kind.declared().items() if key in values}
     for key, option in given.items():

@@ -35,7 +35,7 @@ def typed(value: Any, hint: Any) -> Any:
         if NoneType in members:
             return None
         raise WrongType
-    if is_bracketed(value):
+    if is_bracketed(value):  # try lists and dicts first, or [0,1] could pass as text
         members.sort(key=lambda member: _kind(member) not in (list, dict))
     for member in members:
         try:
@@ -112,6 +112,7 @@ def description(hint: Any) -> str:
 
 
 def _members(hint: Any) -> list[Any]:
+    """The alternatives of a union such as `int | None`, or else the one type."""
     return list(get_args(hint)) if get_origin(hint) in (Union, UnionType) else [hint]
 
 
@@ -162,7 +163,7 @@ def _as_text(value: Any) -> str:
 
 
 def _as_number(value: Any, kind: type, could_be_text: bool) -> Any:
-    """Also a truth value, or None."""
+    """`kind` is int, float, bool or NoneType. `could_be_text` says that the option takes text as well."""
     number = meaning_of(value) if isinstance(value, str) else value
     is_quoted = isinstance(value, str) and not isinstance(value, Word)
     if is_quoted and could_be_text and (number is None or str(number) != value):

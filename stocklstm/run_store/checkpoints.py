@@ -23,7 +23,7 @@ PREVIOUS = "previous.ckpt"
 
 
 class DamagedCheckpoint(UserError):
-    """The one before it may still be whole."""
+    """The file cannot be read. If it is a run's last.ckpt, previous.ckpt may still be whole."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class StoredCheckpoint:
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    """The last.ckpt that it replaces is kept as previous.ckpt."""
     content = io.BytesIO()
     torch.save(checkpoint, content)
     if path.name == LAST and path.exists():

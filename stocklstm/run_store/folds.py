@@ -26,7 +26,7 @@ def fold_name(number: int, seed: int) -> str:
 
 
 def stored_folds(folder: Path) -> list[Fold]:
-    """With the seeds for which every fold has finished."""
+    """A walk-forward's folds, with the runs of those seeds for which every fold has finished."""
     planned = read_json(folder / "study.json", "study")["options"].get("the folds")
     if planned is None:
         raise UserError(f"{folder}: this is a sweep, which writes its own results. Give a run inside it.")

@@ -17,7 +17,7 @@ from stocklstm.errors import UserError
 from stocklstm.storage import flush_to_disk, read_bytes, read_json, stand_in, writing
 
 _EVENTS = "events.out.tfevents.*"  # TensorBoard's
-_FIX = "Free some space, or choose another folder with --trainer.default_root_dir."
+_HOW_TO_MAKE_ROOM = "Free some space, or choose another folder with --trainer.default_root_dir."
 
 
 class Busy(UserError):
@@ -49,9 +49,9 @@ class Run:
     def metrics(self) -> pd.DataFrame:
         """The content of metrics.csv: a row for each epoch."""
         path = self.folder / "metrics.csv"
-        while_locked = stand_in(path)
-        if while_locked.exists() and while_locked.stat().st_mtime_ns > path.stat().st_mtime_ns:
-            path = while_locked
+        written_while_locked = stand_in(path)
+        if written_while_locked.exists() and written_while_locked.stat().st_mtime_ns > path.stat().st_mtime_ns:
+            path = written_while_locked
         return pd.read_csv(io.BytesIO(read_bytes(path)))
 
     @property
@@ -74,7 +74,7 @@ def newest_run(parent: Path) -> Run | None:
 
 
 def new_run(parent: Path) -> Run:
-    with writing(parent, _FIX):
+    with writing(parent, _HOW_TO_MAKE_ROOM):
         parent.mkdir(parents=True, exist_ok=True)
         version = max(_versions(parent), default=-1) + 1
         while True:
@@ -97,7 +97,7 @@ def find_run(path: Path) -> Run:
 def write_lock(folder: Path) -> Iterator[None]:
     """The system frees the lock when its process dies, so a killed run never leaves a stale one."""
     lock = FileLock(folder / ".lock")
-    with writing(folder, _FIX):
+    with writing(folder, _HOW_TO_MAKE_ROOM):
         try:
             lock.acquire(timeout=1)
         except Timeout:

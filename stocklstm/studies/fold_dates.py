@@ -1,4 +1,4 @@
-"""Cut a file's dates into a walk-forward's folds. A day here is a place in the table's calendar."""
+"""Cut a file's dates into a walk-forward's folds. In the arithmetic, a day is its position in the table's calendar."""
 
 from dataclasses import replace
 from itertools import pairwise

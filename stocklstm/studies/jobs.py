@@ -90,7 +90,7 @@ def _outcome(task: Callable[[], Any]) -> Any:
 @contextmanager
 def _processes(jobs: int) -> Iterator[Submit]:
     context = multiprocessing.get_context("spawn")
-    not_ours = set(multiprocessing.active_children())
+    earlier_children = set(multiprocessing.active_children())
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
     threads = max(1, this_machine().cores // jobs)
@@ -99,7 +99,7 @@ def _processes(jobs: int) -> Iterator[Submit]:
     try:
         yield pool.submit
     except BaseException as error:
-        workers = set(multiprocessing.active_children()) - not_ours
+        workers = set(multiprocessing.active_children()) - earlier_children
         for worker in workers:
             worker.terminate()  # one that is training saves first
         for worker in workers:

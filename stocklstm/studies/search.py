@@ -95,7 +95,7 @@ def _is_range(values: Any) -> bool:
 
 
 def _with_losses(trials: list[Trial]) -> list[tuple[Trial, float]]:
-    """Those that have ended. One that failed gets the worst loss, to steer the search away from it."""
+    """Each ended trial with its loss. One that failed gets the worst loss, to steer the search away from it."""
     ended = [trial for trial in trials if trial.status != "running"]
     losses = [trial.losses[-1] for trial in ended if trial.losses]
     if not losses:

@@ -33,12 +33,12 @@ def slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Callable[[Callab
     seconds_of_warning = min(120, 20 * minutes)
     ours = {"requeue": True, "signal": f"USR1@{seconds_of_warning}"}
     executor.update_parameters(job_name="stocklstm", time=minutes, additional_parameters=ours | given)
-    cluster = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
+    cluster_config = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
     jobs: list[Any] = []
 
     def submit(task: Callable[[], Any]) -> _SlurmJob:
         with submitit.helpers.clean_env():  # or the job would inherit the Slurm settings of the one that sends it
-            os.environ.update(cluster)
+            os.environ.update(cluster_config)
             try:
                 jobs.append(executor.submit(partial(_in_job, task)))
             except submitit.core.utils.FailedJobError as error:
@@ -77,7 +77,7 @@ class _SlurmJob:
     def __init__(self, job: Any) -> None:
         self._job = job
         self._asked_at = time.monotonic()
-        self._times_missed = 0  # in a row, in the queue
+        self._times_missed = 0  # how many polls in a row have not found it in the queue
 
     def done(self) -> bool:
         if time.monotonic() - self._asked_at > _POLL_SECONDS:

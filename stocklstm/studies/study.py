@@ -30,7 +30,7 @@ _THE_DATA = "the data"  # among a study's recorded options, its table's fingerpr
 @dataclass(frozen=True)
 class Study:
     folder: Path
-    base: Settings  # it gives every option, so that a run that continues takes none from its checkpoint
+    base: Settings  # for all its runs. It sets every option, so that a resumed run takes none from its checkpoint.
     data: DataOptions
     fingerprint: str
 
@@ -57,7 +57,7 @@ class Study:
             return train(settings, extras=[*callbacks, check])
 
     def require_same_data(self) -> None:
-        """By the study's own reading options, since a sweep's trials may read the file for other features."""
+        """It reads the file with the study's own options, since a sweep's trials may each choose other features."""
         try:
             found = load_table(self.data).fingerprint
         except UserError as error:
@@ -70,20 +70,20 @@ class Study:
 
 
 def as_it_was_begun(settings: Settings) -> Settings:
-    """A study that exists already keeps what no command offers to change, such as the rules that it reads files by."""
+    """A study that continues keeps its data.reading_version, and the former value of any option newer than it."""
     path = _folder(settings) / "study.json"
     if not path.exists():
         return settings
     stored = read_json(path, "study")
     options = upgrade_study(stored)["options"]
     settings = with_former_values(settings, options.keys() - stored["options"].keys())
-    hidden = [key for key, option in OPTIONS.items() if not option.policy.commands]
-    return settings.with_values({key: options[key] for key in hidden if not settings.is_given(key)})
+    in_no_help = [key for key, option in OPTIONS.items() if not option.policy.commands]
+    return settings.with_values({key: options[key] for key in in_no_help if not settings.is_given(key)})
 
 
 @contextmanager
 def open_study(settings: Settings, samples: Samples, plan: dict[str, Any], **recorded: Any) -> Iterator[Study]:
-    """`plan` must stay the same for the study to continue, as its options must. `recorded` is only kept."""
+    """Lock the folder and write study.json. To continue, `plan` and the options must match; `recorded` need not."""
     _require_options_for_a_study(settings)
     values = settings.run_values()
     base = Settings.of(settings.command).with_values(values, Source.PYTHON)
@@ -132,7 +132,7 @@ def _require_options_for_a_study(settings: Settings) -> None:
 
 
 def _require_same_options(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
-    """Or the runs that have finished would be reused as if they had been trained with the new options."""
+    """Without this, the finished runs would be reused as if they had been trained with the new options."""
     if before[_THE_DATA] != now[_THE_DATA]:
         cause = f"it was begun on other data (fingerprint {before[_THE_DATA]}, not {now[_THE_DATA]})"
         raise UserError(f"{folder}: {cause}. Give the same data to continue, or a new --name.")

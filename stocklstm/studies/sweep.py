@@ -91,7 +91,7 @@ def _run_trials(study: Study, search: Search, split: Split, options: SweepOption
 
 
 def _reviewed(study: Study, trial: Trial, split: Split) -> Trial:
-    """A trial from before the sweep was interrupted, as it stands now."""
+    """A stored trial is reopened if it can be retried, and fails if it was validated on other dates."""
     if trial.can_retry:
         return replace(trial, status="running", error=None, can_retry=False)
     run = newest_run(study.folder / trial.name)

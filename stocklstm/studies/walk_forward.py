@@ -70,7 +70,7 @@ def _train_folds(study: Study, fold_dates: list[FoldDates], seeds: list[int], op
     with closing(results_of(tasks, options, study.folder)) as results:
         for finished in results:
             runs[finished.fold, finished.seed] = finished.run
-            _tell(finished, fold_dates[finished.fold])
+            _show_fold(finished, fold_dates[finished.fold])
     return [Fold(dates, {seed: runs[number, seed] for seed in seeds}) for number, dates in enumerate(fold_dates)]
 
 
@@ -82,7 +82,7 @@ def _train_fold(study: Study, number: int, dates: FoldDates, seed: int) -> _Fini
     return _FinishedRun(number, seed, run)
 
 
-def _tell(finished: _FinishedRun, dates: FoldDates) -> None:
+def _show_fold(finished: _FinishedRun, dates: FoldDates) -> None:
     loss = finished.run.summary["best"]["val_loss"]
     outcome = "no validation" if loss is None else f"val_loss {loss:.4f}"
     period = f"test {dates['test_start']} to {dates['test_end']}"

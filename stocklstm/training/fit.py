@@ -78,7 +78,7 @@ def stops_as_interrupts() -> Iterator[None]:
 
 def train(settings: Settings, since: float | None = None, extras: Extras = ()) -> Run:
     """`since` is the `time.perf_counter()` at which the command began. `extras` are added to the Trainer."""
-    advice: dict[str, str] = {}  # it depends on the data, and the timer must start before that is read
+    advice: dict[str, str] = {}  # filled in below: it depends on the data, and the timer must start before that
     timer = StepTimer(advice, settings.run.trace_steps, report=False)
     timer.start(since)
     with ExitStack() as stack:
@@ -172,7 +172,7 @@ def _inherited(settings: Settings, start: Start, weights: StoredCheckpoint | Non
 
 
 def _settled(settings: Settings, cluster: Cluster) -> Settings:
-    """With what was left open filled in, so that config.yaml repeats the run."""
+    """Check the limits, and fill in the epochs and the seed if they are open, so that config.yaml repeats the run."""
     if settings.trainer.max_epochs is None:
         epochs = DEFAULT_EPOCHS if settings.trainer.max_steps == -1 else -1
         settings = settings.with_values({"trainer.max_epochs": epochs})

@@ -98,7 +98,7 @@ def _is_a_cache(folder: object) -> bool:
 
 
 def _offer_newer_defaults(settings: Settings, saved: StoredCheckpoint) -> None:
-    """A resumed run keeps even the options that only affect speed, so that it stays exact."""
+    """A resumed run keeps even the options that only affect speed, to stay exact. Say where the default has changed."""
     for key in sorted(saved.newer_options):
         option = OPTIONS[key]
         former = saved.options[key]
@@ -107,6 +107,7 @@ def _offer_newer_defaults(settings: Settings, saved: StoredCheckpoint) -> None:
 
 
 def _scoring_as_it_was(settings: Settings, saved: StoredCheckpoint) -> Settings:
+    """Keep the former values of newer options, such as data.scoring, and the dates that the run validated on."""
     settings = with_former_values(settings, saved.newer_options)
     # The default val_stride depends on data.scoring. Keep the old stride, so that validation uses the same dates.
     if settings.data.val_stride is None and settings.data.scoring != saved.options["data.scoring"]:

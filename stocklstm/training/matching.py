@@ -23,7 +23,7 @@ _DATES = [f"data.{name}" for name in DATE_KEYS]
 
 
 def matching_run(settings: Settings) -> Run | None:
-    """If none matches, the newest: it is then refused, by the options that differ."""
+    """If none matches, it is the newest run. The checks on its checkpoint then name the options that differ."""
     runs = runs_in(settings.root / settings.name)
     if not runs:
         return None
@@ -52,7 +52,7 @@ def _require_alike(runs: list[Run], differences: dict[Run, dict[str, Any]]) -> N
 
 
 def _differences(settings: Settings, run: Run) -> dict[str, Any]:
-    """The run's values of the compared options, where the command's are others."""
+    """The run's value of each compared option that differs from the command's."""
     resolved = _resolved_defaults(run)
     differences = {}
     for key, stored in _stored_options(run).items():

@@ -27,7 +27,7 @@ from stocklstm.training.scoring import as_frame, scored_tables
 from stocklstm.training.trained import Trained, ensemble
 
 CheckpointPath = str | os.PathLike
-OnLoad = Callable[[list[Trained]], None]  # it is shown each set of checkpoints before they score
+OnLoad = Callable[[list[Trained]], None]  # called with each ensemble once it is loaded, before it scores
 _WRITERS = {".parquet": pq.ParquetWriter, ".csv": pyarrow.csv.CSVWriter}
 _END_OF_TIME = "9999"  # later than any ISO date
 
@@ -44,6 +44,7 @@ class _Dates:
         return cls(iso_date("start", start), iso_date("end", end))
 
     def overlap(self, first: str, stop: str) -> bool:
+        """Whether any of these dates is on or after `first`, and before `stop`."""
         return (self.start or "") < stop and first <= (self.end or _END_OF_TIME)
 
 

@@ -84,6 +84,7 @@ def require_same_data(data: StockDataModule, saved: StoredCheckpoint) -> None:
 
 
 def restore_record(record: RunRecord, saved: StoredCheckpoint) -> None:
+    """A run whose limit has been raised gets its full patience back."""
     assert saved.progress is not None
     record.restore(saved.progress, saved.step)
     if _is_extended(record, saved):

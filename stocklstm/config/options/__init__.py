@@ -36,7 +36,7 @@ RUN_KEYS = [
 
 
 def policy_of(key: str) -> Policy:
-    """Also of a part of an option, such as data.columns.close, and of an addition to one, such as data.exclude+."""
+    """The policy of the option that `key` sets, also in part, as data.columns.close and data.exclude+ do."""
     parts = key.removesuffix("+").split(".")
     whole_option = ".".join(parts[:2])
     return OPTIONS[whole_option].policy if whole_option in OPTIONS else UNSAVED

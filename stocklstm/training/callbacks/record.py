@@ -42,7 +42,7 @@ def limits_in(options: dict[str, Any]) -> Limits:
 
 
 class RunRecord(Callback):
-    """Early stopping lives here, not in Lightning's callback, whose saved patience would override the user's."""
+    """Keeps the run's `Progress`, and stops early: in a resume, Lightning's EarlyStopping ignores a new patience."""
 
     state_key = "RunRecord"  # checkpoints hold its state under this name
 
@@ -54,7 +54,7 @@ class RunRecord(Callback):
 
     @property
     def columns(self) -> list[str]:
-        """Of metrics.csv."""
+        """The columns of metrics.csv."""
         names = self._model.objective.metric_names
         scores = [f"{period}_{name}" for period in ("train", "val") for name in names]
         return ["epoch", "step", *scores, "wall_seconds"]
@@ -130,7 +130,7 @@ class RunRecord(Callback):
         progress.rows[progress.epoch :] = [row]  # an epoch that max_steps cut short is replaced when it is continued
         self._show(row)
 
-        steps_in_epoch = -(-trainer.num_training_batches // trainer.accumulate_grad_batches)
+        steps_in_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         if trainer.global_step - progress.epoch_first_step == steps_in_epoch:
             progress.epoch += 1
             progress.epoch_first_step = trainer.global_step
@@ -155,6 +155,8 @@ class RunRecord(Callback):
 
 @dataclass(frozen=True)
 class RunFiles:
+    """A run's folder, with all that its metrics.csv and summary.json are written from."""
+
     run: Run
     record: RunRecord
     timer: StepTimer
