@@ -27,6 +27,7 @@ _FIX = "Free some space, or choose another folder with --data.cache_dir."
 _CONVERTER_CODE = (
     "data/read/**/*.py",
     "data/convert/**/*.py",
+    "data/external_sort.py",
     "data/table.py",
     "data/periods.py",
     "compat/reading*.py",
