@@ -37,7 +37,8 @@ def writing(path: Path, fix: str = "Free some space, or choose a folder that you
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_ROOM and not _is_about(error, path):
+        names_no_file = error.filename is None
+        if not _is_about(error, path) and not (error.errno in _NO_ROOM and names_no_file):
             raise
         raise UserError(f"{path}: cannot write here: {error.strerror or error}. {fix}") from error
 

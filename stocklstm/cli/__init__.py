@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
@@ -105,9 +106,13 @@ def run(words: Sequence[str], started: float | None = None) -> int:
     except BrokenPipeError:  # as in `stocklstm fit --help | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (UserError, OSError) as error:
+    except UserError as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, UserError) else 1
+        return 2
+    except OSError as error:  # it may come from the user's own callback or logger, so say where
+        raised_at = traceback.extract_tb(error.__traceback__)[-1]
+        print(f"error: {error} (raised in {raised_at.filename}, line {raised_at.lineno})", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return _interrupted()
 

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from stocklstm import console
 from stocklstm.cli import Call
 from stocklstm.config.assigning import CONFIG
 from stocklstm.config.assignments import Source
@@ -15,12 +16,21 @@ def run(call: Call) -> None:
     if subject is None:
         raise UserError("No run was given. Name it before any list: stocklstm report runs/NAME --costs 5 10")
     _refuse_unused_options(settings)
-    make_report(Path(subject), settings)
+    make_report(Path(subject), _without_output_of_predict(settings))
 
 
 def _refuse_unused_options(settings: Settings) -> None:
     """A config may hold other commands' keys, since it is shared. One that is typed here is a mistake."""
-    used = {CONFIG, *USED_BY_REPORT, *settings.own.declared(), *settings.data.declared()}
+    used = {CONFIG, "data", *USED_BY_REPORT, *settings.own.declared(), *settings.data.declared()}
     for each in settings.assignments:
         if each.origin.source is Source.COMMAND_LINE and each.key not in used:
             raise UserError(f"`stocklstm report` does not use --{each.key}. Remove it; --help lists its options.")
+
+
+def _without_output_of_predict(settings: Settings) -> Settings:
+    """In a shared config, an `output` that names a table is meant for `predict`. A report's output is a folder."""
+    config = settings.origin_of("output").file
+    if config and Path(settings["output"] or "").suffix.lower() in (".parquet", ".csv"):
+        console.warn(f"{config}: `stocklstm report` does not use an output that names a file.")
+        return settings.without(["output"])
+    return settings

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stocklstm.config.options import DATE_KEYS, OPTIONS, RUN_KEYS, DataOptions, ModelOptions, iso_date
+from stocklstm.config.value_types import typed
 from stocklstm.storage import plain
 
 # How runs behaved before these options existed, where that is not today's default.
@@ -63,6 +64,8 @@ def upgrade_study(study: Mapping[str, Any]) -> dict[str, Any]:
     options = with_later_options(study["options"], keys)
     for name in DATE_KEYS:  # they were stored as the user had spelled them
         options[f"data.{name}"] = iso_date(name, options[f"data.{name}"])
+    # A time limit such as {hours: 1} was stored as text.
+    options["trainer.max_time"] = typed(options["trainer.max_time"], OPTIONS["trainer.max_time"].type)
     return dict(study) | {"options": options}
 
 

@@ -1,7 +1,7 @@
 """Turn one key and its value, as a user wrote them, into typed assignments. Refuse what no option takes."""
 
+import re
 from collections.abc import Container, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from stocklstm.config.value_types import (
     is_bracketed,
     item_type,
     spelled,
+    takes_list,
     takes_text,
     typed,
 )
@@ -28,6 +29,7 @@ from stocklstm.storage import plain
 
 CONFIG = "config"  # the key that names a config file
 NETWORK = "model.network"
+_NULLS = ("null", "Null", "NULL", "~")
 _KEYS_OF_ANY_COMMAND = {key for command in COMMANDS.values() for key in command.own.declared()}
 
 
@@ -95,7 +97,8 @@ def _from_section(command: str, section: str, value: Any, origin: Origin, inside
     if isinstance(content, Mapping):
         return assign_all(command, {section: content}, origin)
     if Path(str(content)).is_file():
-        return _from_file(command, str(content), f"{section}.", inside)
+        # The first assignment sets nothing. It records the file, as one does for each config.
+        return [Assignment(section, str(content), origin), *_from_file(command, str(content), f"{section}.", inside)]
     raise _refusal(section, value, origin, "Write `key: value` lines below it, with a space after each colon.")
 
 
@@ -105,29 +108,32 @@ def _to_declared_option(declared: Mapping[str, Option], key: str, value: Any, or
     assert whole is not None
     option = declared[whole]
     part = key.removeprefix(whole)
-    if part.startswith(".") and entry_type(option.type) is not None:
-        hint = entry_type(option.type)
-        entry = spelled(value) if hint is Any else value
-        return Assignment(whole, {part.removeprefix("."): _typed(key, entry, hint, origin)}, origin, adds=True)
-    is_list = item_type(option.type) is not None
-    if part and not (is_list and part == "+"):
+    hint = option.type
+    if part.startswith(".") and entry_type(hint) is not None:
+        entry = spelled(value) if entry_type(hint) is Any else value
+        value = {part.removeprefix("."): _typed(key, entry, entry_type(hint), origin)}
+    elif part == "+" and takes_list(hint):
+        value = _typed(key, _as_items(value), hint, origin)
+    elif part:
         raise UserError(f"{origin.place}--{whole} is one value, so there is no --{key}. Write --{whole}=VALUE.")
-    if is_list:
-        value = _as_list(key, value, option, origin)
-    assignment = Assignment(whole, _typed(key, value, option.type, origin), origin, adds=part == "+")
-    if assignment.value is None:
-        return replace(assignment, adds=False)
+    elif item_type(hint) is not None:
+        value = _typed(key, _as_list(key, value, option, origin), hint, origin)
+    else:
+        value = _typed(key, value, hint, origin)
     if whole == "search":  # {model: {dropout: ...}} and {model.dropout: ...} must be the same entry
-        return replace(assignment, value=flattened(assignment.value))
-    return assignment
+        value = flattened(value)
+    return Assignment(whole, value, origin, adds=bool(part) and value is not None)
 
 
 def _as_list(key: str, value: Any, option: Option, origin: Origin) -> Any:
-    """One item stands for a list of it. Numbers may also be written with commas and no brackets."""
-    has_bare_commas = isinstance(value, Word) and "," in value and not is_bracketed(value)
-    if has_bare_commas and not takes_text(item_type(option.type)):
-        return [Word(number.strip()) for number in value.split(",")]
-    if has_bare_commas and not option.names_files and not key.endswith("+"):
+    """One item stands for a list of it. Numbers may also be written with commas or spaces, and no brackets."""
+    if not isinstance(value, Word) or is_bracketed(value) or value in _NULLS:
+        return _as_items(value)
+    if not value:
+        raise UserError(f"{origin.place}--{key} has no value. Give one, or write [] for none.")
+    if not takes_text(item_type(option.type)):
+        return [Word(number) for number in re.findall(r"[^\s,\[\]]+", value)]
+    if "," in value and not option.names_files:
         fix = f'Give a list in square brackets, such as [{value[:40]}], or quote a name that has a comma: ["a,b"].'
         raise _refusal(key, value, origin, fix)
     return _as_items(value)
@@ -136,7 +142,7 @@ def _as_list(key: str, value: Any, option: Option, origin: Origin) -> Any:
 def _as_items(value: Any) -> Any:
     """A single value becomes a list of one. A list and null stay what they are."""
     content = spelled(value) if is_bracketed(value) else plain(value)
-    is_null = value is None or (isinstance(value, Word) and value in ("null", "~"))
+    is_null = value is None or (isinstance(value, Word) and value in _NULLS)
     if is_null or isinstance(content, list):
         return content
     return [value]
@@ -148,8 +154,16 @@ def _typed(key: str, value: Any, hint: Any, origin: Origin) -> Any:
     except WrongType:
         if value is None:
             raise UserError(f"{origin.place}--{key} has no value. Give one, or remove the key.") from None
+        if item_type(hint) is not None and isinstance(value, list):
+            raise _refusal(key, value, origin, _fix_for_items(value, item_type(hint))) from None
         choices = OPTIONS[key].choices if key in OPTIONS else ()
         raise _refusal(key, value, origin, f"Give {' or '.join(choices) or description(hint)}.") from None
+
+
+def _fix_for_items(items: list[Any], hint: Any) -> str:
+    if None in items and takes_text(hint):
+        return 'An item is empty. Remove it, or write "null" in quotes if that is its name.'
+    return f"Each item must be {description(hint)}."
 
 
 def _refusal(key: str, value: Any, origin: Origin, fix: str) -> UserError:

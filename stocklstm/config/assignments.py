@@ -45,4 +45,5 @@ class Assignment:
             return self.value
         if isinstance(self.value, dict):
             return (earlier if isinstance(earlier, dict) else {}) | self.value
-        return [*(earlier or []), *self.value]
+        earlier_items = earlier if isinstance(earlier, list | tuple) else []
+        return [*earlier_items, *self.value]

@@ -5,6 +5,7 @@ Lightning takes seconds to import, so it is imported only when one of these is n
 
 import inspect
 import re
+import textwrap
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from jsonargparse import ArgumentParser, Namespace
 
 _PREFIX = "trainer."
-_KEYS_THAT_NAME_CLASSES = ("trainer.callbacks", "trainer.logger")
+_KEYS_THAT_KEYS_THAT_NAME_CLASSES = ("trainer.callbacks", "trainer.logger")
 
 
 def is_lightnings(key: str) -> bool:
@@ -46,8 +47,10 @@ def check(assignments: Sequence[Assignment]) -> None:
 
 def as_plain_values(assignments: Sequence[Assignment]) -> dict[str, Any]:
     """Every argument of the Trainer by dotted key, with a class as its class_path and init_args."""
-    text = _parser().dump(_parse(assignments), skip_none=False, skip_validation=True)
-    return {_PREFIX + name: value for name, value in yaml.safe_load(text)["trainer"].items()}
+    parsed = _parse(assignments)
+    dumped = yaml.safe_load(_parser().dump(parsed, skip_none=False, skip_validation=True))
+    values = _with_texts_restored(dumped["trainer"], parsed["trainer"])
+    return {_PREFIX + name: value for name, value in values.items()}
 
 
 def as_objects(assignments: Sequence[Assignment]) -> dict[str, Any]:
@@ -63,6 +66,17 @@ def show_class_help(words: list[str]) -> None:
         _parser().parse_args(words)
     except ArgumentError as error:
         raise UserError(f"{words[0]}: {_one_line(error)}") from error
+
+
+def _with_texts_restored(dumped: Any, parsed: Any) -> Any:
+    """jsonargparse dumps a text such as 1e-3 as the number that it looks like."""
+    if type(parsed) is str:
+        return parsed
+    if isinstance(dumped, dict) and hasattr(parsed, "get"):
+        return {name: _with_texts_restored(value, parsed.get(name)) for name, value in dumped.items()}
+    if isinstance(dumped, list) and isinstance(parsed, list):
+        return [_with_texts_restored(*pair) for pair in zip(dumped, parsed, strict=True)]
+    return dumped
 
 
 def _whole_argument(key: str) -> str:
@@ -102,25 +116,29 @@ def _word(assignment: Assignment) -> str:
 
 
 def _explained(assignments: Sequence[Assignment], error: Exception) -> UserError:
-    """jsonargparse gives a tree of type errors. Parsing one more value each time finds the one to blame."""
+    """jsonargparse gives a tree of type errors. The value to blame is the one after the longest start that parses."""
+    words = [_word(each) for each in assignments]
+    good = max(count for count in range(len(words)) if _parses(words[:count]))
+    blamed = assignments[good]
+    given = f"--{blamed.key} cannot be {textwrap.shorten(str(blamed.value), 80, placeholder=' ...')}"
+    return UserError(f"{blamed.origin.place}{given}. {_fix(blamed.key, error)}")
+
+
+def _parses(words: list[str]) -> bool:
     from jsonargparse import ArgumentError
 
-    words = []
-    for assignment in assignments:
-        words.append(_word(assignment))
-        try:
-            _parser().parse_args(words, defaults=False)
-        except ArgumentError as own_error:
-            given = f"--{assignment.key} cannot be {str(assignment.value)[:80]}"
-            return UserError(f"{assignment.origin.place}{given}. {_fix(assignment.key, own_error)}")
-    return UserError(_one_line(error))
+    try:
+        _parser().parse_args(words)
+    except ArgumentError:
+        return False
+    return True
 
 
 def _fix(key: str, error: Exception) -> str:
-    if key.removesuffix("+") in _KEYS_THAT_NAME_CLASSES:
-        causes = re.findall(r"(?:Option|Key|No module named|module|Unable to resolve) '?[^\n]*", str(error))
-        cause = f"{causes[-1].strip('.')}. " if causes else ""
-        return f"{cause}Give a class_path that can be imported, and its init_args."
+    if _whole_argument(key) in _KEYS_THAT_NAME_CLASSES:
+        problem = re.search(r"Problem with given class_path .*\n\s*(.*)", str(error))
+        cause = problem[1].rstrip(".:").replace("Parser key", "a wrong value for") if problem else "no such class"
+        return f"The cause: {cause}. Give a class_path that can be imported, and the init_args that it takes."
     wanted = description(trainer_types().get(key))
     if wanted:
         return f"Give {wanted}."

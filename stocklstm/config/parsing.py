@@ -16,6 +16,7 @@ from stocklstm.config.yaml_text import Word, as_argument, dump, meaning_of
 from stocklstm.errors import UserError
 
 _PRINT_CONFIG = "print_config"
+_SEARCHED = "search."
 _PRINT_CHOICES = ("skip_null", "skip_default")
 
 
@@ -54,9 +55,10 @@ def read_words(command: str, words: Sequence[str]) -> Parsed:
     while remaining:
         word = remaining.popleft()
         flag, _, attached = word.partition("=")
-        if not flag.startswith("-"):
-            if subjects or not COMMANDS[command].subject:
-                raise UserError(f"{word!r} belongs to no option. Write --KEY=VALUE, and a list as [a,b].")
+        if word == "--":  # no flag follows, so a subject may start with a dash
+            subjects += remaining
+            remaining.clear()
+        elif not flag.startswith("-"):
             subjects.append(word)
         elif flag == f"--{_PRINT_CONFIG}":
             print_choices = [choice for choice in attached.split(",") if choice]
@@ -64,6 +66,9 @@ def read_words(command: str, words: Sequence[str]) -> Parsed:
             lightning_options.show_class_help([word, *remaining])
         else:
             assignments += _read_option(command, word, remaining, assignments)
+    strays = subjects[1:] if COMMANDS[command].subject else subjects
+    if strays:
+        raise UserError(f"{strays[0]!r} belongs to no option. Write --KEY=VALUE, and a list as [a,b].")
     return Parsed(assignments, subjects, print_choices)
 
 
@@ -91,6 +96,11 @@ def _read_option(command: str, word: str, remaining: deque[str], earlier: list[A
     if _takes_several(command, key) and more_may_follow and not _is_whole_list(values[0]):
         while _has_value(remaining):
             values.append(remaining.popleft())
+
+    is_range_or_list = len(values) == 1 and isinstance(spelled(values[0]), list | dict)
+    if key.startswith(_SEARCHED) and not is_range_or_list:  # as in --search.KEY 8 16
+        items = [Word(item) for value in values for item in value.split(",")]
+        return assign(command, key, items, Origin(Source.COMMAND_LINE))
 
     assignments: list[Assignment] = []
     for value in values:
@@ -128,7 +138,7 @@ def _type_of(command: str, key: str) -> Any:
 def _takes_several(command: str, key: str) -> bool:
     if key == NETWORK:
         return COMMANDS[command].loads_several_runs
-    return item_type(_type_of(command, key)) is not None
+    return key.startswith(_SEARCHED) or item_type(_type_of(command, key)) is not None
 
 
 def _is_whole_list(word: str) -> bool:

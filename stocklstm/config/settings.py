@@ -13,7 +13,7 @@ from stocklstm.config.declaration import Options
 from stocklstm.config.files import config_text
 from stocklstm.config.lightning_options import is_lightnings
 from stocklstm.config.options import NETWORKS, DataOptions, ModelOptions, RunOptions, TrainerOptions
-from stocklstm.config.value_types import untyped
+from stocklstm.config.yaml_text import as_argument, meaning_of
 from stocklstm.errors import UserError
 from stocklstm.storage import plain
 from stocklstm.user_files import data_name
@@ -77,7 +77,7 @@ class Settings:
     @property
     def is_dev_run(self) -> bool:
         given = self._assignments_to("trainer.fast_dev_run")
-        return bool(given and untyped(given[-1].value))
+        return bool(given and meaning_of(as_argument(given[-1].value)))
 
     @property
     def named_networks(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Give a value the type that its option declares, whether it came as a word, from a file or from Python."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -75,6 +75,10 @@ def entry_type(hint: Any) -> Any | None:
     return None
 
 
+def takes_list(hint: Any) -> bool:
+    return any(_kind(member) is list for member in _members(hint))
+
+
 def takes_text(hint: Any) -> bool:
     return str in _members(hint)
 
@@ -131,7 +135,7 @@ def _as_member(value: Any, member: Any, members: list[Any]) -> Any:
         return _as_list(value, member)
     if kind is dict:
         return _as_dict(value, member)
-    if isinstance(value, list | Mapping):
+    if isinstance(value, list | Mapping | Set):
         raise WrongType
     if kind is str:
         return _as_text(value)
@@ -139,7 +143,7 @@ def _as_member(value: Any, member: Any, members: list[Any]) -> Any:
         if isinstance(value, str) and value in get_args(member):
             return str(value)
         raise WrongType
-    return _as_number(value, kind, could_be_text=str in members)
+    return _as_number(value, kind, members)
 
 
 def _as_list(value: Any, member: Any) -> list[Any]:
@@ -162,12 +166,14 @@ def _as_text(value: Any) -> str:
     return str(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
-def _as_number(value: Any, kind: type, could_be_text: bool) -> Any:
-    """`kind` is int, float, bool or NoneType. `could_be_text` says that the option takes text as well."""
-    number = meaning_of(value) if isinstance(value, str) else value
-    is_quoted = isinstance(value, str) and not isinstance(value, Word)
-    if is_quoted and could_be_text and (number is None or str(number) != value):
-        raise WrongType  # "007" and "null" are names, where "7" is the position that it spells
+def _as_number(value: Any, kind: type, members: list[Any]) -> Any:
+    """`kind` is int, float, bool or NoneType. `members` are all the types that the option takes."""
+    number = meaning_of(value.strip()) if isinstance(value, str) else value
+    if isinstance(value, str) and str in members:
+        if number is None:
+            raise WrongType  # a bare null never gets here, so this is the text "null"
+        if float not in members and str(number) != value:
+            raise WrongType  # 007 is a name, where 7 is the position that it spells
     if type(number) is kind:
         return number
     if kind is float and type(number) is int:

@@ -44,7 +44,12 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.012
 
 def load_words(text: str) -> Any:
     """Lists and dicts of quoted texts, `Word`s and None. Raises yaml.YAMLError."""
-    return yaml.load(text, _WordLoader)
+    try:
+        content = yaml.load(text, _WordLoader)
+        json.dumps(content, default=str, skipkeys=True)  # it refuses a list that an alias has put inside itself
+    except (ValueError, RecursionError) as error:
+        raise yaml.YAMLError(str(error)) from error
+    return content
 
 
 def meaning_of(word: str) -> Any:

@@ -177,6 +177,7 @@ def test_an_error_under_a_folder_named_lightning_is_not_blamed_on_lightning(smal
     [
         (ConnectionResetError(errno.ECONNRESET, "Connection reset by peer"), 1, False),
         (FileNotFoundError(errno.ENOENT, "No such file or directory", "notes.txt"), 1, False),
+        (OSError(errno.ENOSPC, "No space left on device", "elsewhere.txt"), 1, False),
         (OSError(errno.ENOSPC, "No space left on device"), 2, True),
     ],
 )
@@ -188,3 +189,4 @@ def test_only_a_failed_write_is_blamed_on_the_disk(command, small_file, monkeypa
     output = command("fit", *words(TINY), f"--data.path={small_file}", status=status)
     assert failure.strerror in output
     assert ("Free some space" in output) == blames_the_disk
+    assert ("test_cli.py, line" in output) != blames_the_disk

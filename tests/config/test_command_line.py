@@ -6,6 +6,7 @@ import pytest
 from helpers import saved
 
 from stocklstm import UserError
+from stocklstm.cli import report
 from stocklstm.config.parsing import as_words, parse_command_line, parse_settings
 
 LIST_OPTIONS = [
@@ -27,7 +28,9 @@ def test_a_list_is_written_the_same_ways_everywhere(command, key, line):
 
 
 @pytest.mark.parametrize("command", ["report", "walk-forward"])
-@pytest.mark.parametrize("line", ["--costs 5 10", "--costs 5,10", "--costs=[5,10]", "--costs 5 --costs 10"])
+@pytest.mark.parametrize(
+    "line", ["--costs 5 10", "--costs 5,10", "--costs=[5,10]", "--costs 5 --costs 10", "--costs [5, 10]"]
+)
 def test_numbers_may_be_listed_with_commas(command, line):
     assert parse_settings(command, line.split())["costs"] == [5.0, 10.0]
 
@@ -49,6 +52,12 @@ def test_numbers_may_be_listed_with_commas(command, line):
         ("sweep", "--slurm.partition=gpu --slurm.minutes=5", "slurm", {"partition": "gpu", "minutes": 5}),
         ("sweep", "--search.model.dropout=[1e-3]", "search", {"model.dropout": [0.001]}),
         ("prepare", "--json --data.look_back 5", "json", True),
+        ("sweep", "'--search.model={dropout: [0]}'", "search", {"model.dropout": [0]}),
+        ("fit", "--trainer.devices+=0", "trainer.devices", [0]),
+        ("fit", "'--model.hidden_size= 8'", "model.hidden_size", 8),
+        ("sweep", "--search.model.hidden_size 8 16", "search", {"model.hidden_size": [8, 16]}),
+        ("sweep", "--search.model.network=gru,mlp", "search", {"model.network": ["gru", "mlp"]}),
+        ("fit", "--data.features 007 7 no", "data.features", ["007", 7, "no"]),
         ("prepare", "--json false", "json", False),
     ],
 )
@@ -66,12 +75,26 @@ def test_what_words_mean(command, line, key, expected):
         "scores.csv --data.horizon 1",
         "--data.horizon=1 --importance scores.csv",
         "--data.horizon 1 --factors=a.csv scores.csv",
+        "--data.horizon 1 --costs 5 -- scores.csv",
         "--costs [5,10] scores.csv --data.horizon 1",
     ],
 )
 def test_an_options_value_is_never_taken_for_the_run(line):
     settings, subject = parse_command_line("report", line.split())
     assert (subject, settings.data.horizon) == ("scores.csv", 1)
+
+
+def test_the_words_to_resume_with_name_a_sections_file():
+    saved("path: prices.csv", "data.yaml")
+    assert as_words(parse_settings("fit", ["--data", "data.yaml"])) == ["--data=data.yaml"]
+
+
+def test_report_leaves_the_output_that_a_shared_config_gives_to_predict(command, monkeypatch):
+    given = []
+    monkeypatch.setattr(report, "make_report", lambda path, settings: given.append(settings["output"]))
+    assert "does not use" in command("report", "run", "-c", saved("output: scores.parquet", "shared.yaml"))
+    command("report", "run", "-c", saved("output: paper", "own.yaml"))
+    assert given == [None, "paper"]
 
 
 def test_a_callback_is_built_from_its_class_and_later_arguments():
@@ -90,7 +113,10 @@ def test_a_callback_is_built_from_its_class_and_later_arguments():
         ("fit", "--data.look_back+=1", "is one value"),
         ("fit", "--data.target=ranks", "Choose one of: classes, rank, return"),
         ("fit", "--trainer.benchmark=often", "Give true or false or null"),
-        ("report", "--costs cheap", "--costs cannot be"),
+        ("fit", "--data.features=", "has no value"),
+        ("fit", "--data.features=[null,a]", '"null" in quotes'),
+        ("fit", "--trainer.callbacks+=EarlyStopping", "monitor"),
+        ("report", "--costs cheap", "Each item must be a number"),
     ],
 )
 def test_bad_words_are_named(command, line, message):

@@ -55,6 +55,12 @@ def test_a_word_for_a_text_option_stays_as_it_was_typed(text):
         assert (each.name, each.data.exclude) == (text, [f"x{text}"])
 
 
+@pytest.mark.parametrize("text", ["1e-3", "007", "no", "📈", "1.50"])
+def test_a_loggers_text_survives_too(text):
+    words = ["--trainer.logger=CSVLogger", "--trainer.logger.save_dir=logs", f"--trainer.logger.name={text}"]
+    assert read_back(parse_settings("fit", words)).trainer_arguments()["logger"].name == text
+
+
 def test_a_config_that_holds_a_name_like_a_number_without_quotes_is_read():
     assert parse_settings("fit", ["-c", str(saved("name: 1e-3", "config.yaml"))]).name == "1e-3"
 
@@ -86,6 +92,7 @@ def test_a_run_under_an_emoji_with_a_name_like_a_number_loads_again(command, sma
         ("name", 2024, "2024"),
         ("seed_everything", True, True),
         ("trainer.limit_val_batches", 1.0, 1.0),
+        ("trainer.val_check_interval", "0.50", 0.5),
         ("trainer.devices", "2,3", "2,3"),
     ],
 )
@@ -94,10 +101,18 @@ def test_python_values_get_their_options_types(key, given_value, expected):
     assert found == expected and type(found) is type(expected)
 
 
-@pytest.mark.parametrize("values", [{"data.look_back": 2.5}, {"data.shuffle": 1}, {"threads": True}, {"name": ["a"]}])
+@pytest.mark.parametrize(
+    "values",
+    [{"data.look_back": 2.5}, {"data.shuffle": 1}, {"threads": True}, {"name": ["a"]}, {"data.exclude": {"a"}}],
+)
 def test_a_python_value_of_another_type_is_refused(values):
     with pytest.raises(UserError, match="cannot be"):
         settings_of_call("fit", None, values)
+
+
+@pytest.mark.parametrize(("value", "is_dev_run"), [(True, True), (2, True), ("false", False), (0, False)])
+def test_a_dev_run_is_known_however_it_is_spelled(value, is_dev_run):
+    assert settings_of_call("fit", None, {"trainer.fast_dev_run": value}).is_dev_run is is_dev_run
 
 
 def test_each_value_knows_where_it_came_from():

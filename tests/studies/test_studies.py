@@ -9,6 +9,7 @@ from helpers import TINY, feature_frame, loaded, saved, words
 
 import stocklstm
 from stocklstm import Run, StockDataModule
+from stocklstm.compat.upgrade import upgrade_study
 from stocklstm.config.commands import WalkForwardOptions
 from stocklstm.studies.fold_dates import plan_folds
 from stocklstm.studies.search import OptunaSearch
@@ -171,3 +172,9 @@ def test_folds_begin_at_train_start(small_file, window, second_start):
     data = loaded(StockDataModule(small_file, **dates, test_end="2024-12-09"))
     folds = plan_folds(data.samples.table, data.options, WalkForwardOptions(2, window))
     assert [fold["train_start"] for fold in folds] == ["2024-05-01", second_start]
+
+
+def test_a_time_limit_that_a_study_stored_as_text_is_the_same_limit():
+    stored = {"options": {"trainer.max_time": "{'hours': 1}", "data.test_start": 20200102}}
+    options = upgrade_study(stored)["options"]
+    assert (options["trainer.max_time"], options["data.test_start"]) == ({"hours": 1}, "2020-01-02")
