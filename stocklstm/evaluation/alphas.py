@@ -16,7 +16,7 @@ FACTOR_MODELS = {
     "CAPM": ["mkt"],
     "three-factor": ["mkt", "smb", "hml"],
     "four-factor": ["mkt", "smb", "hml", "mom"],
-    "five-factor": ["mkt", "smb5", "hml", "rmw", "cma"],  # its SMB comes from other sorts
+    "five-factor": ["mkt", "smb5", "hml", "rmw", "cma"],  # French computes this model's SMB from other portfolios
 }
 _LEAST_OBSERVATIONS = 12
 _MONDAY_TO_FRIDAY = pd.Timedelta(days=4)
@@ -48,7 +48,7 @@ class Alphas:
 class _Observations:
     spans: pd.DataFrame  # what is `earned` from the close of `held_from` to that of `held_to`
     per_year: float  # such spans in a year, one after another
-    open_at_once: int
+    open_at_once: int  # how many spans overlap on any day
 
 
 def estimate_alphas(backtests: Backtests, factors: Factors) -> Alphas:
@@ -126,9 +126,11 @@ def _observations(test: Backtest, factors: Factors) -> _Observations:
 def _by_factor_period(returns: pd.Series, factors: Factors) -> _Observations:
     """The strategy's returns, compounded into the factors' periods: daily returns into months, for example."""
     period_ends = factors.returns.index
-    earned = (1 + returns).groupby(period_ends.searchsorted(returns.index)).prod() - 1
+    period_number = period_ends.searchsorted(returns.index)  # a place in `period_ends`
+    earned = (1 + returns).groupby(period_number).prod() - 1
     earned = earned.iloc[1:-1]  # the first and the last period may not be whole
-    earned = earned[(earned.index > 0) & (earned.index < len(period_ends))]
+    has_start_and_end = (earned.index > 0) & (earned.index < len(period_ends))
+    earned = earned[has_start_and_end]
     spans = {
         "held_from": period_ends[earned.index - 1],
         "held_to": period_ends[earned.index],

@@ -13,7 +13,8 @@ from stocklstm.evaluation.tasks import Losses, Task
 
 SKILL_LEVEL = 0.01  # one-sided, and strict because several things are tested
 # A volatile stock's median return is lower than a calm one's even if their means are equal. So a ranking by
-# volatility has a rank IC and earns nothing, and skill must also show in the mean return.
+# volatility has a rank IC and earns nothing. Skill must therefore also show, at this level, in the spread: the mean
+# return of holding stocks by their ranks.
 SPREAD_LEVEL = 0.025
 
 
@@ -60,8 +61,8 @@ class Evidence:
     opponents: Sequence[Forecaster]
     losses: Losses
     rankings: dict[str, pd.DataFrame]  # by key: `CrossSections.figures` of each forecaster that ranks stocks
-    dates: int
-    lags: int
+    dates: int  # how many there are
+    lags: int  # of every Newey-West test
     most_stocks: int  # on any one date
 
     def t_limit(self, level: float = SKILL_LEVEL) -> float:

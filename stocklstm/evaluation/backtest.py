@@ -19,8 +19,10 @@ _STOCKS_PER_GROUP = 5
 
 @dataclass(frozen=True)
 class Sort:
+    """How each date's stocks are divided by score."""
+
     groups: int
-    top: int | None = None  # the stocks on each side, in place of the outer groups
+    top: int | None = None  # hold this many stocks on each side, in place of the highest and the lowest group
 
     @property
     def least_stocks(self) -> int:
@@ -41,7 +43,8 @@ class _Ranking:
     def __init__(self, held: pd.DataFrame, weight: str | None) -> None:
         self._day, dates = pd.factorize(held["date"], sort=True)
         self.dates = dates.rename("date")
-        self.stocks = np.bincount(self._day)[self._day]  # on the sample's date
+        self.stocks = np.bincount(self._day)[self._day]  # how many there are on the sample's date
+        # How many stocks of the sample's date score lower than it, and how many score no higher.
         self._lower, self._no_higher = CrossSections(held["date"]).rank_ranges(held["score"])
         self._tied = self._no_higher - self._lower  # the stocks that have the sample's score, itself included
         self._size = held[weight].to_numpy(np.float64) if weight else np.ones(len(held))
@@ -57,7 +60,7 @@ class _Ranking:
         return amounts / np.bincount(self._day, amounts)[self._day]
 
     def returns(self, first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:
-        """By date, the return of that portfolio."""
+        """By date, the return of the portfolio that holds the ranks from `first` up to `stop`."""
         return np.bincount(self._day, self.weights(first, stop) * self._returns)
 
 
@@ -73,7 +76,7 @@ def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | No
     dates = ranking.dates
     stocks = ranking.stocks
 
-    # The first rank of each group, rounded up, and then the number of stocks.
+    # Group i holds the ranks from edges[i] up to edges[i + 1]. The division rounds up.
     edges = [(group * stocks + sort.groups - 1) // sort.groups for group in range(sort.groups + 1)]
     group_returns = [ranking.returns(first, stop) for first, stop in pairwise(edges)]
     if sort.top:
@@ -127,7 +130,7 @@ def _traded(positions: pd.DataFrame, dates: pd.Index, holding: Holding) -> pd.Se
         return pd.Series(2.0, dates)
     grown = positions["weight"] * (1 + positions["forward_return"])
     total = grown.groupby(positions["date"]).transform("sum")
-    drifted = grown / total.where(total > 0, 1)
+    drifted = grown / total.where(total > 0, 1)  # the weights by the time that the portfolio is sold
 
     # Each position is a purchase on its own date and a sale h dates later. Those of one stock and date cancel out.
     bought_on = dates.get_indexer(positions["date"])

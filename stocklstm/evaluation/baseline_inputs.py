@@ -13,7 +13,7 @@ from stocklstm.evaluation.past_returns import PastReturns, past_returns
 
 TRAINING_SAMPLES = 120_000
 VALIDATION_SAMPLES = 40_000
-_MOST_INPUTS = 256  # for each sample
+_MOST_INPUTS = 256  # days times features: a larger window is averaged over blocks of days
 _TRAINING_SHARE = 0.85  # of the samples, when the run had no validation period
 
 
@@ -46,6 +46,8 @@ class History:
 
 @dataclass(frozen=True)
 class BaselineInputs:
+    """All that the baselines share. Each part is computed once, when the first baseline asks for it."""
+
     test: Windows
     end_rows: np.ndarray  # the windows of `test` that are to be scored
     training: Windows | None  # usually the same as `test`; None if the model's training data is not at hand
@@ -91,7 +93,7 @@ class BaselineInputs:
         return past_returns(self.test.samples.table, self.end_rows)
 
     def test_inputs(self, latest_blocks: int | None = None) -> Iterator[np.ndarray]:
-        """The windows to score, some at a time, as `Examples.inputs`."""
+        """The windows to score, some at a time, as `Examples.inputs`. `latest_blocks` keeps only that many blocks."""
         edges = self.edges
         if latest_blocks is not None:
             edges = edges[: latest_blocks + 1]

@@ -20,10 +20,12 @@ Columns = dict[str, np.ndarray]
 # Penalties are for each sample, on standardised inputs, from the strongest down.
 _LOGISTIC_PENALTIES = (1.0, 1e-2, 1e-4)
 _RIDGE_PENALTIES = np.logspace(2, -5, 15)
-_LARGEST_FULL_HESSIAN = 1000  # coefficients
-_LEAST_LEAF_SHARE = 0.005
-_MOST_FEATURES_WITH_HISTORY = 24  # with the 36 built-in ones, earlier days doubled the trees' time and gained nothing
-_MOST_MEANS = 32  # the mean of 200 days says little that the mean of 199 does not
+_LARGEST_FULL_HESSIAN = 1000  # in coefficients of the logistic regression
+_LEAST_LEAF_SHARE = 0.005  # of the training samples, in each leaf of a tree
+# With more features than this, the trees read only a window's last day. With the 36 built-in ones, earlier days
+# doubled their time and gained nothing.
+_MOST_FEATURES_WITH_HISTORY = 24
+_MOST_MEANS = 32  # of each feature, for the trees: the mean of 200 days says little that the mean of 199 does not
 
 
 class Baseline(Forecaster):
@@ -100,6 +102,7 @@ def _fit_logistic(history: History, classes: np.ndarray) -> LogisticRegression:
         best = copy.deepcopy(model)
         lowest_loss = loss
 
+    # Fold the scaler into the coefficients.
     best.coef_ /= scaler.scale_
     best.intercept_ -= best.coef_ @ scaler.mean_
     return best
@@ -155,7 +158,10 @@ class BoostedTrees(Baseline):
 
 
 def _trailing_mean_weights(edges: np.ndarray) -> np.ndarray:
-    """[means, blocks]. Row i turns the blocks' means into the mean of the latest days, since trees cannot add."""
+    """[means, blocks]. Each row turns the blocks' means into one mean over the latest days.
+
+    Trees cannot add their inputs up, so they are given such means.
+    """
     days_in_block = np.diff(edges)
     days_in_mean = edges[1:, None]
     weights = np.tril(days_in_block / days_in_mean).astype(np.float32)

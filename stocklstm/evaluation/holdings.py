@@ -54,13 +54,13 @@ class Holding:
         calendar = self.table.calendar
         period = self.table.period
         periods_beyond = np.maximum(days - len(calendar) + 1, 0)
-        known = calendar[days - periods_beyond]
+        known = calendar[days - periods_beyond]  # the date itself, or the calendar's last
         is_dated_at_month_ends = pd.Timestamp(calendar[-1]).day >= _EARLIEST_MONTH_END
         if period.name == "day":
             continued = np.busday_offset(known, periods_beyond, roll="backward")
         elif period.name in ("month", "quarter", "year") and is_dated_at_month_ends:
             months = known.astype("datetime64[M]") + periods_beyond * round(12 / period.per_year)
-            continued = (months + 1).astype("datetime64[D]") - 1
+            continued = (months + 1).astype("datetime64[D]") - 1  # the last day of those months
         else:
             continued = known + np.round(periods_beyond * 365.25 / period.per_year).astype(int)
         return np.where(periods_beyond > 0, continued, known)
@@ -78,7 +78,7 @@ class Holding:
         day_of_row = table.index["day"]
         bought = end_rows + self.lag
         next_stock_start = table.stock_starts[table.stock_of(bought) + 1]
-        # By the market's clock, so that a stock with missing rows is not held for longer than the others.
+        # Counted in the market's periods and not in rows, so that a stock with gaps is not held longer than others.
         sold_at = table.clock[day_of_row[bought]] + self.periods
 
         value = weights.astype(np.float64)

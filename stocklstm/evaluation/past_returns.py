@@ -13,6 +13,7 @@ from stocklstm.data.table import FEATURE_FILE, Table
 REVERSAL_DAYS = 5
 MOMENTUM_DAYS = 250
 MOMENTUM_SKIP = 21
+
 _WORST_RETURN = -0.9999  # a total loss has no logarithm
 
 
@@ -20,7 +21,7 @@ _WORST_RETURN = -0.9999  # a total loss has no logarithm
 class PastReturns:
     """A value for each window."""
 
-    reversal: np.ndarray  # minus the log return of the last week
+    reversal: np.ndarray  # minus the log return of the last week, or in a feature file of the last label's span
     momentum: np.ndarray  # the log return from a year before to a month before
 
 

@@ -43,6 +43,8 @@ class Year:
 
 @dataclass(frozen=True)
 class Backtest:
+    """One strategy's returns, seen by portfolio and by calendar date."""
+
     # A row for each date's portfolio, with its return over the whole time that it is held.
     groups: pd.DataFrame  # a column for each group, from the lowest score up
     long: Leg

@@ -34,8 +34,10 @@ class Portfolios:
 
     @property
     def of_model(self) -> dict[str, Backtest]:
-        """By weighting."""
-        return {each.weighting: test for each, test in self.backtests.items() if each.forecaster == MODEL_KEY}
+        """The model's backtests, by weighting."""
+        return {
+            strategy.weighting: test for strategy, test in self.backtests.items() if strategy.forecaster == MODEL_KEY
+        }
 
 
 def form_portfolios(

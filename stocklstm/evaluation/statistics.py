@@ -52,7 +52,7 @@ def log_losses(probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def matthews(confusion: np.ndarray) -> float:
-    """Each cell of the matrix counts as one weighted sample, which saves another pass over the real ones."""
+    """Matthews' correlation. Each cell counts as one weighted sample, which saves a pass over the real ones."""
     true, predicted = np.indices(confusion.shape).reshape(2, -1)
     return matthews_corrcoef(true, predicted, sample_weight=confusion.ravel())
 

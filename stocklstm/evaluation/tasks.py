@@ -15,8 +15,10 @@ from stocklstm.evaluation.baselines import FOR_CLASSES, FOR_NUMBERS, PRIOR, ZERO
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
 from stocklstm.evaluation.statistics import Estimate, log_losses, matthews, newey_west
 
-COLLAPSE_SHARE = 0.95
-OUT_OF_ORDER_SHARE = 0.05  # for scale: 5-day returns against classes cut from 20-day ones give over 0.2
+COLLAPSE_SHARE = 0.95  # a model that predicts one class for this share of the samples has collapsed
+# With a date's stocks in the order of their returns, the class may fall at this share of the steps from one stock to
+# the next. For scale: 5-day returns against classes cut from 20-day ones give over 0.2.
+OUT_OF_ORDER_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,10 @@ class Losses:
 
 
 class Task(ABC):
-    """Follows from the labels alone. A file of scores has no objective, and is judged like any model."""
+    """Classification or regression.
+
+    It follows from the labels and not from the model's objective, since a file of scores has none.
+    """
 
     column: ClassVar[str]  # holds the truth in a frame of samples
     loss_name: ClassVar[str]

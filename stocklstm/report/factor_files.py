@@ -22,8 +22,9 @@ _FACTOR_OF = {
     "rmw": "rmw",
     "cma": "cma",
 }
-_MISSING = (-99.99, -999)
-# The standard deviation of a monthly factor as a fraction is below this, and that of a daily one in per cent above.
+_MISSING = (-99.99, -999)  # French's marks for a missing value
+# Tells per cents from fractions. As a fraction, even a monthly factor has a standard deviation below this. In per
+# cent, even a daily one has a standard deviation above it.
 _LEAST_SPREAD_IN_PER_CENT = 0.12
 
 

@@ -21,10 +21,10 @@ TABLES = "tables"
 
 
 def write_files(folder: Path, contents: Contents) -> None:
-    """evaluation.json says which tables are the report's.
+    """Remove the earlier report's other tables, replace evaluation.json, and write the tables, in that order.
 
-    So it is replaced after the old tables are gone and before the new ones are written. A report that is
-    interrupted then leaves no table that the next one would not know of.
+    evaluation.json says which tables are the report's. In this order, a report that is interrupted leaves no table
+    that the next one would not know of.
     """
     for key in _earlier_tables(folder) - contents.tables.keys():
         _remove_table(folder / TABLES, key)

@@ -14,12 +14,13 @@ from stocklstm.report.predictions import Importance, Predictions
 from stocklstm.run_store.run import Run
 from stocklstm.training.trained import Trained, ensemble
 
-DAYS_READ = 400_000  # by the networks of all runs together, for each feature. It bounds the time that this takes.
+# For each feature, the networks of all runs together read about this many days. It bounds the time taken.
+DAYS_READ = 400_000
 
 
 def measure_importance(predictions: Predictions, frame: pd.DataFrame, settings: Settings) -> Importance:
     """On some of the samples in `frame`. Each run of a walk-forward is measured on its own test period."""
-    share = 1 / len(predictions.runs)
+    share_of_each_run = 1 / len(predictions.runs)
     sums = []
     samples = 0
     for run, end_rows in _end_rows_by_run(predictions, frame).items():
@@ -27,7 +28,7 @@ def measure_importance(predictions: Predictions, frame: pd.DataFrame, settings: 
             continue
         random = np.random.default_rng(0)
         with ensemble(settings, [str(run.folder)]) as (trained,):
-            chosen = _some_stocks(trained.data, np.sort(end_rows), share * DAYS_READ, random)
+            chosen = _some_stocks(trained.data, np.sort(end_rows), share_of_each_run * DAYS_READ, random)
             sums.append(_summed_increases(trained, chosen, random))
         samples += len(chosen)
     return Importance(pd.concat(sums, axis=1).sum(axis=1) / samples, samples)
@@ -54,8 +55,9 @@ def _some_stocks(
     table = data.samples.table
     days_for_each_sample = 1 + (data.options.look_back - 1) / data.scored_per_sequence
     share = min(1, most_days / days_for_each_sample / len(end_rows))
-    lot = random.permutation(len(table.ids))[table.stock_of(end_rows)]
-    return end_rows[lot <= np.quantile(lot, share)]
+    place_of_stock = random.permutation(len(table.ids))  # in a random order of the stocks
+    places = place_of_stock[table.stock_of(end_rows)]
+    return end_rows[places <= np.quantile(places, share)]
 
 
 @torch.inference_mode()
@@ -87,7 +89,7 @@ def _summed_increases(trained: Trained, end_rows: np.ndarray, random: np.random.
 def _partners(table: Table, last_day: int, random: np.random.Generator) -> np.ndarray:
     """For each row up to that day, a random row of the same date. Eligible rows are paired only with each other."""
     rows = np.flatnonzero(table.index["day"] <= last_day)
-    group = 2 * table.index["day"][rows] + table.index["eligible"][rows]
+    group = 2 * table.index["day"][rows] + table.index["eligible"][rows]  # one number for both
     shuffle = random.permutation(len(rows))
     # Both list the rows group by group: one in the table's order within a group, and the other in a random order.
     in_order = rows[group.argsort(kind="stable")]

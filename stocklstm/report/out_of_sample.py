@@ -16,13 +16,15 @@ _LONGEST_CLOSURE_DAYS = 4  # a weekend with a holiday on each side
 
 @dataclass(frozen=True)
 class Unseen:
+    """The samples that a run may be judged on."""
+
     end_rows: np.ndarray
     has_training_rows: bool  # the file is the one that was trained on, perhaps with more columns
     notes: list[str]
 
 
 def unseen_samples(run: Run, trained: Trained, start: str | None) -> Unseen:
-    """On the run's own data, its test period. On another file, every window from `start`, if the run saw none."""
+    """On the run's own data, its test period. On another file, all windows from `start`, which must be unseen."""
     samples = trained.data.samples
     table = samples.table
     if not table.dates or not trained.saved.fitted.seen_until:

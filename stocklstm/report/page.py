@@ -52,7 +52,7 @@ def _chapters(contents: Contents) -> dict[Chapter, list[_Part]]:
             cells = None if view.rows is None else table.cells(view.rows)
             parts.append(_Part(view, cells))
     parts.sort(key=lambda part: (part.view.chapter, part.view.place))
-    return {chapter: list(own) for chapter, own in groupby(parts, key=lambda part: part.view.chapter)}
+    return {chapter: list(its_parts) for chapter, its_parts in groupby(parts, key=lambda part: part.view.chapter)}
 
 
 def _training_views(runs: list[Run]) -> list[View]:

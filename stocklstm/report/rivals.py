@@ -20,7 +20,8 @@ from stocklstm.report.score_files import NO_ROW, find_rows, read_scores
 from stocklstm.run_store.folds import is_study, stored_folds
 from stocklstm.run_store.run import find_run
 
-_FIRST_KEY_NUMBER = 8  # programs find the rivals' columns in `Report.predictions` as rival8, rival9, ...
+# Released programs find the rivals' columns in `Report.predictions` as rival8, rival9, ..., so the count starts here.
+_FIRST_KEY_NUMBER = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class _Rival:
 
 
 def with_rivals(frame: pd.DataFrame, table: Table, settings: Settings, options: ReportOptions) -> CommonSamples:
+    """Add each rival's forecasts to `frame`, and keep only the samples that all of them score."""
     rivals = []
     notes = []
     for number, name in enumerate(options.against, start=_FIRST_KEY_NUMBER):

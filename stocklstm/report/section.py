@@ -100,8 +100,8 @@ class ReportTable:
 class Section:
     key: str  # names the table in `Report.tables`, in evaluation.json and in tables/
     table: Callable[[Findings], ReportTable | None]  # gives None if this report has no such table
-    # A series with a row for each date is too long for evaluation.json. It names the table there that sums it up,
-    # and is written whenever that one is.
+    # Only for a table with a row for each date, which is too long for evaluation.json: the key of the table there
+    # that sums it up. That key tells a later report that this table's files were written too.
     summed_up_in: str | None = None
 
 

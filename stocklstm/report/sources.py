@@ -30,7 +30,8 @@ from stocklstm.training.scoring import as_frame, outcomes, scored_tables
 from stocklstm.training.trained import ensemble, load_trained_data
 
 _MODEL_COLUMNS = r"^(p_\d+|score)$"
-_LEAST_HISTORY = 12  # periods, beyond the two purges, from which baselines for a file of scores are fitted
+# For a file of scores, baselines are fitted only if more periods than this, besides the two purges, come before it.
+_LEAST_HISTORY = 12
 
 
 def of_run(run: Run, settings: Settings, start: str | None = None, baselines: bool = True) -> Predictions:
@@ -154,15 +155,17 @@ def _split_before(end_rows: np.ndarray, samples: Samples, settings: Settings) ->
     purge = settings.data.label_lag + table.horizon
     if first_day <= 2 * purge + _LEAST_HISTORY:
         return None
+    first_validation_day = first_day * 5 // 6
     split = {
         "data.split": "date",
-        "data.val_start": str(table.calendar[first_day * 5 // 6]),
+        "data.val_start": str(table.calendar[first_validation_day]),
         "data.test_start": str(table.calendar[first_day]),
     }
     return load_data(settings.with_values(split))
 
 
 def _with_truth(frame: pd.DataFrame, samples: Samples, end_rows: np.ndarray) -> pd.DataFrame:
+    """Add the two columns that `evaluate` needs beyond those of `predict`: the label, and `end_row`."""
     columns = {task_of(samples.table).column: samples.labels[end_rows], "end_row": end_rows}
     return frame.assign(**columns)
 
