@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from jsonargparse import ArgumentParser, Namespace
 
 _PREFIX = "trainer."
-_KEYS_THAT_KEYS_THAT_NAME_CLASSES = ("trainer.callbacks", "trainer.logger")
+_KEYS_THAT_NAME_CLASSES = ("trainer.callbacks", "trainer.logger")
 
 
 def is_lightnings(key: str) -> bool:
