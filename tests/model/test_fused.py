@@ -170,13 +170,26 @@ def test_a_nan_stays_a_nan_and_in_its_own_sequence(bf16):
     assert all(weights.grad.isnan().any() for weights in lstm.parameters())
 
 
-def test_a_sequence_gives_the_same_bits_in_any_batch_and_on_any_threads():
+def test_in_bf16_a_nan_reaches_no_later_tile():
+    """Padding is multiplied by zero, so a NaN that an earlier tile left there would spread."""
+    lstm = nn.LSTM(30, 5, 2)
+    x = torch.randn(3, 200, 30)
+    x[:, :48] = torch.nan
+    x.requires_grad_()
+    out = fused_lstm(lstm, x, 3, bf16=True)
+    out.sum().backward()
+    assert out[:, 48:].isfinite().all()
+    assert x.grad[:, 48:].isfinite().all()
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_sequence_gives_the_same_bits_in_any_batch_and_on_any_threads(bf16):
     lstm = nn.LSTM(5, 13, 2)
     x = torch.randn(9, 100, 5)
-    whole = fused_lstm(lstm, x, 9)
+    whole = fused_lstm(lstm, x, 9, bf16)
     torch.set_num_threads(3)
     for part in (slice(7, 8), slice(3, 70)):
-        assert fused_lstm(lstm, x[:, part], 9).equal(whole[:, part])
+        assert fused_lstm(lstm, x[:, part], 9, bf16).equal(whole[:, part])
 
 
 @pytest.mark.parametrize("openmp", [True, False])

@@ -41,7 +41,8 @@ def chosen(asked="auto", lstm=None, device="cpu", dtype=torch.float32, sequences
         ("avx2", {"lstm": nn.LSTM(8, 8), "sequences": 1}, "fused"),
         ("avx512_f", {"sequences": 8}, "torch"),
         ("avx512_f", {"sequences": 16}, "fused"),
-        ("amx_bf16", {"dtype": torch.bfloat16}, "torch"),
+        ("amx_bf16", {"dtype": torch.bfloat16}, "fused"),
+        ("amx_bf16", {"dtype": torch.bfloat16, "lstm": WIDE}, "torch"),
         ("amx_bf16", {}, "fused"),
     ],
 )
@@ -99,7 +100,7 @@ assert not {{"numba", "sklearn", "statsmodels"}} & set(sys.modules)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_a_run_in_bf16_uses_the_dot_product_and_learns_like_one_in_fp32(small_file, monkeypatch):
+def test_a_run_in_bf16_multiplies_in_bf16_and_learns_like_one_in_fp32(small_file, monkeypatch):
     options = TINY | {"data.path": small_file}
     exact = stocklstm.fit(None, options)
     asked_for_bf16 = []
@@ -110,7 +111,7 @@ def test_a_run_in_bf16_uses_the_dot_product_and_learns_like_one_in_fp32(small_fi
 
     machine = replace(assembly.this_machine(), native_bf16=True)
     monkeypatch.setattr(assembly, "this_machine", lambda: machine)
-    monkeypatch.setattr("stocklstm.model.networks.fused.lstm.HAS_BF16_DOT", True)
+    monkeypatch.setattr("stocklstm.model.networks.fused.lstm.HAS_FAST_BF16", True)
     monkeypatch.setattr("stocklstm.model.networks.fused.lstm.fused_lstm", noting_fused_lstm)
     run = stocklstm.fit(None, options | {"trainer.precision": None, "model.kernel": "fused"})
 

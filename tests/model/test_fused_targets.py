@@ -63,13 +63,27 @@ def test_the_other_width_of_avx(tmp_path):
         assert "width 16" in output_of(start(AS_WIDE_AS_AVX512 + CHECK, NUMBA_CACHE_DIR=str(tmp_path)))
 
 
-def test_avx512_bf16_compiles_to_its_dot_product():
-    code = """
+@pytest.mark.parametrize(
+    ("processor", "has_amx", "instruction"), [("znver4", False, "vdpbf16ps"), ("sapphirerapids", True, "tdpbf16ps")]
+)
+def test_bf16_compiles_to_each_processors_own_instruction(tmp_path, processor, has_amx, instruction):
+    """It also runs, if this processor can and the other tests do not cover it."""
+    if has_amx and target.HAS_AMX:
+        pytest.skip("every test of bf16 runs it here")
+    code = f"""
+from stocklstm.model.networks.fused import target
+
+target.HAS_AMX = {has_amx}
 from stocklstm.model.networks.fused import compiling
-for function in compiling._jit(None):
+
+for function in compiling.compiled():
     text = function.inspect_asm(function.signatures[0])
-    for wanted in ("vdpbf16ps", "vfmadd231ps", "%zmm31"):
+    for wanted in ("{instruction}", "vfmadd231ps", "%zmm27"):
         assert wanted in text, wanted
 """
+    if target.HAS_AMX:
+        code += CHECK
     features = "+avx,+avx2,+fma,+avx512f,+avx512vl,+avx512bw,+avx512dq,+avx512bf16"
-    output_of(start(code, NUMBA_CPU_NAME="znver4", NUMBA_CPU_FEATURES=features))
+    if has_amx:
+        features += ",+amx-tile,+amx-bf16"
+    output_of(start(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path)))

@@ -63,7 +63,7 @@ def _cpu_compute_dtype(lstm: nn.LSTM) -> torch.dtype:
 
 def _run_fused(lstm: nn.LSTM, x: torch.Tensor, scored: int, dtype: torch.dtype) -> torch.Tensor:
     # Imported here, so that a run on a GPU never loads Numba.
-    from stocklstm.model.networks.fused.lstm import HAS_BF16_DOT, fused_lstm
+    from stocklstm.model.networks.fused.lstm import HAS_FAST_BF16, fused_lstm
 
-    bf16 = HAS_BF16_DOT and dtype == torch.bfloat16
+    bf16 = HAS_FAST_BF16 and dtype == torch.bfloat16
     return fused_lstm(lstm, x, min(scored, len(x)), bf16=bf16)

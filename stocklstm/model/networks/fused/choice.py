@@ -1,5 +1,6 @@
 """Which kernel runs the LSTM. Facts about the hardware and the shape decide, so a seeded run repeats."""
 
+import sys
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -14,7 +15,8 @@ from stocklstm.torch_internals import has_hooks
 # docs/benchmarks.md has the measurements.
 _FEWEST_SEQUENCES = {10_000: 1, 50_000: 8, 140_000: 32, 300_000: 96}
 # Registers twice as wide take more sequences to fill.
-_FEWEST_SEQUENCES_AVX512 = {10_000: 1, 50_000: 16, 140_000: 64, 300_000: 96}
+_FEWEST_SEQUENCES_AVX512 = {10_000: 1, 50_000: 16, 140_000: 32, 300_000: 96}
+_FEWEST_SEQUENCES_AMX = {50_000: 1, 140_000: 8, 300_000: 16, 530_000: 32}
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,19 @@ def _disadvantage(lstm: nn.Module, dtype: torch.dtype, sequences: int) -> str:
     assert isinstance(lstm, nn.LSTM)
     widest_input = max(lstm.hidden_size, lstm.input_size)
     weights = 4 * lstm.hidden_size * (lstm.hidden_size + widest_input)
-    processor = torch.cpu.get_capabilities()
-    limits = _FEWEST_SEQUENCES_AVX512 if processor.get("avx512_f") else _FEWEST_SEQUENCES
-    fewest = next((count for most, count in limits.items() if weights <= most), None)
+    fewest = next((count for most, count in _limits(dtype).items() if weights <= most), None)
     if fewest is None:
         return "the fused kernel gains nothing on layers this wide"
     if sequences < fewest:
         return f"the fused kernel gains only from {fewest} sequences in a micro-batch, and there are {sequences}"
-    if dtype == torch.bfloat16 and processor.get("amx_bf16"):
-        return "only torch uses this processor's AMX"
     return ""
+
+
+def _limits(dtype: torch.dtype) -> dict[int, int]:
+    processor = torch.cpu.get_capabilities()
+    if dtype == torch.bfloat16 and processor.get("amx_bf16") and sys.platform == "linux":
+        return _FEWEST_SEQUENCES_AMX
+    return _FEWEST_SEQUENCES_AVX512 if processor.get("avx512_f") else _FEWEST_SEQUENCES
 
 
 @cache

@@ -47,7 +47,7 @@ def cache_folder() -> Path:
         status = file.stat()
         sources.append((str(file), status.st_mtime_ns, status.st_size))
     bytecode = forward.forward.__code__.co_code  # it differs between versions of Python
-    key = [sources, target.TRIPLE, target.CPU, target.FEATURES, numba.__version__, bytecode]
+    key = [sources, target.TRIPLE, target.CPU, target.FEATURES, target.HAS_AMX, numba.__version__, bytecode]
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("stocklstm")
     return Path(root).expanduser() / f"kernel-{short_hash(key)}"
 

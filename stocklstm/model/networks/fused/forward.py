@@ -5,10 +5,12 @@
 
 import numpy as np
 
+from . import amx
 from .activations import pass_between_layers, sigmoid, tanh
-from .layout import Problem, depth, gate_rows, padded_depth, record_rows, rows_below
-from .matrices import clear, multiply, pair_rows, transpose
-from .simd import Pointer, fma, load, load_one, routine, splat, start_of, store, take_number
+from .layout import Problem, depth, gate_rows, padded_depth, record_rows, rows_below, steps_over, uses_amx
+from .matrices import clear, pair_rows, transpose
+from .products import multiply
+from .simd import Pointer, fma, load, load_one, prefetch, routine, splat, start_of, store, take_number
 from .target import TILE, WIDTH
 
 
@@ -22,15 +24,17 @@ def forward(
     tiles: np.ndarray,  # [tiles, 2]: the first sequence and the lanes of each
     taken: np.ndarray,  # [1]: how many of them the threads have begun
     x: np.ndarray,  # [days, batch, features]
-    weights: np.ndarray,  # [layers, gate_rows, padded_depth], or half as wide in bf16
+    weights: np.ndarray,  # [layers, gate_rows, padded_depth], packed
     biases: np.ndarray,  # [layers, 4 hidden]
     records: np.ndarray,  # for the whole batch while training, else for one tile
     scratch: np.ndarray,  # [forward_scratch]
     out: np.ndarray,  # [scored, batch, hidden]
 ) -> None:
     days, batch, features, hidden, layers, scored = problem[:6]
-    weight_row = padded_depth(problem) // (2 if problem.bf16 else 1)
+    weight_row = steps_over(problem, padded_depth(problem))
     paired = start_of(scratch) + gate_rows(problem) * TILE
+    if uses_amx(problem):
+        amx.begin()
     for _ in range(len(tiles)):
         tile = take_number(taken)  # tiles are claimed one at a time, so that a busy core takes fewer
         if tile >= len(tiles):
@@ -44,6 +48,7 @@ def forward(
         below = start  # the records of the layer below
         for layer in range(layers):
             rows = depth(problem, layer)
+            steps = steps_over(problem, rows)
             step = record_rows(problem, layer) * lanes  # from one day's record to the next
             record = start + rows_below(problem, layer) * lanes
             own_weights = start_of(weights) + layer * gate_rows(problem) * weight_row
@@ -57,44 +62,60 @@ def forward(
                 cell = h + rows * lanes
                 gates = cell + size if problem.training else start_of(scratch)
 
-                # Put the day's input beside h. The next day's, `coming`, is fetched into the cache during the product.
+                # Put the day's input beside h. The next day's is `coming`.
                 if layer:
                     pass_between_layers(problem, inputs, below + (day + 1) * below_step, layer, day, first, lanes)
-                    coming_size = size
                     coming = below + (day + 2) * below_step
                 else:
                     if used < lanes:
                         clear(inputs, features * lanes)
                     today = start_of(x) + (day * batch + first) * features
                     transpose(inputs, lanes, today, features, used, features)
-                    coming_size = used * features
                     coming = today + batch * features
 
-                # One product of the weights with h and the input gives all four gates.
-                steps = rows
+                # One product of the weights with h and the input gives all four gates. Meanwhile it fetches the
+                # next day's record into the cache, since a write to memory that is not there waits as a read does.
                 operand = h
                 if problem.bf16:
-                    pair_rows(paired, h, rows, lanes)
-                    steps = (rows + 1) // 2
+                    pair_rows(paired, h, lanes, rows, lanes, steps)
                     operand = paired
                 multiply(
-                    gates, own_weights, weight_row, operand, 4 * hidden, steps, lanes, problem.bf16, coming, coming_size
+                    gates,
+                    own_weights,
+                    weight_row,
+                    operand,
+                    lanes,
+                    4 * hidden,
+                    steps,
+                    lanes,
+                    problem.bf16,
+                    h + step,
+                    step,
                 )
 
                 # The new cell and h go into the next day's record.
-                _activate(gates, bias, cell, cell + step, h + step, hidden, lanes)
+                _activate(gates, bias, cell, cell + step, h + step, hidden, lanes, coming)
                 if layer == layers - 1 and day >= days - scored:
                     target = start_of(out) + ((day - days + scored) * batch + first) * hidden
                     transpose(target, hidden, h + step, lanes, hidden, used)
             below_step = step
             below = record
+    if uses_amx(problem):
+        amx.end()
 
 
 @routine
 def _activate(
-    gates: Pointer, bias: Pointer, cell: Pointer, new_cell: Pointer, h: Pointer, hidden: int, lanes: int
+    gates: Pointer,
+    bias: Pointer,
+    cell: Pointer,
+    new_cell: Pointer,
+    h: Pointer,
+    hidden: int,
+    lanes: int,
+    coming: Pointer,
 ) -> None:
-    """Add the bias to the gates and activate them in place, then write the new cell and h.
+    """Add the bias to the gates and activate them in place, then write the new cell and h. Fetch `coming` meanwhile.
 
     Short loops, one after the other, let the processor overlap the divisions of many units.
     """
@@ -106,6 +127,7 @@ def _activate(
             # The update gate, the third of the four, is the one with a tanh.
             store(gates + at, tanh(x) if 2 * hidden <= row < 3 * hidden else sigmoid(x))
     for at in range(0, size, WIDTH):
+        prefetch(coming + at)
         forget_gate = load(gates + (size + at))
         old_c = load(cell + at)
         input_gate = load(gates + at)

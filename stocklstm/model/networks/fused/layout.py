@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from numba.extending import register_jitable
 
-from .target import ROWS, WIDTH
+from .target import HAS_AMX, ROWS, SQUARE, WIDTH
 
 # For functions that both Python and compiled code call.
-_shared = register_jitable(forceinline=True, error_model="numpy")
+shared = register_jitable(forceinline=True, error_model="numpy")
 
 
 class Problem(NamedTuple):
@@ -32,37 +32,50 @@ class Problem(NamedTuple):
     seed: int
 
 
-@_shared
+@shared
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-@_shared
+@shared
+def uses_amx(problem: Problem) -> bool:
+    return HAS_AMX and problem.bf16
+
+
+@shared
 def gate_rows(problem: Problem) -> int:
-    """Room for the four gates of every unit, in whole blocks of ROWS."""
-    return round_up(4 * problem.hidden, ROWS)
+    """Room for the four gates of every unit, in whole blocks of ROWS, or in whole squares of pairs."""
+    return round_up(4 * problem.hidden, 2 * SQUARE if uses_amx(problem) else ROWS)
 
 
-@_shared
+@shared
+def steps_over(problem: Problem, rows: int) -> int:
+    """The steps of a product that sums over this many rows. In bf16 a step takes two, and AMX takes whole squares."""
+    if not problem.bf16:
+        return rows
+    return round_up((rows + 1) // 2, SQUARE if uses_amx(problem) else 1)
+
+
+@shared
 def depth(problem: Problem, layer: int) -> int:
     """Rows of h and x together, which one product multiplies by both of a layer's weight matrices."""
     return problem.hidden + (problem.hidden if layer else problem.features)
 
 
-@_shared
+@shared
 def padded_depth(problem: Problem) -> int:
-    """Room for any layer's depth in whole vectors, and in whole blocks of ROWS."""
+    """Room for any layer's depth in whole vectors and whole blocks of ROWS, or in whole squares of pairs."""
     deepest = max(depth(problem, 0), depth(problem, problem.layers - 1))
-    return round_up(deepest, max(WIDTH, ROWS))
+    return round_up(deepest, 2 * SQUARE if uses_amx(problem) else max(WIDTH, ROWS))
 
 
-@_shared
+@shared
 def record_rows(problem: Problem, layer: int) -> int:
     """The rows of one record: h and x, the cell and, while training, the gates."""
     return depth(problem, layer) + problem.hidden + (gate_rows(problem) if problem.training else 0)
 
 
-@_shared
+@shared
 def rows_below(problem: Problem, layer: int) -> int:
     """The rows of all records of the layers below this one."""
     if layer:

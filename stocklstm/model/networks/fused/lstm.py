@@ -1,5 +1,6 @@
 """The fused kernel as a torch function of an nn.LSTM's own weights."""
 
+import math
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -11,11 +12,12 @@ from torch.autograd.function import once_differentiable
 from .backward import backward_scratch
 from .compiling import compiled
 from .forward import forward_scratch
-from .layout import Problem, gate_rows, padded_depth, round_up, rows_below
-from .target import HAS_BF16_DOT, TILE, VECTORS, WIDTH
+from .layout import Problem, gate_rows, padded_depth, round_up, rows_below, uses_amx
+from .target import HAS_FAST_BF16, ROWS, SQUARE, TILE, VECTORS, WIDTH
 from .threads import in_parallel
 
-__all__ = ["HAS_BF16_DOT", "fused_lstm"]
+__all__ = ["HAS_FAST_BF16", "fused_lstm"]
+_LINE_BYTES = 64
 
 
 def fused_lstm(lstm: nn.LSTM, x: torch.Tensor, scored: int, bf16: bool = False) -> torch.Tensor:
@@ -39,23 +41,23 @@ class _FusedLSTM(torch.autograd.Function):
         shares = share_out(problem.batch, torch.get_num_threads())
         joined, biases = _join_weights(problem, weights)
         floats_per_lane = rows_below(problem, problem.layers)
-        recorded_lanes = round_up(problem.batch, WIDTH) if problem.training else 0
-        records = _empty(recorded_lanes, floats_per_lane)
+        # Without a backward pass to come, each thread reuses the records of one tile.
+        recorded_lanes = round_up(problem.batch, WIDTH) if problem.training else len(shares) * TILE
+        records = _empty_on_large_pages(recorded_lanes, floats_per_lane)
         out = _empty(problem.scored, problem.batch, problem.hidden)
 
         # No sum crosses a tile here, so any thread may take any tile. With the widest first, they finish together.
         tiles = np.concatenate(shares)
         tiles = tiles[np.argsort(-tiles[:, 1])]
         taken = np.zeros(1, np.int64)
-        inputs = (_flat(x), _operand(joined, problem), _flat(biases))
-        flat_records = _flat(records)
+        inputs = (_flat(x), _packed(joined, problem), _flat(biases))
+        records_of = [_flat(records)] * len(shares) if problem.training else _by_thread(records, len(shares))
+        scratch = _empty(len(shares), forward_scratch(problem)).numpy()
         flat_out = _flat(out)
 
+        # All is made ready beforehand, since the threads run their Python one at a time.
         def work(part: int) -> None:
-            # Without a backward pass to come, each thread reuses the records of one tile.
-            own_records = flat_records if problem.training else _flat(_empty(TILE, floats_per_lane))
-            scratch = _flat(_empty(forward_scratch(problem)))
-            kernel.forward(problem, tiles, taken, *inputs, own_records, scratch, flat_out)
+            kernel.forward(problem, tiles, taken, *inputs, records_of[part], scratch[part], flat_out)
 
         in_parallel(work, len(shares))
         context.save_for_backward(joined, records)
@@ -72,22 +74,22 @@ class _FusedLSTM(torch.autograd.Function):
         shares = context.shares
         joined, records = context.saved_tensors
         gates = 4 * problem.hidden
-        transposed = joined[:, :gates].transpose(1, 2).contiguous()
-        inputs = (_flat(d_out.contiguous()), _operand(transposed, problem), _flat(records))
-        del transposed  # in bf16 the operand is a copy
+        inputs = (_flat(d_out.contiguous()), _packed(joined.transpose(1, 2), problem), _flat(records))
         wants_d_x = context.needs_input_grad[1]
         d_x = _empty(problem.days, problem.batch, problem.features) if wants_d_x else _empty(0)
         # Each thread has sums of its own.
         d_joined = _empty(len(shares), *joined.shape)
         d_biases = _empty(len(shares), problem.layers, gates, WIDTH)
 
+        scratch = _empty(len(shares), backward_scratch(problem)).numpy()
+        d_joined_of = _by_thread(d_joined, len(shares))
+        d_biases_of = _by_thread(d_biases, len(shares))
+        flat_d_x = _flat(d_x)
+
         def work(part: int) -> None:
-            scratch = _flat(_empty(backward_scratch(problem)))
-            own_d_joined = _flat(d_joined[part])
-            own_d_biases = _flat(d_biases[part])
-            for buffer in (scratch, own_d_joined, own_d_biases):
-                buffer.fill(0)
-            kernel.backward(problem, shares[part], *inputs, scratch, own_d_joined, own_d_biases, _flat(d_x))
+            kernel.backward(
+                problem, shares[part], *inputs, scratch[part], d_joined_of[part], d_biases_of[part], flat_d_x
+            )
 
         in_parallel(work, len(shares))
         d_joined_total = reduce(torch.Tensor.add_, d_joined)
@@ -146,9 +148,25 @@ def _split_gradients(
     return gradients
 
 
-def _operand(matrices: torch.Tensor, problem: Problem) -> np.ndarray:
-    """Weights as the kernel multiplies by them. In bf16, each float holds two neighbours."""
-    return _flat(matrices.bfloat16().view(torch.float32) if problem.bf16 else matrices)
+def _packed(matrices: torch.Tensor, problem: Problem) -> np.ndarray:
+    """Weights in the order in which a product reads them: block after block, from left to right and then downwards.
+
+    A block is one step of ROWS rows, or a square for AMX. In bf16, each float holds two neighbours in a row.
+    """
+    height, width = (SQUARE, SQUARE) if uses_amx(problem) else (ROWS, 1)
+    if problem.bf16:
+        width *= 2
+    blocks = matrices.unflatten(2, (-1, width)).unflatten(1, (-1, height)).transpose(2, 3)
+    packed = torch.empty(blocks.shape, dtype=torch.bfloat16 if problem.bf16 else torch.float32, device="cpu")
+    return _flat(packed.copy_(blocks).view(torch.float32))
+
+
+def _empty_on_large_pages(*shape: int) -> torch.Tensor:
+    """For the records, which span so many small pages that looking those up is slow. NumPy asks for large ones."""
+    size = math.prod(shape)
+    floats = np.empty(size + _LINE_BYTES, np.float32)
+    to_next_line = -floats.ctypes.data % _LINE_BYTES // floats.itemsize
+    return torch.from_numpy(floats[to_next_line : to_next_line + size])
 
 
 def _empty(*shape: int) -> torch.Tensor:
@@ -158,3 +176,7 @@ def _empty(*shape: int) -> torch.Tensor:
 
 def _flat(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().numpy().reshape(-1)
+
+
+def _by_thread(tensor: torch.Tensor, threads: int) -> list[np.ndarray]:
+    return list(_flat(tensor).reshape(threads, -1))

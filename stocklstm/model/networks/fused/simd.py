@@ -29,6 +29,7 @@ Pointer: TypeAlias = Any
 # LLVM's types: single numbers, and registers full of them.
 FLOAT = ir.FloatType()
 INT = ir.IntType(32)
+INDEX = ir.IntType(64)
 FLOATS = ir.VectorType(FLOAT, WIDTH)
 INTS = ir.VectorType(INT, WIDTH)
 _BFLOATS = ir.VectorType(_BFloat(), 2 * WIDTH)
@@ -63,7 +64,9 @@ def instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], 
     def define(write: Callable[..., Any]) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             # Numba hands over the arguments as one tuple, in whatever types the caller had them.
-            given = zip(cgutils.unpack_tuple(builder, values[0]), signature.args[0], arguments, strict=True)
+            given = zip(
+                cgutils.unpack_tuple(builder, values[0], len(arguments)), signature.args[0], arguments, strict=True
+            )
             converted = [context.cast(builder, value, had, wanted) for value, had, wanted in given]
             written = write(builder, *converted)
             return context.get_dummy_value() if result == types.void else written
@@ -117,6 +120,14 @@ def take_number(typing: Any, counter: Any) -> Any:
     return types.int64(counter), emit
 
 
+def address(builder: Any, start: Any, *terms: tuple[Any, Any]) -> Any:
+    """The address `start + count * stride + ...`, for (count, stride) terms of Python's or LLVM's integers."""
+    for term in terms:
+        count, stride = (INDEX(factor) if isinstance(factor, int) else factor for factor in term)
+        start = builder.gep(start, [builder.mul(count, stride)])
+    return start
+
+
 def write_load(builder: Any, address: Any) -> Any:
     return builder.load(builder.bitcast(address, FLOATS.as_pointer()), align=4)
 
@@ -133,14 +144,14 @@ def write_splat(builder: Any, value: Any) -> Any:
 
 def write_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, in one instruction where the processor has it."""
-    return _call(builder, f"llvm.fmuladd.v{WIDTH}f32", FLOATS, a, b, c)
+    return call(builder, f"llvm.fmuladd.v{WIDTH}f32", FLOATS, a, b, c)
 
 
 def write_bf16_dot(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """c plus two products, where each lane of a and b holds two bf16 numbers."""
     if HAS_BF16_DOT:
         name = "llvm.x86.avx512bf16.dpbf16ps.512"
-        return _call(builder, name, FLOATS, c, builder.bitcast(a, _BFLOATS), builder.bitcast(b, _BFLOATS))
+        return call(builder, name, FLOATS, c, builder.bitcast(a, _BFLOATS), builder.bitcast(b, _BFLOATS))
     # What that instruction does, so that the rest of the bf16 path can be tested on any processor.
     c = write_fma(builder, _upper_bf16(builder, a), _upper_bf16(builder, b), c)
     return write_fma(builder, _lower_bf16(builder, a), _lower_bf16(builder, b), c)
@@ -160,11 +171,12 @@ def write_prefetch(builder: Any, address: Any) -> None:
     for_reading = INT(0)
     into_level_2 = INT(2)
     as_data = INT(1)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_level_2, as_data)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_level_2, as_data)
 
 
 load = instruction(vector, pointer)(write_load)
 store = instruction(types.void, pointer, vector)(write_store)
+prefetch = instruction(types.void, pointer)(write_prefetch)
 splat = instruction(vector, types.float32)(write_splat)
 fma = instruction(vector, vector, vector, vector)(write_fma)
 
@@ -191,7 +203,7 @@ def clamp(builder: Any, x: Any, limit: Any) -> Any:
 @instruction(vector, vector, types.float32)
 def zero_below(builder: Any, x: Any, limit: Any) -> Any:
     """Zero in the lanes whose absolute value is below `limit`, and x in the others."""
-    size = _call(builder, f"llvm.fabs.v{WIDTH}f32", FLOATS, x)
+    size = call(builder, f"llvm.fabs.v{WIDTH}f32", FLOATS, x)
     is_small = builder.fcmp_ordered("<", size, write_splat(builder, limit))
     return builder.select(is_small, FLOATS(0.0), x)
 
@@ -228,7 +240,7 @@ def dropout_factors(builder: Any, seed: Any, counter: Any, rate: Any) -> Any:
     return builder.select(dropped, FLOATS(0.0), write_splat(builder, scale))
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     """Call one of LLVM's built-in functions."""
     kind = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)

@@ -1,5 +1,8 @@
 """The processor that Numba compiles for: this one, unless NUMBA_CPU_NAME and NUMBA_CPU_FEATURES name another."""
 
+import ctypes
+import sys
+
 from llvmlite import binding
 from numba.core import codegen, config
 
@@ -21,12 +24,26 @@ def _floats_in_a_register() -> int:
     return 4  # NEON and SSE
 
 
+def _may_use_amx() -> bool:
+    """Linux wants to be asked first, since it must save the larger registers. No other system has been tried."""
+    if sys.platform != "linux" or not (_has("amx-bf16") and _has("amx-tile") and _has("avx512f")):
+        return False
+    arch_prctl = 158
+    request_permission = 0x1023
+    tile_data = 18
+    return ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
+
+
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 HAS_BF16_DOT = _has("avx512bf16")
+HAS_AMX = _may_use_amx()
+# On Intel's processors the dot product is slower than two multiply-adds in fp32.
+HAS_FAST_BF16 = HAS_AMX or (HAS_BF16_DOT and CPU.startswith("znver"))
 WIDTH = _floats_in_a_register()
 REGISTERS = 32 if WIDTH == 16 or IS_ARM else 16
 # A matrix product works on blocks of ROWS rows by up to VECTORS registers.
 ROWS = 8
 VECTORS = 3
+SQUARE = 16  # AMX works on squares of this many rows and floats
 # The most sequences that go through the LSTM together, one in each lane of the registers.
 TILE = VECTORS * WIDTH
