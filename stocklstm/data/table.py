@@ -52,6 +52,9 @@ class Table:
     parquet_bytes: int
     # Those of `warnings` that tell where an older `data.reading_version` made the table differ from a new run's.
     kept_faults: list[str] = field(default_factory=list)
+    # Those of `warnings` that come from looking at the features beside the labels.
+    feature_warnings: list[str] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)  # the columns that are stored but never fed to the model
 
     @classmethod
     def open(cls, folder: Path) -> "Table":

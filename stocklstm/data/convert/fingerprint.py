@@ -36,5 +36,6 @@ class Fingerprint:
     def _add_column(self, name: str, values: np.ndarray) -> None:
         if values.dtype.kind == "f":
             # Equal values must have equal bytes: NaN has many bit patterns, and adding 0 turns -0.0 into 0.0.
-            values = np.where(np.isnan(values), np.nan, values + 0)
+            values = values + 0
+            values[np.isnan(values)] = np.nan
         self._column_hashes[name].update(np.ascontiguousarray(values).data)

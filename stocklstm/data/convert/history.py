@@ -66,8 +66,10 @@ class History:
 
     def rolling(self, statistic: str, values: np.ndarray, days: int) -> np.ndarray:
         """A statistic of the last `days` rows, today included. NaN unless at least half have a value."""
-        window = _Trailing(start=np.maximum(self._row + 1 - days, self._first_row))
-        return pd.Series(values).rolling(window, min_periods=max(2, days // 2)).agg(statistic).to_numpy()
+        end = self._row + 1
+        window = _Trailing(start=np.maximum(end - days, self._first_row), end=end)
+        series = pd.Series(values, copy=False)
+        return series.rolling(window, min_periods=max(2, days // 2)).agg(statistic).to_numpy()
 
 
 def market_inputs(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -107,8 +109,9 @@ class _Trailing(BaseIndexer):
     """Windows from `start` to the row itself. With them, one rolling pass serves all stocks."""
 
     start: np.ndarray
+    end: np.ndarray
 
     def get_window_bounds(
         self, num_values: int = 0, min_periods: Any = None, center: Any = None, closed: Any = None, step: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        return self.start, np.arange(1, num_values + 1)
+        return self.start, self.end

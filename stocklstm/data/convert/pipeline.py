@@ -62,6 +62,8 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         warnings=written.warnings + opening_warnings + job.rules.warnings + job.warnings + converted.column_warnings,
         parquet_bytes=written.parquet_bytes,
         kept_faults=job.rules.warnings,
+        feature_warnings=written.warnings,
+        extras=written.extras,
     )
     for scratch in folder.glob("*.tmp"):
         scratch.unlink()

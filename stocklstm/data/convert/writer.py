@@ -20,6 +20,7 @@ from stocklstm.data.table import INDEX, INDEX_ROW, PARQUET, ClassValue
 from stocklstm.errors import UserError
 from stocklstm.storage import FORMAT_VERSIONS, flush_to_disk
 
+UNLABELLED = "rows without a label"
 _MOST_DIGITS = 18  # any such number fits an int64
 
 
@@ -32,6 +33,7 @@ class Written:
     stock_rows: list[int]
     dates: list[str] | None
     largest: dict[str, float]
+    extras: list[str]
     counts: Counter[str]
     warnings: list[str]
     parquet_bytes: int
@@ -67,7 +69,7 @@ class TableWriter:
                 parquet.write_table(table, row_group_size=len(table))
                 index.write(_index_rows(chunk).tobytes())
                 stock_rows += np.bincount(chunk.stock, minlength=len(self._ids))
-                counts["rows without a label"] += int(chunk.labels.missing.sum())
+                counts[UNLABELLED] += int(chunk.labels.missing.sum())
                 bar.update(len(table))
         flush_to_disk(folder / PARQUET)
         flush_to_disk(folder / INDEX)
@@ -79,6 +81,7 @@ class TableWriter:
             stock_rows=stock_rows.tolist(),
             dates=None if self._calendar is None else self._calendar.astype(str).tolist(),
             largest=checks.largest(),
+            extras=list(chunk.extras),
             counts=counts,
             warnings=checks.warnings(),
             parquet_bytes=(folder / PARQUET).stat().st_size,

@@ -1,11 +1,12 @@
 """Convert once. A table is built under a lock and renamed when complete, so a partial one is never used."""
 
+import os
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,10 +16,12 @@ from stocklstm import console
 from stocklstm.config.options import DataOptions
 from stocklstm.data.convert.features import BUILT_IN
 from stocklstm.data.convert.pipeline import convert
+from stocklstm.data.convert.relabel import LABEL_OPTIONS, can_relabel, relabel
 from stocklstm.data.read.sources import Source, find_sources
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.table import Table
 from stocklstm.errors import DataUnavailable, UserError
+from stocklstm.objectives import target_named
 from stocklstm.storage import short_hash, writing
 from stocklstm.user_files import SAMPLE_NAME, data_name
 
@@ -42,26 +45,41 @@ class _Entry:
     cache: Path
     name: str  # of the data, with a hash of its path and of the reading options
     state: str  # a hash of the files as they are now, and of the code that converts them
+    family: str  # as `name`, less the options that change only labels. An empty file of this name is in the folder.
 
     @classmethod
     def of(cls, path: str, sources: list[Source], options: DataOptions, trained_on: str | None) -> "_Entry":
         full_path = Path(path).expanduser().resolve()
-        reading = short_hash([str(full_path), options.changed_reading_options(), trained_on])
-        return cls(options.cache, f"{data_name(path)}-{reading}", _hash_of_state(sources, options))
+        reading = options.changed_reading_options()
+        if not target_named(options.target).has_classes:
+            reading["target"] = "rank"  # all such targets are made from the same stored numbers
+        apart_from_labels = {name: value for name, value in reading.items() if name not in LABEL_OPTIONS}
+        name = f"{data_name(path)}-{short_hash([str(full_path), reading, trained_on])}"
+        family = f"family-{short_hash([str(full_path), apart_from_labels, trained_on])}"
+        return cls(options.cache, name, _hash_of_state(sources, options), family)
 
     @property
     def folder(self) -> Path:
         return self.cache / f"{self.name}-{self.state}"
 
     def whole_table(self) -> Table | None:
-        """None if the table is missing or damaged."""
-        try:
-            return Table.open(self.folder)
-        except (UserError, TypeError):
-            return None
+        return _whole_table(self.folder)
+
+    def tables_with_other_labels(self) -> list[Table]:
+        marks = sorted(self.cache.glob(f"*-{self.state}/{self.family}"))
+        tables = [_whole_table(mark.parent) for mark in marks]
+        return [table for table in tables if table]
 
     def folders_of_any_state(self) -> list[Path]:
         return [path for path in self.cache.glob(f"{self.name}-*") if path.is_dir() and path.suffix != ".partial"]
+
+
+def _whole_table(folder: Path) -> Table | None:
+    """None if the table is missing or damaged."""
+    try:
+        return Table.open(folder)
+    except (UserError, TypeError):
+        return None
 
 
 def cached_table(options: DataOptions) -> Table | None:
@@ -89,10 +107,16 @@ def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
         table = entry.whole_table()  # another process may have built it while this one waited for the lock
         if table:
             return table
-        console.say(f"Converting {path} to Parquet ({_reason_to_convert(entry)}).")
         started = time.perf_counter()
-        _build(entry, path, sources, options, trained_on)
-        console.say(f"Converted in {time.perf_counter() - started:.1f} s.")
+        similar = [table for table in entry.tables_with_other_labels() if can_relabel(table, options)]
+        if similar:
+            console.say(f"Making new labels for {path}, whose features are in the cache.")
+            _build(entry, path, sources, options, partial(_relabel_and_link, similar[0], options))
+            console.say(f"Labelled in {time.perf_counter() - started:.1f} s.")
+        else:
+            console.say(f"Converting {path} to Parquet ({_reason_to_convert(entry)}).")
+            _build(entry, path, sources, options, lambda folder: convert(path, sources, options, folder, trained_on))
+            console.say(f"Converted in {time.perf_counter() - started:.1f} s.")
     return Table.open(entry.folder)
 
 
@@ -133,12 +157,23 @@ def _reason_to_convert(entry: _Entry) -> str:
     return "first use"
 
 
-def _build(entry: _Entry, path: str, sources: list[Source], options: DataOptions, trained_on: str | None) -> None:
+def _relabel_and_link(table: Table, options: DataOptions, folder: Path) -> None:
+    """Scalers and panels do not depend on the labels, so both tables share them."""
+    relabel(table, options, folder)
+    for file in [*table.folder.glob("scaler-*.json"), *table.folder.glob("panel-*.bin")]:
+        with suppress(OSError):  # without hard links, they are made again
+            os.link(file, folder / file.name)
+
+
+def _build(
+    entry: _Entry, path: str, sources: list[Source], options: DataOptions, write_table: Callable[[Path], None]
+) -> None:
     scratch = entry.cache / f"{entry.name}.partial"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     try:
-        convert(path, sources, options, scratch, trained_on)
+        write_table(scratch)
+        (scratch / entry.family).touch()
         if _hash_of_state(sources, options) != entry.state:
             raise DataUnavailable(f"{path}: it changed while it was read. Wait until it is written, then run again.")
         for folder in entry.folders_of_any_state():

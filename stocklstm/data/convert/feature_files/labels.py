@@ -85,12 +85,10 @@ class NumberLabels(LabelMaker):
             return Labeller(_no_labels)
         values = first_chunk.values[label]
         known = values[np.isfinite(values)]
-        if _are_whole(known) and self._forward_return:
-            self._warn(f"{label!r} holds classes, so the target comes from {self._forward_return!r}.")
-            return Labeller(partial(_numbers_in, self._forward_return))
         if _are_whole(known):
-            self._warn(f"{label!r} holds whole numbers. If they are classes, add a column forward_return to predict.")
-        elif _look_like_returns(known) and not self._forward_return:
+            self._warn(whole_numbers_warning(label, self._forward_return))
+            return Labeller(partial(_numbers_in, self._forward_return or label))
+        if _look_like_returns(known) and not self._forward_return:
             self._warn(f"{label!r} is taken for the forward return in the report. If it is not, add forward_return.")
             return Labeller(partial(_numbers_in, label), forward_return=label)
         return Labeller(partial(_numbers_in, label))
@@ -98,6 +96,13 @@ class NumberLabels(LabelMaker):
     def _warn(self, warning: str) -> None:
         if warning not in self._warnings:  # each scan of the rows asks for a labeller
             self._warnings.append(warning)
+
+
+def whole_numbers_warning(label: str, forward_return: str | None) -> str:
+    """For a label that looks like classes, when a number is to be predicted."""
+    if forward_return:
+        return f"{label!r} holds classes, so the target comes from {forward_return!r}."
+    return f"{label!r} holds whole numbers. If they are classes, add a column forward_return to predict."
 
 
 def _no_labels(chunk: StockChunk) -> Labels:

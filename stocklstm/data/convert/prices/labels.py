@@ -13,6 +13,7 @@ from stocklstm.data.external_sort import ExternalSort, groups
 from stocklstm.data.table import NO_LABEL, ClassValue
 from stocklstm.objectives import target_named
 
+TOO_FEW_STOCKS = "no label: too few stocks on the date"
 Labeller = Callable[[np.ndarray, np.ndarray], Labels]  # from each row's day and forward return
 
 

@@ -18,7 +18,7 @@ from stocklstm.data.background import prefetch
 from stocklstm.data.convert.features import compute_feature
 from stocklstm.data.convert.history import History, MarketMeans
 from stocklstm.data.convert.prices.cleaning import Cleaner, Prices
-from stocklstm.data.convert.prices.labels import Labeller, LabelMaker, forward_returns
+from stocklstm.data.convert.prices.labels import TOO_FEW_STOCKS, Labeller, LabelMaker, forward_returns
 from stocklstm.data.convert.rows import Labels, Rows
 from stocklstm.data.convert.staging.sorted_rows import SortedRows
 from stocklstm.data.periods import market_clock
@@ -101,7 +101,7 @@ class PriceScans:
 
     def _count_missing_labels(self, prices: Prices, forward: np.ndarray, labels: Labels) -> None:
         no_return = np.isnan(forward)
-        self._counts["no label: too few stocks on the date"] += int((labels.missing & ~no_return).sum())
+        self._counts[TOO_FEW_STOCKS] += int((labels.missing & ~no_return).sum())
         ends_within_file = self._clock[prices.day] + self._schema.horizon <= self._clock[-1]
         halted = no_return & prices.traded & _has_later_rows(prices.stock) & ends_within_file
         self._counts["no label: halted for the whole horizon"] += int(halted.sum())

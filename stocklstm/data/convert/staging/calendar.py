@@ -8,6 +8,7 @@ from stocklstm.compat.reading import Fault
 from stocklstm.data.convert.job import Job
 from stocklstm.data.convert.keys import day_of, stock_day_keys, stock_of
 from stocklstm.data.convert.staging.records import Staged
+from stocklstm.data.external_sort import group_starts
 from stocklstm.data.periods import Period, period_dates
 from stocklstm.data.read.dates import parse_dates
 from stocklstm.data.read.times import in_timezone, looks_shifted
@@ -59,7 +60,8 @@ def _period_of_each_date(staged: Staged, dates: np.ndarray, day_of_code: np.ndar
     earliest_next_day = np.full(len(dates), len(dates))
     gaps = []  # calendar days between two rows of a stock
     for number, records in enumerate(staged.records.chunks()):
-        keys = np.unique(stock_day_keys(records["stock"], day_of_code[records["date"]]))
+        keys = np.sort(stock_day_keys(records["stock"], day_of_code[records["date"]]))
+        keys = keys[group_starts(keys)]  # np.unique is many times slower
         day = day_of(keys)
         rows_with_next = np.flatnonzero(np.diff(stock_of(keys)) == 0)  # all but each stock's last
         this_day = day[rows_with_next]
