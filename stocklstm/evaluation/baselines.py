@@ -20,6 +20,7 @@ Columns = dict[str, np.ndarray]
 # Penalties are for each sample, on standardised inputs, from the strongest down.
 _LOGISTIC_PENALTIES = (1.0, 1e-2, 1e-4)
 _RIDGE_PENALTIES = np.logspace(2, -5, 15)
+_SAMPLES_AT_A_TIME = 10_000
 _LARGEST_FULL_HESSIAN = 1000  # in coefficients of the logistic regression
 _LEAST_LEAF_SHARE = 0.005  # of the training samples, in each leaf of a tree
 # With more features than this, the trees read only a window's last day. With the 36 built-in ones, earlier days
@@ -116,7 +117,7 @@ class RidgeRegression(Baseline):
         scaler, x, x_val = _standardised(history)
         # The target is repeated for each penalty, so that one fit tries them all.
         targets = np.tile(history.training.labels[:, None], len(_RIDGE_PENALTIES))
-        model = Ridge(_RIDGE_PENALTIES * len(x)).fit(x.astype(np.float64), targets)
+        model = Ridge(_RIDGE_PENALTIES * len(x), copy_X=False).fit(x.astype(np.float64), targets)
         errors = model.predict(x_val) - history.validation.labels[:, None]
         best = np.square(errors).mean(axis=0).argmin()
         parts = [model.predict(scaler.transform(_flat(part)))[:, best] for part in inputs.test_inputs()]
@@ -197,8 +198,11 @@ def baseline_forecasts(baselines: Sequence[Baseline], inputs: BaselineInputs, th
 
 def _standardised(history: History) -> tuple[StandardScaler, np.ndarray, np.ndarray]:
     """The scaler of the training inputs, and the training and validation inputs after it."""
-    scaler = StandardScaler().fit(_flat(history.training.inputs))
-    x = scaler.transform(_flat(history.training.inputs))
+    unscaled = _flat(history.training.inputs)
+    scaler = StandardScaler()
+    for start in range(0, len(unscaled), _SAMPLES_AT_A_TIME):  # one `fit` would copy them all in float64
+        scaler.partial_fit(unscaled[start : start + _SAMPLES_AT_A_TIME])
+    x = scaler.transform(unscaled)
     x_val = scaler.transform(_flat(history.validation.inputs))
     return scaler, x, x_val
 

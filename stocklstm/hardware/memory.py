@@ -6,6 +6,7 @@ import platform
 import sys
 from functools import cache
 
+import pyarrow as pa
 import torch
 
 from stocklstm.errors import UserError
@@ -85,7 +86,7 @@ def keep_freed_memory() -> bool:
 
     The page faults of taking it again would halve a CPU's speed.
     """
-    if sys.platform != "linux" or platform.libc_ver()[0] != "glibc":
+    if not _has_glibc():
         return False
     mallopt = ctypes.CDLL(None).mallopt
     # Large blocks must come from the heap, since a mapped one is given back at once. Older glibc caps the threshold
@@ -94,6 +95,18 @@ def keep_freed_memory() -> bool:
     if not uses_heap:
         return False
     return bool(mallopt(_M_TRIM_THRESHOLD, 2**31 - 1))
+
+
+def release_freed_memory() -> None:
+    """Between two kinds of work, give back what `keep_freed_memory` has kept. Its holes seldom suit the next kind."""
+    pa.default_memory_pool().release_unused()
+    if _has_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@cache
+def _has_glibc() -> bool:
+    return sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
 
 
 def require_room_for_weights(count: int) -> None:

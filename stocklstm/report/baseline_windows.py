@@ -13,8 +13,9 @@ from stocklstm.data.windows.samples import Samples
 from stocklstm.evaluation.baseline_inputs import BaselineInputs
 from stocklstm.evaluation.baselines import baseline_forecasts
 from stocklstm.evaluation.tasks import task_of
+from stocklstm.hardware.memory import release_freed_memory
 
-_WINDOWS_AT_A_TIME = 20_000
+_WINDOWS_AT_A_TIME = 10_000
 
 
 @dataclass(frozen=True)
@@ -64,4 +65,8 @@ def with_baselines(frame: pd.DataFrame, data: StockDataModule, training: StockDa
     """The frame of samples, with each baseline's forecasts in further columns."""
     inputs = baseline_inputs(data, frame["end_row"].to_numpy(), training)
     baselines = task_of(data.samples.table).baselines
-    return frame.assign(**baseline_forecasts(baselines, inputs, torch.get_num_threads()))
+    release_freed_memory()
+    forecasts = baseline_forecasts(baselines, inputs, torch.get_num_threads())
+    del inputs
+    release_freed_memory()
+    return frame.assign(**forecasts)

@@ -9,6 +9,7 @@ from stocklstm.config.commands import JobOptions, ReportOptions, WalkForwardOpti
 from stocklstm.config.settings import Settings
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.errors import UserError
+from stocklstm.hardware.memory import release_freed_memory
 from stocklstm.python_calls import ConfigSource, Overrides, settings_of_call
 from stocklstm.report import sources
 from stocklstm.report.factor_files import read_factors
@@ -56,6 +57,7 @@ def run_walk_forward(settings: Settings) -> Report:
         predictions = sources.of_walk_forward(folds, study.scoring)
         with atomic_file(study.folder / "predictions.parquet") as file:
             predictions.frame.drop(columns="end_row").to_parquet(file, index=False)
+        release_freed_memory()
         subject = Subject(predictions, title=study.folder.name, config=settings.as_yaml(), folder=study.folder)
         report_options = ReportOptions(groups=options.groups, top=options.top, costs=options.costs)
         return judge(subject, study.scoring, report_options, factors)
