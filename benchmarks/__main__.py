@@ -1,4 +1,4 @@
-"""Measure everything in docs/benchmarks.md and print its tables. It takes about two hours on two cores."""
+"""Measure everything in docs/benchmarks.md and print its tables. It takes two to three hours on two cores."""
 
 import argparse
 from collections.abc import Callable

@@ -39,7 +39,7 @@ class Finished:
     """A process that has ended."""
 
     seconds: float
-    peak_gb: float  # its resident memory
+    peak_gb: float  # its resident memory, with that of its children
     own_gb: float  # the same without mapped files
     output: str
 
@@ -141,15 +141,20 @@ class Bench:
             process = psutil.Popen(command, stdout=out, stderr=log, cwd=self.work, env=environment(source))
             while process.poll() is None:
                 with suppress(psutil.Error):  # it may end at any moment
-                    memory = process.memory_info()
-                    mapped = getattr(memory, "shared", 0)  # known on Linux only
-                    peak_bytes = max(peak_bytes, memory.rss)
-                    own_bytes = max(own_bytes, memory.rss - mapped)
+                    # `fit` converts in a second process, which maps the same libraries.
+                    of_children = sum(map(_unmapped_bytes, process.children()))
+                    peak_bytes = max(peak_bytes, process.memory_info().rss + of_children)
+                    own_bytes = max(own_bytes, _unmapped_bytes(process) + of_children)
                 time.sleep(0.1)
         seconds = time.perf_counter() - started
         if process.returncode:
             raise SystemExit(f"`{' '.join(command)}` ended with status {process.returncode}; see {self.log}")
         return Finished(seconds, peak_bytes / 1e9, own_bytes / 1e9, output.read_text(errors="replace"))
+
+
+def _unmapped_bytes(process: psutil.Process) -> int:
+    memory = process.memory_info()
+    return memory.rss - getattr(memory, "shared", 0)  # known on Linux only
 
 
 def _checkout(commit: str, folder: Path) -> Path:

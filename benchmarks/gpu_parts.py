@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import stocklstm
 from benchmarks.bench import NO_VALIDATION, Bench, python_module
@@ -24,6 +25,7 @@ SCORE_TOLERANCE = 1e-4
 # A resume is exact on a CPU. On a GPU, rounding and dropout differ.
 RESUMED_LOSS_TOLERANCE = {"cpu": 0.0, "cuda": 0.02}
 STEPS_BEFORE_KILL = 10
+STEADY_STEPS = {"cpu": 8, "cuda": 1500}
 SMALL_MARKET = Market(stocks=20, days=400)
 LARGE_MARKET = Market(stocks=650, days=3400)
 
@@ -106,7 +108,7 @@ def predictions(check: Check) -> str:
 
 def doctor(check: Check) -> str:
     output = check.folder / "doctor"
-    seconds = 1 if check.quick else 12
+    seconds = 1 if check.quick else 30
     status = cli.run(["doctor", *check.large_bench().options("v100", f"--output={output}", f"--seconds={seconds}")])
     if status:
         raise Failed("see doctor.log")
@@ -118,16 +120,25 @@ def host_and_gpu_time(check: Check) -> str:
     bench = check.large_bench()
     times = bench.run(HOST_WORKERS, "host_against_gpu", *bench.options("v100")).result
     on_host = f"a step takes the host {times['host_ms']:.1f} ms"
+    summary = _steady_run(check, bench)
     if times["gpu_ms"] is None:
-        return f"{on_host}; there is no GPU to time"
+        return f"{on_host}; there is no GPU to time in {summary['steps']} more steps"
 
-    steady = ["--trainer.max_steps=1500", NO_VALIDATION, "--name=steady", f"--trainer.default_root_dir={check.runs}"]
-    summary = stocklstm.fit(None, bench.options("v100", *steady)).summary
-    busy = summary["gpu_busy"]
-    if busy is None:  # the driver gave no figure
-        busy = 1 - summary["gpu_waiting"]
-    on_gpu = f"the GPU {times['gpu_ms']:.1f} ms"
-    return f"{on_host} and {on_gpu}; the GPU is {busy:.0%} busy, and the goal is {GOAL_BUSY:.0%}"
+    # Two measures of the same kernels, so that a wrong one shows.
+    by_profiler = times["gpu_ms"] / (1000 * summary["step_seconds"]["mean"])
+    by_timer = "unknown" if summary["gpu_waiting"] is None else f"{1 - summary['gpu_waiting']:.0%}"
+    busy = f"the GPU is {by_profiler:.0%} busy by torch's profiler and {by_timer} by our timer"
+    return f"{on_host} and the GPU {times['gpu_ms']:.1f} ms; {busy}; the goal is {GOAL_BUSY:.0%}"
+
+
+def _steady_run(check: Check, bench: Bench) -> dict[str, Any]:
+    steps = STEADY_STEPS[bench.accelerator]
+    length = [f"--trainer.max_steps={steps}", "--trainer.max_epochs=-1", NO_VALIDATION]
+    place = ["--name=steady", f"--trainer.default_root_dir={check.runs}"]
+    summary = stocklstm.fit(None, bench.options("v100", *length, *place)).summary
+    if summary["steps"] != steps:
+        raise Failed(f"the steady run ended after {summary['steps']} of {steps} steps")
+    return summary
 
 
 def benchmark(check: Check) -> str:

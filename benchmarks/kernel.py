@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from benchmarks.bench import WORKERS, Bench, python_module
-from benchmarks.tables import measures, one_below_another, table
+from benchmarks.tables import one_below_another, table
 from benchmarks.turns import ratio, take_turns
+from stocklstm.hardware.machine import this_machine
 
 
 class Shape(NamedTuple):
@@ -22,7 +23,7 @@ class Shape(NamedTuple):
 
 
 EXACT = Shape()
-SHARED = Shape(days=62, sequences=264, scored_days=42)
+SHARED = Shape(days=62, sequences=288, scored_days=42)
 SHAPES = [
     EXACT,
     SHARED,
@@ -40,35 +41,48 @@ SHAPES = [
 ]
 
 
+WINDOWS = {"exact": EXACT, "shared": SHARED}
+
+
 @dataclass(frozen=True)
 class KernelSpeed:
-    matmul_gflops: float
-    share_of_matmul: dict[str, float]  # for exact and for shared windows
-    auto_against_torch: list[dict[str, Any]]  # the rows of the worker of that name
+    matmul_gflops: float  # in fp32
+    # Each is by precision.
+    share_of_matmul: dict[str, dict[str, float]]  # for exact and for shared windows
+    auto_against_torch: dict[str, list[dict[str, Any]]]  # the rows of the worker of that name
 
     def markdown(self) -> str:
-        matmul = f"a large matrix product's {self.matmul_gflops:,.0f} GFLOP/s"
-        shares = {
-            f"the kernel alone, fp32, {windows} windows": f"{share:.0%} of {matmul}"
-            for windows, share in self.share_of_matmul.items()
-        }
-        header = ("days", "sequences", "features", "units", "layers", "threads", "`auto` is", "training", "scoring")
-        rows = [
-            (*row["shape"], row["kernel"], f"{row['training']:.2f}", f"{row['scoring']:.2f}")
-            for row in self.auto_against_torch
+        matmul = f"share of a large fp32 product's {self.matmul_gflops:,.0f} GFLOP/s"
+        shares = [
+            (f"{precision}, {windows} windows", f"{share:.0%}")
+            for precision, by_windows in self.share_of_matmul.items()
+            for windows, share in by_windows.items()
         ]
-        return one_below_another(measures(shares), table(header, rows))
+        return one_below_another(table(("the kernel alone", matmul), shares), self._against_torch())
+
+    def _against_torch(self) -> str:
+        header = ["days", "sequences", "features", "units", "layers", "threads"]
+        lines = [list(row["shape"]) for row in self.auto_against_torch["fp32"]]
+        for precision, rows in self.auto_against_torch.items():
+            header += [f"{precision}: `auto` is", "training", "scoring"]
+            for line, row in zip(lines, rows, strict=True):
+                line += [row["kernel"], f"{row['training']:.2f}", f"{row['scoring']:.2f}"]
+        return table(header, lines)
 
 
 def kernel(bench: Bench) -> KernelSpeed:
-    commands = {
-        "exact": python_module(WORKERS, "kernel_alone", *EXACT),
-        "shared": python_module(WORKERS, "kernel_alone", *SHARED),
-        "matmul": python_module(WORKERS, "matmul", "cpu", "32-true"),
-    }
+    precisions = ["fp32", "bf16"] if this_machine().native_bf16 else ["fp32"]
+    commands = {"matmul": python_module(WORKERS, "matmul", "cpu", "32-true")}
+    for precision in precisions:
+        for windows, shape in WINDOWS.items():
+            commands[f"{precision} {windows}"] = python_module(WORKERS, "kernel_alone", precision, *shape)
     flops = take_turns(commands, 21, 0.4, bench.work)
+
+    def shares(precision: str) -> dict[str, float]:
+        return {windows: ratio(flops[f"{precision} {windows}"], flops["matmul"]).median for windows in WINDOWS}
+
     return KernelSpeed(
         matmul_gflops=statistics.median(flops["matmul"]) / 1e9,
-        share_of_matmul={windows: ratio(flops[windows], flops["matmul"]).median for windows in ("exact", "shared")},
-        auto_against_torch=bench.worker("auto_against_torch").result["rows"],
+        share_of_matmul={precision: shares(precision) for precision in precisions},
+        auto_against_torch={each: bench.worker("auto_against_torch", each).result["rows"] for each in precisions},
     )

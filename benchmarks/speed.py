@@ -13,13 +13,15 @@ from stocklstm.hardware.machine import this_machine
 
 PEERS = ("Qlib", "Darts", "NeuralForecast", "PyTorch Forecasting")
 FP32 = "32-true"
+SMALL_BATCHES = (2000, 4000)
+_SHORT_NAMES = {FP32: "fp32", "bf16-mixed": "bf16"}
 _COLOUR_OF_WINDOWS = {"exact": COLOURS[0], "shared": COLOURS[2], None: COLOURS[4]}
 
 
 @dataclass(frozen=True)
 class Contender:
     command: list[str]
-    windows: str | None = None  # "exact" or "shared" for stocklstm's own loops
+    windows: str | None = None  # for stocklstm's own loops: "exact", "shared", or "small" for shared in small batches
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,10 @@ class Speed:
         return table(("training loop", "samples/s", "times plain", "quartiles"), rows)
 
     def save_chart(self, device: str, path: Path) -> None:
-        names = [loop.name for loop in self.loops]
-        multiples = [loop.times_plain.median for loop in self.loops]
-        colours = [_COLOUR_OF_WINDOWS[loop.windows] for loop in self.loops]
+        loops = [loop for loop in self.loops if loop.windows in _COLOUR_OF_WINDOWS]
+        names = [loop.name for loop in loops]
+        multiples = [loop.times_plain.median for loop in loops]
+        colours = [_COLOUR_OF_WINDOWS[loop.windows] for loop in loops]
         labels = [f"{multiple:.2f}x" if multiple < 10 else f"{multiple:.0f}x" for multiple in multiples]
         with new_figure(8.5, 3.9) as figure:
             axes = figure.subplots()
@@ -80,6 +83,8 @@ def speed(bench: Bench, rounds: int = 15, seconds: float = 0.5, variants: bool =
         "plain": _baseline(bench, "plain"),
         **_shared_loops(bench, precisions[::-1]),
     }
+    if bench.accelerator == "cpu" and not variants:
+        contenders |= _small_batches(bench, precisions)
     if variants or bench.accelerator == "cuda":
         contenders |= _variants(bench)
 
@@ -93,7 +98,7 @@ def speed(bench: Bench, rounds: int = 15, seconds: float = 0.5, variants: bool =
 
 
 def our_name(windows: str, setting: str) -> str:
-    return f"stocklstm, {windows} windows, {'fp32' if setting == FP32 else setting}"
+    return f"stocklstm, {windows} windows, {_SHORT_NAMES.get(setting, setting)}"
 
 
 def _baseline(bench: Bench, name: str) -> Contender:
@@ -126,6 +131,15 @@ def _shared_loops(bench: Bench, precisions: list[str]) -> dict[str, Contender]:
         our_name("shared", precision): _ours(bench, "shared", f"--trainer.precision={precision}")
         for precision in precisions
     }
+
+
+def _small_batches(bench: Bench, precisions: list[str]) -> dict[str, Contender]:
+    contenders = {}
+    for precision in precisions:
+        for labels in SMALL_BATCHES:
+            options = [f"--trainer.precision={precision}", f"--data.batch_size={labels}"]
+            contenders[f"{our_name('shared', precision)}, batch {labels:,}"] = _ours(bench, "small", *options)
+    return contenders
 
 
 def _variants(bench: Bench) -> dict[str, Contender]:

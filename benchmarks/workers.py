@@ -68,7 +68,13 @@ def bare(*args: str) -> None:
     dtype = placement.dtype
     model = assembly.make_model(settings, data).to(placement.device)
     sequences = placement.micro_batch_size(data, model, data.labels_per_sequence)
-    planner = Planner(data.samples.status == splits.TRAIN, data.labels_per_sequence, data.batch_size, sequences)
+    planner = Planner(
+        data.samples.status == splits.TRAIN,
+        data.labels_per_sequence,
+        data.batch_size,
+        sequences,
+        sequence_multiple=data.options.sequence_multiple,
+    )
     plan = model.objective.training_plan(planner)
     windows = data.windows(model.device, dtype)
     optimizer = model.configure_optimizers()
@@ -101,7 +107,7 @@ def matmul(accelerator: str, precision: str) -> None:
         turn.step(2 * size**3)
 
 
-def kernel_alone(*shape: str) -> None:
+def kernel_alone(precision: str, *shape: str) -> None:
     """The LSTM's forward and backward pass. Its "samples" are the FLOPs of its products; the data gets no gradient."""
     from stocklstm.model.networks.fused.lstm import fused_lstm
 
@@ -112,23 +118,24 @@ def kernel_alone(*shape: str) -> None:
     gradient = torch.randn(scored, batch, hidden)
     keep_freed_memory()
     while True:
-        fused_lstm(lstm, x, scored).backward(gradient)
+        fused_lstm(lstm, x, scored, bf16=precision == "bf16").backward(gradient)
         turn.step(2 * days * batch * 4 * hidden * (2 * features + 3 * (2 * layers - 1) * hidden))
 
 
-def auto_against_torch(rounds: str = "15") -> dict[str, Any]:
+def auto_against_torch(precision: str, rounds: str = "15") -> dict[str, Any]:
     """For each shape, the kernel that `auto` chooses and its speed against torch's, in passes that alternate."""
     from benchmarks.kernel import SHAPES
 
     def seconds(model: StockLSTM, x: torch.Tensor, scored: int) -> float:
         started = time.perf_counter()
-        with torch.set_grad_enabled(model.training):
+        with torch.set_grad_enabled(model.training), torch.autocast("cpu", enabled=precision == "bf16"):
             out = model(x, scored)
         if model.training:
             out.sum().backward()
         return time.perf_counter() - started
 
     keep_freed_memory()
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     rows = []
     cores = torch.get_num_threads()
     for shape in SHAPES:
@@ -138,9 +145,9 @@ def auto_against_torch(rounds: str = "15") -> dict[str, Any]:
         models = [StockLSTM(hidden, layers, kernel=kernel, **options) for kernel in ("torch", "auto")]
         row = {
             "shape": [*shape[:5], threads or cores],
-            "kernel": models[1].kernel_for("cpu", torch.float32, batch).name,
+            "kernel": models[1].kernel_for("cpu", dtype, batch).name,
         }
-        x = torch.randn(days, batch, features)
+        x = torch.randn(days, batch, features).to(dtype)
         for work in ("training", "scoring"):
             times = [
                 [seconds(each.train(work == "training"), x, scored) for each in models] for _ in range(int(rounds) + 1)

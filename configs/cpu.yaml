@@ -6,6 +6,7 @@ data:
   labels_per_sequence: 42
   scoring: shared
   batch_size: 4096
+  sequence_multiple: 32
   min_steps_per_epoch: 100
 model:
   hidden_size: 72

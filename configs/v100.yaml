@@ -7,6 +7,7 @@ data:
   labels_per_sequence: 42
   scoring: shared
   batch_size: 32768
+  sequence_multiple: 32
   min_steps_per_epoch: 40
 model:
   hidden_size: 72

@@ -13,7 +13,9 @@ from lightning.fabric.utilities import distributed
 from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.plugins.precision import MixedPrecision, Precision
 from lightning.pytorch.profilers import SimpleProfiler
-from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 # The hooks that Lightning calls for each micro-batch, in their order.
 STEP_HOOKS = (
@@ -86,6 +88,16 @@ def abandon_other_ranks(fabric: Any) -> None:
     started = getattr(fabric.strategy.launcher, "procs", [])  # torchrun and srun end the ranks themselves
     while started:
         started.pop().kill()  # off the list first, or Lightning would answer by killing this process
+
+
+class SameStreamDDP(DDPStrategy):
+    """Lightning wraps the model on a side stream, which only a CUDA graph needs.
+
+    The gradients would then be accumulated on that stream. torch warns of it, and makes the two streams wait.
+    """
+
+    def _setup_model(self, model: nn.Module) -> DistributedDataParallel:
+        return DistributedDataParallel(model, device_ids=self.determine_ddp_device_ids(), **self._ddp_kwargs)
 
 
 class _Total:

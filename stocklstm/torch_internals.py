@@ -63,6 +63,11 @@ def is_inside_torch_func() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def spin_gpu(cycles: int) -> None:
+    """Queue a kernel on the current GPU that does nothing for this many cycles of its clock."""
+    torch.cuda._sleep(cycles)
+
+
 def native_library_path() -> str:
     """torch's compiled library. The functions of the OpenMP runtime that torch uses can be looked up through it."""
     return torch._C.__file__

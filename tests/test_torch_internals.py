@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import inspect
 import multiprocessing
 import sys
 import traceback
@@ -118,6 +119,10 @@ def test_the_native_library_leads_to_the_openmp_that_torch_uses():
         assert library.omp_get_max_threads() == 3
     finally:
         torch.set_num_threads(before)
+
+
+def test_torch_can_still_make_a_gpu_spin():
+    assert list(inspect.signature(torch.cuda._sleep).parameters) == ["cycles"]
 
 
 class Stream(IterableDataset):

@@ -1,17 +1,16 @@
 """The `stocklstm` command. It imports nothing heavy until it knows what to do, so --help answers at once."""
 
-import gc
 import os
 import signal
 import sys
 import time
 import traceback
 from collections.abc import Sequence
-from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple, NoReturn
 
 from stocklstm import __version__
+from stocklstm.cli.importing import import_without_gc
 from stocklstm.errors import UserError, suggestion
 from stocklstm.hardware import slurm
 
@@ -56,34 +55,16 @@ def main() -> NoReturn:
     command = words[0] if words else None
     if command != "watch":  # a watched script keeps its own signals
         slurm.listen()
-    if command in COMMANDS and not _asks_for_help(words):
-        _import_without_gc(command)
     sys.exit(run(words, started))
-
-
-def _import_without_gc(command: str) -> None:
-    """Importing torch and Lightning creates a million lasting objects, and the collector takes seconds to scan them."""
-    gc.disable()
-    try:
-        _module_of(command)
-    except KeyboardInterrupt:
-        sys.exit(_interrupted())
-    gc.freeze()
-    gc.enable()
 
 
 def _module_of(command: str) -> ModuleType:
     module_name, _ = COMMANDS[command]
-    return import_module(f"stocklstm.cli.{module_name}")
+    return import_without_gc(f"stocklstm.cli.{module_name}")
 
 
 def _asks_for_help(words: Sequence[str]) -> bool:
     return "-h" in words or "--help" in words
-
-
-def _interrupted() -> int:
-    print("Interrupted.", file=sys.stderr)
-    return 128 + signal.SIGINT
 
 
 def run(words: Sequence[str], started: float | None = None) -> int:
@@ -114,7 +95,8 @@ def run(words: Sequence[str], started: float | None = None) -> int:
         print(f"error: {error} (raised in {raised_at.filename}, line {raised_at.lineno})", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return _interrupted()
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
 
 
 class Call(NamedTuple):

@@ -39,7 +39,12 @@ class DoctorOptions(Options):
     output: str | None = option(
         None, "The folder for doctor.json, doctor.png and fast.yaml. Default: doctor/NAME beside the runs.", ONE_COMMAND
     )
-    seconds: float = option(30.0, "About how long to measure, warm-up aside.", ONE_COMMAND, least=0.1)
+    seconds: float = option(
+        30.0,
+        "How long to measure, once the data and the kernel are ready. It reports what it has by then.",
+        ONE_COMMAND,
+        least=0.1,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,7 @@ class StockDataModule(LightningDataModule):
         self._gpu_bytes: int | None = None
         self._accumulation = 1  # the `accumulate_grad_batches` that this module last set, to tell it from a user's
         self._warned_of_exact_scoring = False
+        self.labels_in_step = self.options.batch_size  # as the epoch's plan has it, once there is one
 
     def load(self) -> Samples:
         """Convert the file, unless the cache has it. A lock lets one process do that while the others wait."""
@@ -197,7 +198,8 @@ class StockDataModule(LightningDataModule):
                 raise UserError("--trainer.accumulate_grad_batches is set for you. Raise --data.batch_size instead.")
             set_accumulation(self.trainer, plan.micro_batches, plan.steps)
             self._accumulation = plan.micro_batches
-        _tell_of_lowered_batch(self.options, self.batch_size)
+        self.labels_in_step = plan.labels_in_step
+        _tell_of_changed_batch(self.options, self.batch_size, plan.labels_in_step)
         seed = self._seed if self.options.shuffle else None
         return training_loader(self.windows(), plan, seed, self.trainer)
 
@@ -241,8 +243,15 @@ class StockDataModule(LightningDataModule):
 
     def _training_plan(self) -> TrainingPlan:
         facts = self._facts
-        is_end_row = self.samples.status == splits.TRAIN
-        planner = Planner(is_end_row, self.labels_per_sequence, self.batch_size, self.micro_batch_size, facts.ranks)
+        planner = Planner(
+            is_end_row=self.samples.status == splits.TRAIN,
+            labels_per_sequence=self.labels_per_sequence,
+            batch_size=self.batch_size,
+            micro_batch_size=self.micro_batch_size,
+            ranks=facts.ranks,
+            sequence_multiple=self.options.sequence_multiple,
+            fewest_steps=self.options.min_steps_per_epoch,
+        )
         if facts.objective is None:
             return planner.single_sequences()
         return facts.objective.training_plan(planner)
@@ -270,7 +279,10 @@ def _warn_of_other_windows(trained: dict[str, Any], options: DataOptions) -> Non
             console.warn(f"the weights were trained with data.{key} {trained[key]}, and this data has {value}.")
 
 
-def _tell_of_lowered_batch(options: DataOptions, batch_size: int) -> None:
+def _tell_of_changed_batch(options: DataOptions, batch_size: int, labels_in_step: int) -> None:
     if batch_size < options.batch_size and options.min_steps_per_epoch > 1:
         reason = f"so that an epoch has {options.min_steps_per_epoch} steps (data.min_steps_per_epoch)"
         console.item("Batch", f"lowered from {options.batch_size:,} to {batch_size:,} {reason}")
+    if labels_in_step != batch_size:
+        reason = f"so that its sequences fill a multiple of {options.sequence_multiple} (data.sequence_multiple)"
+        console.item("Batch", f"rounded from {batch_size:,} to {labels_in_step:,} labels {reason}")

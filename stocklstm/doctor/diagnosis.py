@@ -52,6 +52,7 @@ class Diagnosis:
             "loader_samples_per_second": measured.loader_samples_per_second,
             "disk_bytes_per_second": measured.disk_bytes_per_second,
             "findings": [asdict(finding) for finding in self.findings],
+            "not_measured": [{"varies": each.varies, "value": each.value} for each in measured.not_measured],
         }
 
 

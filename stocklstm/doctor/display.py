@@ -11,6 +11,7 @@ from stocklstm.doctor.experiments import NO_CHANGE
 from stocklstm.doctor.measurements import Measurements, Outcome
 
 _HEADER = ("experiment", "samples/s", "against config", "step ms", "memory MB", "updates/epoch")
+_MOST_TICKS = 5.5  # the axis is this many times as wide as a label
 _EXPERIMENT_COLOUR = COLOURS[0]
 _CONFIG_COLOUR = COLOURS[1]
 _GREY = COLOURS[4]
@@ -41,19 +42,11 @@ def save_chart(diagnosis: Diagnosis, path: Path) -> None:
         save_png(figure, path)
 
 
-def _name(outcome: Outcome) -> str:
-    if outcome.varies == NO_CHANGE:
-        return f"your config ({outcome.experiment.variant.kernel} kernel)"
-    if outcome.varies == "preallocated":
-        return "preallocated batches"
-    return f"{outcome.varies} {outcome.experiment.value}"
-
-
 def _cells(outcome: Outcome) -> list[str]:
     if outcome.step_seconds is None:
-        return [_name(outcome), "out of memory", "", "", "", ""]
+        return [outcome.experiment.name, "out of memory", "", "", "", ""]
     return [
-        _name(outcome),
+        outcome.experiment.name,
         f"{outcome.speed.rate:,.0f}",
         _against_config(outcome),
         f"{1000 * outcome.step_seconds:,.1f}",
@@ -77,13 +70,24 @@ def _draw_batch_sizes(axes: Any, measured: Measurements) -> None:
     axes.plot(config.batch_size, config_rate, "o", color=_CONFIG_COLOUR, ms=10, zorder=3, label="your config")
     axes.axvline(measured.enough_batch.batch_size, color=_GREY, linestyle=":", label="bigger stops helping")
     axes.set(xscale="log", xlabel="batch size, in labels", ylabel="thousand samples/s", ylim=(0, None))
-    axes.set_xticks(sizes, [f"{size:,}" for size in sizes], rotation=30)
+    ticks = _far_apart(sizes, keep=config.batch_size)
+    axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
     axes.minorticks_off()
+
+
+def _far_apart(sizes: Sequence[int], keep: int) -> list[int]:
+    """Those of the sizes whose labels fit side by side on a log scale."""
+    least_ratio = (max(sizes) / min(sizes)) ** (1 / _MOST_TICKS)
+    ticks = [keep]
+    for size in sizes:
+        if all(max(size / tick, tick / size) > least_ratio for tick in ticks):
+            ticks.append(size)
+    return sorted(ticks)
 
 
 def _draw_other_changes(axes: Any, measured: Measurements) -> None:
     outcomes = [each for each in measured.outcomes if each.varies != "batch_size" and not each.speed.out_of_memory]
-    names = [_name(each) for each in outcomes]
+    names = [each.experiment.name for each in outcomes]
     colours = [_colour(each) for each in outcomes]
     axes.barh(names, _rates(outcomes), xerr=_error_bars(outcomes), color=colours, capsize=3)
     axes.invert_yaxis()

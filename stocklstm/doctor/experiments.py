@@ -28,17 +28,24 @@ class Experiment:
     def value(self) -> Any:
         return None if self.varies == NO_CHANGE else getattr(self.variant, self.varies)
 
+    @property
+    def name(self) -> str:
+        if self.varies == NO_CHANGE:
+            return f"your config ({self.variant.kernel} kernel)"
+        if self.varies == "preallocated":
+            return "preallocated batches"
+        return f"{self.varies} {self.value}"
+
 
 def plan_experiments(base: Variant, data: StockDataModule, model: StockLSTM, machine: Machine) -> list[Experiment]:
-    experiments = [
-        Experiment(name, replace(base, **{name: value}))
-        for name, values in _values_to_try(base, data, model, machine).items()
-        for value in values
-    ]
+    """Those that most often gain come first, in case time runs out."""
+    experiments = []
     if base.labels_per_sequence == 1 and data.options.look_back > 1:
         experiments.append(Experiment("labels_per_sequence", _with_shared_windows(base, data, model)))
     if machine.gpu and not gpu_problem(machine):
         experiments.append(Experiment("accelerator", _on_other_device(base, data, model, machine)))
+    for name, values in _values_to_try(base, data, model, machine).items():
+        experiments += [Experiment(name, replace(base, **{name: value})) for value in values]
     experiments = [_as_fit_would_run(experiment, model) for experiment in experiments]
     return [experiment for experiment in experiments if experiment.variant != base]
 
@@ -50,10 +57,10 @@ def _values_to_try(base: Variant, data: StockDataModule, model: StockLSTM, machi
     return {
         "preallocated": [True],
         "batch_size": _batch_sizes(base, data.samples.counts["train"]),
-        "micro_batch_size": _micro_batch_sizes(base),
         "precision": sorted({"32-true", mixed_precision}),
         "kernel": ["fused", "torch"] if _can_fuse(base, model) else [],
-        "layout": ["dense", "packed"] if base.kernel == "torch" else [],
+        "micro_batch_size": _micro_batch_sizes(base),
+        "layout": ["dense", "packed"] if base.kernel == "torch" and model.hparams["network"] == "lstm" else [],
         "threads": [] if base.accelerator == "cuda" else sorted({half_of_cores, machine.cores}),
     }
 

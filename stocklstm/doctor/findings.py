@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from stocklstm.doctor.experiments import FEWEST_UPDATES
 from stocklstm.doctor.measurements import Measurements, Outcome, smallest_fast_batch
 from stocklstm.doctor.setup_checks import GPU_CHECK
-from stocklstm.doctor.tuning import Tuning
 
 WORTH_CHANGING = 4 / 3  # another batch size changes learning, so it is advised only from this speed-up
 SLOW_INPUT = 1.15  # the input is a limit if training runs more than this much faster without it
@@ -28,9 +27,11 @@ def ranked_findings(measured: Measurements) -> list[Finding]:
         _input(measured),
         *map(_shared_windows, shared_windows),
         _batch(measured),
-        _tuning(measured.tuning),
+        _tuning(measured),
         _compute(measured),
     ]
+    if measured.not_measured:
+        findings.append(_out_of_time(measured))
     findings.sort(key=lambda finding: -finding.speedup)
     return [gpu_fault, *findings] if gpu_fault else findings
 
@@ -41,9 +42,11 @@ def _fault(problem: str) -> Finding:
 
 
 def _input(measured: Measurements) -> Finding:
+    loader = f"The loader alone serves {measured.loader_samples_per_second:,.0f} samples/s."
+    if not measured.varying("preallocated"):
+        return Finding("input", 1.0, loader)
     preallocated = measured.varying("preallocated")[0].against_config
     ran = "tie with the real ones" if preallocated.is_tie else f"run {preallocated.ratio:.2f}x as fast"
-    loader = f"The loader alone serves {measured.loader_samples_per_second:,.0f} samples/s."
     evidence = f"preallocated batches {ran}. {loader}"
     if preallocated.ratio > SLOW_INPUT and not preallocated.is_tie:
         fix = "Put --data.cache_dir on a fast disk, and leave memory free for the panel."
@@ -59,6 +62,9 @@ def _batch(measured: Measurements) -> Finding:
     advised = smallest_fast_batch(able_to_learn)
 
     limit = f"Bigger stops helping at {enough.batch_size:,} labels"
+    has_tried_all = not any(each.varies == "batch_size" for each in measured.not_measured)
+    if not has_tried_all:
+        limit = f"Of the sizes that were tried, {enough.batch_size:,} labels is enough"
     if _is_worth_changing(advised):
         text = (
             f"A batch of {current.batch_size:,} wastes the device: --data.batch_size={advised.batch_size} runs "
@@ -71,6 +77,8 @@ def _batch(measured: Measurements) -> Finding:
     updates = f"with {enough.updates_per_epoch:,} updates an epoch"
     if _is_worth_changing(enough):
         return Finding("batch", 1.0, f"{limit}, {updates}: {enough.ratio:.1f}x as fast, and too few to learn from.")
+    if not has_tried_all:
+        return Finding("batch", 1.0, f"No batch size that was tried is much faster than {current.batch_size:,}.")
     return Finding("batch", 1.0, f"The batch of {current.batch_size:,} keeps the device busy. {limit}, {updates}.")
 
 
@@ -87,12 +95,22 @@ def _shared_windows(outcome: Outcome) -> Finding:
     return Finding("windows", outcome.ratio, text)
 
 
-def _tuning(tuning: Tuning) -> Finding:
+def _tuning(measured: Measurements) -> Finding:
+    tuning = measured.tuning
+    if not tuning.is_complete:
+        return Finding("settings", 1.0, "Time ran out before the faster settings could be confirmed. Raise --seconds.")
+    if not tuning.changes and measured.not_measured:
+        return Finding("settings", 1.0, "No setting that was tried is faster beyond the noise.")
     if not tuning.changes:
         text = "No other device, precision, kernel, layout, micro-batch or thread count is faster beyond the noise."
         return Finding("settings", 1.0, text)
     flags = " ".join(f"--{key}={value}" for key, value in tuning.changes.items())
     return Finding("settings", tuning.speedup, f"{flags} ran {tuning.speedup:.2f}x as fast, and changes only speed.")
+
+
+def _out_of_time(measured: Measurements) -> Finding:
+    names = ", ".join(experiment.name for experiment in measured.not_measured)
+    return Finding("time", 1.0, f"Time ran out before these were tried: {names}. Raise --seconds.")
 
 
 def _compute(measured: Measurements) -> Finding:

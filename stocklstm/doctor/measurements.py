@@ -55,6 +55,7 @@ class Measurements:
     matmul_flops_per_second: float
     loader_samples_per_second: float
     disk_bytes_per_second: float
+    not_measured: Sequence[Experiment] = ()  # time ran out before these
 
     @property
     def of_config(self) -> Outcome:

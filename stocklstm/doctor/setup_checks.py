@@ -13,9 +13,8 @@ from stocklstm.hardware.machine import Machine, container_cores
 GPU_CHECK = "card"  # its name in doctor.json
 SLOW_DISK_BYTES_PER_SECOND = 50e6
 _MOST_MEMORY_SHARE = 0.8  # that the panel can take before the system starts to page it out
-# The disk is timed on this much of a file, or for this long.
+# The disk is timed on this much of a file.
 _READ_BYTES = 256 << 20
-_READ_SECONDS = 2
 _BLOCK_BYTES = 4 << 20
 
 
@@ -40,18 +39,18 @@ def setup_checks(machine: Machine, threads: int, panel_bytes: int, disk_speed: f
     ]
 
 
-def read_speed(file: Path) -> float:
+def read_speed(file: Path, seconds: float) -> float:
     """Bytes a second. The file is first dropped from the system's cache, where the system allows."""
     with file.open("rb", buffering=0) as stream:
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(stream.fileno(), 0, _READ_BYTES, os.POSIX_FADV_DONTNEED)
         bytes_read = 0
         started = time.perf_counter()
-        while bytes_read < _READ_BYTES and time.perf_counter() - started < _READ_SECONDS:
+        while bytes_read < _READ_BYTES:
             block = stream.read(_BLOCK_BYTES)
-            if not block:
-                break
             bytes_read += len(block)
+            if not block or time.perf_counter() - started >= seconds:
+                break
         return bytes_read / (time.perf_counter() - started)
 
 

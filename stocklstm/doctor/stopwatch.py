@@ -12,7 +12,7 @@ from stocklstm.data.batches.batch import Batch
 from stocklstm.hardware.memory import input_dtype
 
 WARM_UP_MICRO_BATCHES = 2
-_FEWEST_PRODUCTS = 3
+_MOST_WARM_UP_SECONDS = 0.5
 
 
 class TimeIsUp(Exception):
@@ -20,15 +20,20 @@ class TimeIsUp(Exception):
 
 
 class Stopwatch(Callback):
-    """Lets training warm up, counts its samples for `seconds`, and then raises `TimeIsUp`."""
+    """Lets training warm up, counts its samples for `seconds`, and then raises `TimeIsUp`.
 
-    def __init__(self, seconds: float, accelerator: str) -> None:
-        self.rate = 0.0  # samples/s, once the time is up
+    At the `deadline`, a `time.perf_counter()`, it stops after the micro-batch in hand.
+    """
+
+    def __init__(self, seconds: float, accelerator: str, deadline: float) -> None:
+        self.rate = 0.0  # samples/s, once the time is up. It stays 0 if the deadline came during the warm-up.
+        self._deadline = deadline
         self._seconds = seconds
         self._accelerator = accelerator
         self._micro_batches = 0
         self._samples = 0
-        self._started = 0.0
+        self._warming_since = 0.0
+        self._started: float | None = None  # once it has warmed up
         self._saved_bytes: dict[int, int] = {}  # by address, so that views of one tensor count once
         self._hooks = ExitStack()
 
@@ -42,6 +47,7 @@ class Stopwatch(Callback):
     def on_train_batch_start(self, *_: Any) -> None:
         if self._micro_batches > 0:
             return
+        self._warming_since = time.perf_counter()
         if self._accelerator == "cuda":
             torch.cuda.reset_peak_memory_stats()
         else:
@@ -56,16 +62,25 @@ class Stopwatch(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, index: int) -> None:
         self._micro_batches += 1
-        if self._micro_batches == WARM_UP_MICRO_BATCHES:
-            synchronize(self._accelerator)
-            self._started = time.perf_counter()
-        if self._micro_batches <= WARM_UP_MICRO_BATCHES:
+        is_late = time.perf_counter() >= self._deadline
+        if self._started is None:
+            if is_late:
+                raise TimeIsUp
+            self._start_if_warm()
             return
         self._samples += batch.num_samples
-        if time.perf_counter() - self._started >= self._seconds:
+        if is_late or time.perf_counter() - self._started >= self._seconds:
             synchronize(self._accelerator)
             self.rate = self._samples / (time.perf_counter() - self._started)
             raise TimeIsUp
+
+    def _start_if_warm(self) -> None:
+        """On a CPU, one slow micro-batch is warm-up enough."""
+        synchronize(self._accelerator)
+        now = time.perf_counter()
+        was_slow = self._accelerator == "cpu" and now - self._warming_since >= _MOST_WARM_UP_SECONDS
+        if self._micro_batches == WARM_UP_MICRO_BATCHES or was_slow:
+            self._started = now
 
     def _count_saved(self, tensor: torch.Tensor) -> torch.Tensor:
         storage = tensor.untyped_storage()
@@ -80,7 +95,7 @@ def matmul_flops(accelerator: str, precision: str, seconds: float) -> float:
     product = matrix @ matrix  # this warms up, and allocates the result
     durations: list[float] = []
     deadline = time.perf_counter() + seconds
-    while len(durations) < _FEWEST_PRODUCTS or time.perf_counter() < deadline:
+    while not durations or time.perf_counter() < deadline:
         synchronize(accelerator)
         started = time.perf_counter()
         torch.mm(matrix, matrix, out=product)

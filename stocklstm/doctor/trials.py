@@ -1,5 +1,6 @@
 """Time real training, under one variant at a time."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import numpy as np
 from lightning.pytorch import Callback, Trainer
 
 from stocklstm import console
-from stocklstm.config.options import ModelOptions
+from stocklstm.config.settings import Settings
 from stocklstm.data.batches.batch import Batch
 from stocklstm.data.batches.gather import BatchSource
 from stocklstm.data.module import StockDataModule
@@ -21,7 +22,7 @@ from stocklstm.doctor.stopwatch import Stopwatch, TimeIsUp, synchronize
 from stocklstm.doctor.variants import Speed, Variant
 from stocklstm.errors import OutOfMemory
 from stocklstm.hardware.machine import compute_settings
-from stocklstm.lightning_internals import simple_profiler
+from stocklstm.lightning_internals import LeanStep, simple_profiler
 from stocklstm.model.module import StockLSTM
 from stocklstm.objectives import Objective
 from stocklstm.training.assembly import make_trainer
@@ -42,30 +43,38 @@ class _Epoch:
 
 
 class Bench:
-    """Runs the user's model on the user's data, in a real Trainer so that its fixed costs count."""
+    """Runs the user's model on the user's data, in the same loop as `fit`, so that its fixed costs count."""
 
-    def __init__(self, data: StockDataModule, model_options: ModelOptions, objective: Objective) -> None:
+    def __init__(self, data: StockDataModule, settings: Settings, objective: Objective) -> None:
         self.data = data
-        self._model_options = model_options
+        self._settings = settings
         self._objective = objective
         self._is_end_row = _thinned_end_rows(data)
         self._epochs: dict[tuple[int, int, int], _Epoch] = {}
 
-    def run_rounds(self, variants: Sequence[Variant], seconds: float, description: str) -> dict[Variant, Speed]:
-        """The variants take turns, forwards and then backwards, so that a drift in the machine's speed favours none."""
+    def run_rounds(
+        self, variants: Sequence[Variant], seconds: float, deadline: float, description: str
+    ) -> dict[Variant, Speed]:
+        """The variants take turns, forwards and then backwards, so that a drift in the machine's speed favours none.
+
+        No trial begins after the `deadline`, a `time.perf_counter()`. So a variant may have fewer rounds, or none.
+        """
         speeds = dict.fromkeys(variants, Speed())
-        order = list(speeds)
-        with console.progress(description, ROUNDS * len(order), " trials", unit_scale=False) as bar:
-            for _ in range(ROUNDS):
-                for variant in order:
-                    speeds[variant] = self._after_another_round(variant, speeds[variant], seconds)
-                    bar.update()
-                order.reverse()
+        there_and_back = [*speeds, *reversed(speeds)]
+        turns = list(islice(cycle(there_and_back), ROUNDS * len(speeds)))
+        with console.progress(description, len(turns), " trials", unit_scale=False) as bar:
+            for variant in turns:
+                if time.perf_counter() >= deadline:
+                    break
+                speeds[variant] = self._after_another_round(variant, speeds[variant], seconds, deadline)
+                bar.update()
         return speeds
 
-    def train(self, variant: Variant, seconds: float, callbacks: Iterable[Callback] = ()) -> Stopwatch:
+    def train(
+        self, variant: Variant, seconds: float, deadline: float = math.inf, callbacks: Iterable[Callback] = ()
+    ) -> Stopwatch:
         """One trial, on a fresh model. It raises `OutOfMemory` if the variant does not fit."""
-        stopwatch = Stopwatch(seconds, variant.accelerator)
+        stopwatch = Stopwatch(seconds, variant.accelerator, deadline)
         trainer = self._trainer(variant, [*callbacks, stopwatch])
         model = self._model(variant)
         with compute_settings(variant.threads), explained_failures(self.data), suppress(TimeIsUp):
@@ -95,26 +104,28 @@ class Bench:
         synchronize(variant.accelerator)
         return samples / (time.perf_counter() - started)
 
-    def _after_another_round(self, variant: Variant, speed: Speed, seconds: float) -> Speed:
+    def _after_another_round(self, variant: Variant, speed: Speed, seconds: float, deadline: float) -> Speed:
         if speed.out_of_memory:
             return speed
         try:
-            stopwatch = self.train(variant, seconds)
+            stopwatch = self.train(variant, seconds, deadline)
         except OutOfMemory:
             return replace(speed, out_of_memory=True)
-        return speed.with_round(stopwatch.rate, stopwatch.memory_bytes)
+        return speed.with_round(stopwatch.rate, stopwatch.memory_bytes) if stopwatch.rate else speed
 
     def _trainer(self, variant: Variant, callbacks: list[Callback]) -> Trainer:
         arguments = {
             "devices": 1,
             "accumulate_grad_batches": self.micro_batches(variant),
+            "gradient_clip_val": self._settings.trainer.gradient_clip_val,
+            "gradient_clip_algorithm": self._settings.trainer.gradient_clip_algorithm,
             "max_epochs": -1,
             "limit_val_batches": 0,
             "logger": False,
             "enable_checkpointing": False,
             "profiler": simple_profiler(None),
         }
-        return make_trainer(arguments, variant.placement, callbacks=callbacks)
+        return make_trainer(arguments, variant.placement, callbacks=[*callbacks, LeanStep(callbacks)])
 
     def _model(self, variant: Variant) -> StockLSTM:
         changes: dict[str, Any] = {
@@ -122,7 +133,7 @@ class Bench:
             "kernel": variant.kernel,
             "schedule": "constant",  # any other needs to know the last step, and a trial has none
         }
-        options = self._model_options.as_dict() | changes
+        options = self._settings.model.as_dict() | changes
         return StockLSTM(**options, **self.data.model_arguments())
 
     def _epoch(self, variant: Variant) -> _Epoch:
@@ -136,7 +147,8 @@ class Bench:
         labels_so_far = np.cumsum(self._is_end_row, dtype=np.int32)
         is_end_row = self._is_end_row & (labels_so_far <= _MOST_STEPS * batch_size)
         del labels_so_far  # it is as long as the table
-        planner = Planner(is_end_row, labels_per_sequence, batch_size, micro_batch_size)
+        multiple = self.data.options.sequence_multiple
+        planner = Planner(is_end_row, labels_per_sequence, batch_size, micro_batch_size, sequence_multiple=multiple)
         training_plan = self._objective.training_plan(planner)
         random = np.random.default_rng(0) if self.data.options.shuffle else None
         return _Epoch(training_plan.epoch(random), training_plan.micro_batches)

@@ -23,6 +23,7 @@ _SPEED_KEYS = {
 class Tuning:
     changes: Mapping[str, Any] = field(default_factory=dict)  # by config key; none if nothing was faster
     speedup: float = 1.0
+    is_complete: bool = True  # False if time ran out before the winners could be confirmed
 
 
 def with_winners(base: Variant, experiments: Sequence[Experiment], speeds: Mapping[Variant, Speed]) -> Variant:
@@ -42,11 +43,13 @@ def with_winners(base: Variant, experiments: Sequence[Experiment], speeds: Mappi
     return replace(fastest, **best_values)
 
 
-def confirm(bench: Bench, base: Variant, best: Variant, seconds: float) -> Tuning:
+def confirm(bench: Bench, base: Variant, best: Variant, seconds: float, deadline: float) -> Tuning:
     """Time the winning changes together against the base again, since one of many experiments may win by luck."""
     if best == base:
         return Tuning()
-    speeds = bench.run_rounds([base, best], seconds, "Confirming")
+    speeds = bench.run_rounds([base, best], seconds, deadline, "Confirming")
+    if not all(speed.is_known for speed in speeds.values()):
+        return Tuning(is_complete=False)
     comparison = speeds[best].against(speeds[base])
     if not comparison.is_faster:
         return Tuning()

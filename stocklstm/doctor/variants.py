@@ -64,6 +64,11 @@ class Speed:
             return 0.0
         return statistics.median(self.rates)
 
+    @property
+    def is_known(self) -> bool:
+        """False if time ran out before its first round."""
+        return bool(self.rates) or self.out_of_memory
+
     def with_round(self, rate: float, memory_bytes: int) -> "Speed":
         """The most memory of any round counts, since a round may begin on an epoch's last batch, which is short."""
         return Speed((*self.rates, rate), max(self.memory_bytes, memory_bytes))

@@ -15,7 +15,6 @@ from stocklstm.errors import Stopped, UserError
 from stocklstm.lightning_internals import abandon_other_ranks
 
 Shared = TypeVar("Shared")
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
 
 
 class Cluster:
@@ -41,6 +40,7 @@ class Cluster:
         if self._fabric:
             self._launch(self._fabric)
         self.rank = self._fabric.global_rank if self._fabric else 0
+        self.local_rank = self._fabric.local_rank if self._fabric else 0  # among those on this node
 
     def from_first(self, decide: Callable[[], Shared]) -> Shared:
         """The first rank decides and all get its answer, or its error."""
@@ -82,10 +82,6 @@ class Cluster:
 def backend_for(accelerator: str) -> str:
     """Windows has no NCCL."""
     return "nccl" if accelerator == "cuda" and torch.distributed.is_nccl_available() else "gloo"
-
-
-def is_first_process() -> bool:
-    return all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES)
 
 
 def _processes_started_here() -> int:

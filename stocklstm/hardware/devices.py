@@ -72,6 +72,12 @@ def count_devices(devices: object, accelerator: str, machine: Machine) -> int:
     return _count_gpus(devices, text, accelerator, machine)
 
 
+def gpu_index(devices: object, local_rank: int = 0) -> int:
+    """The GPU of this process, for a `trainer.devices` that `count_devices` has passed."""
+    text = _devices_as_text(devices)
+    return _listed_indices(text)[local_rank] if _INDICES.fullmatch(text) else local_rank
+
+
 def choose_precision(asked: str | int | None, accelerator: str, machine: Machine, fits_fp16: bool = True) -> Choice:
     """Full precision is granted as asked. A mixed one, or none, gives the fastest that is safe on this device."""
     wanted = _PRECISION_ALIASES.get(str(asked), str(asked)) if asked else None
@@ -122,6 +128,10 @@ def _devices_as_text(devices: object) -> str:
     return str(devices).replace(" ", "")
 
 
+def _listed_indices(text: str) -> list[int]:
+    return [int(index) for index in text.split(",") if index]
+
+
 def _count_processes(devices: object, text: str, machine: Machine) -> int:
     """On a CPU a device is a process, and a few may share a core."""
     if not _COUNT.fullmatch(text):
@@ -140,7 +150,7 @@ def _count_gpus(devices: object, text: str, accelerator: str, machine: Machine) 
         count = int(text)
         highest_index = count - 1
     elif _INDICES.fullmatch(text):
-        indices = [int(index) for index in text.split(",") if index]
+        indices = _listed_indices(text)
         count = len(indices)
         highest_index = max(indices)
     else:

@@ -5,7 +5,7 @@ import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import psutil
 import torch
 
 from stocklstm.hardware.gpus import Gpu, gpus_in_machine
+from stocklstm.hardware.tf32 import without_tf32
 
 _CGROUP = Path("/sys/fs/cgroup")
 # Words in ONEDNN_MAX_CPU_ISA, the limit on instruction sets, that still allow bf16.
@@ -59,10 +60,19 @@ def this_machine() -> Machine:
         torch_cuda=torch.version.cuda,
         architectures=architectures,
         gpu=gpu,
-        gpu_bytes=torch.cuda.get_device_properties().total_memory if torch_sees_gpu else None,
+        gpu_bytes=torch.cuda.get_device_properties(0).total_memory if torch_sees_gpu else None,
         torch_sees_gpu=torch_sees_gpu,
         gpus=torch.cuda.device_count(),
     )
+
+
+def with_gpu(machine: Machine, index: int) -> Machine:
+    """The facts with this GPU in place of the first, which may be of another kind. It opens no CUDA context."""
+    if not machine.gpu or not machine.torch_sees_gpu or not 0 < index < machine.gpus:
+        return machine
+    properties = torch.cuda.get_device_properties(index)
+    gpu = replace(machine.gpu, name=properties.name, capability=(properties.major, properties.minor))
+    return replace(machine, gpu=gpu, gpu_bytes=properties.total_memory)
 
 
 def has_native_bf16(capabilities: dict[str, object], isa_cap: str | None) -> bool:
@@ -102,14 +112,12 @@ def container_memory(cgroup: Path = _CGROUP) -> int | None:
 def compute_settings(threads: int | None, processes: int = 1) -> Iterator[None]:
     """Set the thread count, and turn TF32 off. `processes` is how many share this machine's cores."""
     threads_before = torch.get_num_threads()
-    tf32_before = torch.backends.cudnn.allow_tf32
     torch.set_num_threads(threads or _default_threads(processes))
-    torch.backends.cudnn.allow_tf32 = False  # or "32-true" would keep only 10 mantissa bits on an A100
     try:
-        yield
+        with without_tf32():
+            yield
     finally:
         torch.set_num_threads(threads_before)
-        torch.backends.cudnn.allow_tf32 = tf32_before
 
 
 def _default_threads(processes: int) -> int:
@@ -126,7 +134,7 @@ def _first_gpu(torch_sees_gpu: bool) -> Gpu | None:
     listed = [] if are_hidden else gpus_in_machine()
     if torch_sees_gpu:
         driver = listed[0].driver if listed else None
-        return Gpu(torch.cuda.get_device_name(), torch.cuda.get_device_capability(), driver)
+        return Gpu(torch.cuda.get_device_name(0), torch.cuda.get_device_capability(0), driver)
     return listed[0] if listed else None
 
 

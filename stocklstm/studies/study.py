@@ -11,7 +11,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import LambdaCallback
 
 from stocklstm import console
-from stocklstm.compat.older_runs import with_former_values
+from stocklstm.compat.older_runs import still_as_before, with_former_values
 from stocklstm.compat.upgrade import upgrade_study
 from stocklstm.config.assignments import Source
 from stocklstm.config.commands import JobOptions
@@ -76,7 +76,8 @@ def as_it_was_begun(settings: Settings) -> Settings:
         return settings
     stored = read_json(path, "study")
     options = upgrade_study(stored)["options"]
-    settings = with_former_values(settings, options.keys() - stored["options"].keys())
+    newer_options = options.keys() - stored["options"].keys()
+    settings = with_former_values(settings, newer_options | still_as_before(options))
     in_no_help = [key for key, option in OPTIONS.items() if not option.policy.commands]
     return settings.with_values({key: options[key] for key in in_no_help if not settings.is_given(key)})
 

@@ -1,7 +1,8 @@
 """Sum timed intervals into the figures of a summary, in memory that does not grow with the run."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 # The parts of the whole run, and the phases into which each step of the part "train" is split.
@@ -9,6 +10,12 @@ RUN_PARTS = ("setup", "train", "validation", "checkpoint", "teardown")
 STEP_PHASES = ("input", "transfer", "forward", "backward", "optimizer", "logging", "other")
 WARM_UP_STEPS = 2  # they choose kernels and grow the allocator, in every new process
 _BINS_PER_E = 100  # the histogram has this many bins for each factor of e, and so keeps step times to 1%
+
+
+@dataclass(frozen=True)
+class StepOnGpu:
+    kernel_seconds: float | None = None  # for how long the GPU was busy in it, if that is known
+    is_disturbed: bool = False  # it was slowed down to be measured, or was only captured; so it counts as warm-up
 
 
 class Ledger:
@@ -20,30 +27,28 @@ class Ledger:
         self._steps_in_process = 0
         # The step in progress.
         self._step: dict[str, Any] = dict.fromkeys(STEP_PHASES, 0.0)
-        self._step_on_gpu: dict[str, float] = defaultdict(float)
 
-    def add(self, phase: str, seconds: float, gpu_waiting: float | None = None) -> None:
-        """`phase` is a step's phase or a part of the run. `gpu_waiting` is how long a GPU waited for the host in it."""
+    def add(self, phase: str, seconds: float) -> None:
+        """`phase` is a step's phase or a part of the run."""
         if phase not in self._step:
             self._wall[phase] += seconds
             return
         self._wall["train"] += seconds
         self._step[phase] += seconds
-        if gpu_waiting is not None:
-            self._step_on_gpu["gpu_seconds"] += seconds
-            self._step_on_gpu["gpu_waiting"] += gpu_waiting
 
-    def end_step(self, samples: int, flops: float) -> None:
+    def end_step(self, samples: int, flops: float, on_gpu: StepOnGpu | None = None) -> None:
+        on_gpu = on_gpu or StepOnGpu()
         self._steps_in_process += 1
-        is_steady = self._steps_in_process > WARM_UP_STEPS
+        is_steady = self._steps_in_process > WARM_UP_STEPS and not on_gpu.is_disturbed
+        seconds = max(sum(self._step.values()), 1e-9)
         if is_steady:
-            seconds = max(sum(self._step.values()), 1e-9)
             self._histogram[round(math.log(seconds) * _BINS_PER_E)] += 1
         tally = self._tallies["steady" if is_steady else "warm_up"]
         work = {"steps": 1, "samples": samples, "flops": flops}
-        tally.update(self._step | self._step_on_gpu | work)
+        if on_gpu.kernel_seconds is not None:
+            work |= {"kernel_seconds": on_gpu.kernel_seconds, "seconds_on_gpu": seconds}
+        tally.update(self._step | work)
         self._step = dict.fromkeys(STEP_PHASES, 0.0)
-        self._step_on_gpu.clear()
 
     def figures(self) -> dict[str, Any]:
         """Speeds and shares leave out the warm-up, unless there has been nothing else."""
@@ -57,7 +62,7 @@ class Ledger:
             "samples": sum(each["samples"] for each in self._tallies.values()),
             "samples_per_second": tally["samples"] / seconds if seconds else 0.0,
             "flops_per_second": tally["flops"] / seconds if tally["flops"] else None,
-            "gpu_waiting": tally["gpu_waiting"] / tally["gpu_seconds"] if tally["gpu_seconds"] else None,
+            "gpu_waiting": _gpu_waiting(tally),
             "step_seconds": {"mean": mean, **percentiles},
             "step_share": _shares(by_phase),
             "wall_seconds": {"total": sum(self._wall.values()), **self._wall},
@@ -83,6 +88,13 @@ class Ledger:
             if remaining <= 0:
                 return math.exp(bin_number / _BINS_PER_E)
         return None
+
+
+def _gpu_waiting(tally: Counter[str]) -> float | None:
+    """The share of the steps' time in which the GPU ran no kernel."""
+    if not tally["seconds_on_gpu"]:
+        return None
+    return max(0.0, 1 - tally["kernel_seconds"] / tally["seconds_on_gpu"])
 
 
 def _shares(by_phase: dict[str, float]) -> dict[str, float]:

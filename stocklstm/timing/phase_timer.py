@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from stocklstm import console
+from stocklstm.timing.gpu_queue import GpuQueue
 from stocklstm.timing.ledger import WARM_UP_STEPS, Ledger
 from stocklstm.timing.resources import GpuBusy, peak_host_bytes
 from stocklstm.timing.timeline import DeviceTimeline, HostTimeline
@@ -43,6 +44,13 @@ class PhaseTimer:
     def is_running(self) -> bool:
         return self._timeline is not None
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether the next step will run as all later ones do."""
+        if isinstance(self._timeline, DeviceTimeline) and self._timeline.is_measuring_kernels:
+            return False
+        return self.steps >= WARM_UP_STEPS
+
     def summary(self, advice: Mapping[str, str] | None = None) -> dict[str, Any]:
         self._charge_all()
         figures = {
@@ -67,17 +75,20 @@ class PhaseTimer:
 
     def use_device(self, device: torch.device) -> None:
         self._device = device
-        if device.type == "cuda":
+        # If the first step is captured in a CUDA graph, no event may be recorded, so the host's clock stays.
+        if device.type == "cuda" and not GpuQueue(device).is_capturing():
             self._charge_all()
-            self._timeline = DeviceTimeline(self._ledger.add)
+            self._timeline = DeviceTimeline(self._ledger.add, GpuQueue(device))
             self._gpu_busy = GpuBusy(device, lambda: self._training_since)
 
     def end_step(self, samples: int, flops: float) -> None:
         if not self._timeline:
             return
-        self.then(partial(self._ledger.end_step, samples, flops))
+        on_gpu = self._timeline.end_step(self.current, samples)
+        self._timeline.then(partial(self._ledger.end_step, samples, flops, on_gpu))
+        self._timeline.drain(wait=False)
         self.steps += 1
-        if self.steps >= WARM_UP_STEPS:
+        if self._gpu_busy and self.is_warm:
             self._training_since = min(self._training_since, time.perf_counter())
 
     def end_training(self) -> None:

@@ -15,7 +15,6 @@ from stocklstm import console
 from stocklstm.storage import write_json
 from stocklstm.timing.display import timing_scalars, timing_text
 from stocklstm.timing.facts import loader_settings, timing_facts
-from stocklstm.timing.ledger import WARM_UP_STEPS
 from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.timing.probes import attach_probes
 from stocklstm.timing.samples import count_samples
@@ -50,6 +49,7 @@ class StepTimer(Callback):
         self._timer = PhaseTimer(since)
         self._probes = ExitStack()
         self._awaits_first_batch = False
+        self._trace_ends_at: int | None = None  # the timer's count of steps
         # The step in progress.
         self._step = 0
         self._samples = 0
@@ -106,9 +106,10 @@ class StepTimer(Callback):
         self._flops = 0
         self._has_optimized = False
 
-        if self._trace_steps and trainer.is_global_zero and self._timer.steps == WARM_UP_STEPS:
+        if self._trace_steps and self._trace_ends_at is None and trainer.is_global_zero and self._timer.is_warm:
+            self._trace_ends_at = self._timer.steps + self._trace_steps
             self._timer.start_trace(_log_folder(trainer) / "trace.json")
-        elif self._timer.steps == WARM_UP_STEPS + self._trace_steps:
+        elif self._timer.steps == self._trace_ends_at:
             self._timer.finish_trace()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -3,9 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 import torch
+
+from stocklstm.timing.gpu_queue import GpuQueue
+from stocklstm.timing.kernel_time import KernelTimer
+from stocklstm.timing.ledger import StepOnGpu
 
 _MOST_PENDING = 1000  # marks that may pile up before they are passed on
 
@@ -30,6 +33,11 @@ class HostTimeline:
         """Run `action` once all earlier stretches have reached the sink."""
         self._pending.append(action)
 
+    def end_step(self, phase: str, samples: int) -> StepOnGpu | None:
+        """End a stretch of `phase`, and with it a step."""
+        self.mark(phase)
+        return None
+
     def drain(self, wait: bool) -> None:
         """With `wait`, pass on all that is pending. Without, it is left for a later call, to be done in bulk."""
         if not wait:
@@ -50,62 +58,59 @@ class DeviceTimeline:
 
     A stretch lasts from when the GPU finishes the work queued before it until it finishes the work queued in it.
     So a kernel is charged to the phase that launched it, and the loader only for the time that the GPU sat idle.
-
-    `sink` is also told for how much of the stretch the GPU waited for the host: the part of the host's time in it
-    that came after the GPU had run out of earlier work.
     """
 
-    def __init__(
-        self,
-        sink: Callable[[str, float, float], None],
-        new_event: Callable[[], Any] = lambda: torch.cuda.Event(enable_timing=True),
-        clock: Callable[[], float] = time.perf_counter,
-    ) -> None:
+    def __init__(self, sink: Callable[[str, float], None], queue: GpuQueue) -> None:
         self._sink = sink
-        self._new_event = new_event
-        self._clock = clock
-        self._spare_events: list[Any] = []
-        self._pending: deque[tuple[str, Any, float] | Callable[[], None]] = deque()
-        self._last_event = self._record_event()
-        self._last_marked = clock()  # when the host queued that event
-        self._behind = 0.0  # how many seconds the GPU lagged behind the host at the last event
+        self._queue = queue
+        self._spare_events: list[torch.cuda.Event] = []
+        self._pending: deque[tuple[str, torch.cuda.Event] | Callable[[], None]] = deque()
+        self._last_event = queue.record()
+        self._kernels = KernelTimer(queue)
+
+    @property
+    def is_measuring_kernels(self) -> bool:
+        return not self._kernels.is_done
 
     def mark(self, phase: str) -> None:
-        self._pending.append((phase, self._record_event(), self._clock()))
+        if self._queue.is_capturing():
+            return
+        spare = self._spare_events.pop() if self._spare_events else None
+        self._pending.append((phase, self._queue.record(spare)))
+        if not self._kernels.is_done:
+            self._kernels.mark(phase)
         if len(self._pending) > _MOST_PENDING:  # the script may never end a step
             self.drain(wait=False)
 
     def then(self, action: Callable[[], None]) -> None:
         self._pending.append(action)
 
+    def end_step(self, phase: str, samples: int) -> StepOnGpu:
+        """End a stretch of `phase`, and with it a step."""
+        self.mark(phase)
+        if self._queue.is_capturing():
+            return StepOnGpu(is_disturbed=True)
+        if self._kernels.is_done:
+            return StepOnGpu(kernel_seconds=self._kernels.seconds_for(samples))
+        self._kernels.end_step(samples)
+        return StepOnGpu(is_disturbed=True)
+
     def drain(self, wait: bool) -> None:
         """Pass on the stretches that the GPU has finished. With `wait`, wait for it to finish them all."""
+        if self._queue.is_capturing():
+            return
         while self._pending:
             item = self._pending[0]
             if callable(item):
                 item()
                 self._pending.popleft()
                 continue
-            phase, event, marked = item
+            phase, event = item
             if wait:
                 event.synchronize()
             elif not event.query():
                 return
-
-            on_gpu = self._last_event.elapsed_time(event) / 1000
-            on_host = marked - self._last_marked
-            gpu_waiting = min(on_gpu, max(0.0, on_host - self._behind))
-            self._sink(phase, on_gpu, gpu_waiting)
-            # The clocks drift, so bound the lag: at least 0, and at most the time since the event was queued.
-            behind = max(0.0, self._behind + on_gpu - on_host)
-            self._behind = min(behind, self._clock() - marked)
-
+            self._sink(phase, self._last_event.elapsed_time(event) / 1000)
             self._spare_events.append(self._last_event)
             self._last_event = event
-            self._last_marked = marked
             self._pending.popleft()
-
-    def _record_event(self) -> Any:
-        event = self._spare_events.pop() if self._spare_events else self._new_event()
-        event.record()
-        return event

@@ -86,10 +86,9 @@ def _overhead(timing: Mapping[str, Any]) -> _Suspect:
 
 
 def _gpu_idle_share(timing: Mapping[str, Any]) -> float | None:
-    """CUDA events count a sync such as `.item()` as idle time, so the driver's estimate wins if it is lower."""
-    estimates = []
+    """Our own measure comes first, since the driver's also counts other programs' kernels."""
     if timing.get("gpu_waiting") is not None:
-        estimates.append(timing["gpu_waiting"])
+        return timing["gpu_waiting"]
     if timing.get("gpu_busy") is not None:
-        estimates.append(1 - timing["gpu_busy"])
-    return min(estimates, default=None)
+        return 1 - timing["gpu_busy"]
+    return None

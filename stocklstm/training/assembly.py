@@ -15,8 +15,8 @@ from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.errors import UserError
 from stocklstm.hardware import slurm
-from stocklstm.hardware.devices import choose_accelerator, choose_precision, count_devices
-from stocklstm.hardware.machine import this_machine
+from stocklstm.hardware.devices import choose_accelerator, choose_precision, count_devices, gpu_index
+from stocklstm.hardware.machine import Machine, this_machine, with_gpu
 from stocklstm.hardware.memory import input_dtype, usable_gpu_bytes
 from stocklstm.model.module import StockLSTM
 from stocklstm.model.networks.fused.choice import Kernel
@@ -27,7 +27,7 @@ from stocklstm.run_store.checkpoints import StoredCheckpoint
 class Placement:
     accelerator: str
     precision: str
-    index: int = 0  # of the GPU, where one alone is used
+    index: int = 0  # of this process's GPU
 
     @property
     def device(self) -> torch.device:
@@ -50,7 +50,7 @@ class Placement:
 
     def facts(self) -> dict[str, Any]:
         """What a run's summary and a doctor's result both record, and `compare` reads."""
-        machine = this_machine()
+        machine = with_gpu(this_machine(), self.index)
         return {
             "device": self.accelerator,
             "device_name": machine.gpu.name if self.accelerator == "cuda" and machine.gpu else machine.cpu,
@@ -60,7 +60,7 @@ class Placement:
 
 
 def accelerator_for(settings: Settings) -> str:
-    choice = choose_accelerator(settings.trainer.accelerator, this_machine(), on_sample=settings.data.path is None)
+    choice = choose_accelerator(settings.trainer.accelerator, _machine(settings), on_sample=settings.data.path is None)
     if choice.note:
         console.say(choice.note)
     devices = count_devices(settings.trainer.devices, choice.value, this_machine())
@@ -71,13 +71,17 @@ def accelerator_for(settings: Settings) -> str:
     return choice.value
 
 
-def placement_for(settings: Settings, accelerator: str, data: StockDataModule) -> Placement:
-    choice = choose_precision(settings.trainer.precision, accelerator, this_machine(), data.fits_fp16)
+def placement_for(settings: Settings, accelerator: str, data: StockDataModule, local_rank: int = 0) -> Placement:
+    choice = choose_precision(settings.trainer.precision, accelerator, _machine(settings), data.fits_fp16)
     if choice.note:
         console.warn(choice.note)
-    devices = settings.trainer.devices
-    index = devices[0] if isinstance(devices, list) and devices else 0
+    index = gpu_index(settings.trainer.devices, local_rank) if accelerator == "cuda" else 0
     return Placement(accelerator, choice.value, index)
+
+
+def _machine(settings: Settings) -> Machine:
+    """With the first of the GPUs that are asked for. All ranks go by that one, so that they choose alike."""
+    return with_gpu(this_machine(), gpu_index(settings.trainer.devices))
 
 
 def load_data(settings: Settings, saved: StoredCheckpoint | None = None) -> StockDataModule:
@@ -108,12 +112,17 @@ def prepare_kernel(model: StockLSTM, placement: Placement, sequences: int) -> Ke
     model.micro_batch_size = sequences
     kernel = placement.kernel(model, sequences)
     if kernel.name == "fused":
-        from stocklstm.model.networks.fused.compiling import compiled
-
-        compiled()
+        compile_fused_kernel()
     elif model.hparams["kernel"] == "fused":
         console.warn(f"Using torch's LSTM in place of model.kernel=fused: {kernel.reason}.")
     return kernel
+
+
+def compile_fused_kernel() -> None:
+    # Imported here, so that a run on a GPU never loads Numba.
+    from stocklstm.model.networks.fused.compiling import compiled
+
+    compiled()
 
 
 def sequences_in_micro_batch(batch_size: int, labels_per_sequence: int, micro_batch_size: int, ranks: int = 1) -> int:

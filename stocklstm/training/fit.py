@@ -2,7 +2,7 @@
 
 import random
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from lightning.pytorch import Callback, seed_everything
@@ -17,8 +17,10 @@ from stocklstm.data.overview import data_facts, show_data
 from stocklstm.data.windows.panel import load_panel
 from stocklstm.errors import Stopped, UserError, require_in_range
 from stocklstm.hardware import slurm
-from stocklstm.hardware.cluster import Cluster, is_first_process
+from stocklstm.hardware.cluster import Cluster
 from stocklstm.hardware.machine import compute_settings
+from stocklstm.hardware.ranks import is_first_process
+from stocklstm.hardware.tf32 import without_tf32
 from stocklstm.model.module import StockLSTM
 from stocklstm.model.networks.fused.choice import Kernel
 from stocklstm.python_calls import ConfigSource, Overrides, settings_of_call
@@ -76,8 +78,16 @@ def stops_as_interrupts() -> Iterator[None]:
         raise SystemExit(stop.exit_status) from None
 
 
-def train(settings: Settings, since: float | None = None, extras: Extras = ()) -> Run:
-    """`since` is the `time.perf_counter()` at which the command began. `extras` are added to the Trainer."""
+def train(
+    settings: Settings,
+    since: float | None = None,
+    extras: Extras = (),
+    wait_for_data: Callable[[], None] = lambda: None,
+) -> Run:
+    """`since` is the `time.perf_counter()` at which the command began. `extras` are added to the Trainer.
+
+    `wait_for_data` returns once another process, if there is one, has converted the file.
+    """
     advice: dict[str, str] = {}  # filled in below: it depends on the data, and the timer must start before that
     timer = StepTimer(advice, settings.run.trace_steps, report=False)
     timer.start(since)
@@ -88,6 +98,7 @@ def train(settings: Settings, since: float | None = None, extras: Extras = ()) -
         inherited = _inherited(settings, start, weights)
         settled = _settled(inherited, cluster)
 
+        wait_for_data()
         data = assembly.load_data(settled, weights)
         record = RunRecord({key: settled[key] for key in RUN_KEYS}, timer)
         if start.resumed:
@@ -102,7 +113,7 @@ def train(settings: Settings, since: float | None = None, extras: Extras = ()) -
         show_data(data.samples, facts)
         _warn_if_test_was_seen(data)
 
-        placement = assembly.placement_for(settled, accelerator, data)
+        placement = assembly.placement_for(settled, accelerator, data, cluster.local_rank)
         load_panel(data.samples.table, data.samples.fitted.scaler, placement.dtype)  # now, while Ctrl-C still works
         model, kernel = _make_model(settled, data, weights, placement, cluster.size)
         advice |= advice_for(data, accelerator)
@@ -148,6 +159,7 @@ def _take_machine(settings: Settings, stack: ExitStack) -> tuple[str, Cluster]:
     if not is_first_process():
         stack.enter_context(console.muted())
     accelerator = assembly.accelerator_for(settings)
+    stack.enter_context(without_tf32())  # before the ranks start, at which Lightning reads its flags
     cluster = stack.enter_context(Cluster(accelerator, settings.trainer.devices, settings.trainer.num_nodes))
     ranks_sharing_cores = 1 if slurm.gives_each_task_its_cores() else cluster.local_size
     stack.enter_context(compute_settings(settings.run.threads, ranks_sharing_cores))

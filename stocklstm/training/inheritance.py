@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stocklstm import console
-from stocklstm.compat.older_runs import with_former_values
+from stocklstm.compat.older_runs import still_as_before, with_former_values
 from stocklstm.config.options import NETWORKS, OPTIONS, default_val_stride
 from stocklstm.config.policies import Rule
 from stocklstm.config.settings import Settings
@@ -108,7 +108,7 @@ def _offer_newer_defaults(settings: Settings, saved: StoredCheckpoint) -> None:
 
 def _scoring_as_it_was(settings: Settings, saved: StoredCheckpoint) -> Settings:
     """Keep the former values of newer options, such as data.scoring, and the dates that the run validated on."""
-    settings = with_former_values(settings, saved.newer_options)
+    settings = with_former_values(settings, saved.newer_options | still_as_before(saved.options))
     # The default val_stride depends on data.scoring. Keep the old stride, so that validation uses the same dates.
     if settings.data.val_stride is None and settings.data.scoring != saved.options["data.scoring"]:
         return settings.with_values({"data.val_stride": _default_val_stride(saved)})

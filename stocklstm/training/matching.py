@@ -3,6 +3,7 @@
 from typing import Any
 
 from stocklstm import console
+from stocklstm.compat.older_runs import still_as_before
 from stocklstm.config.assigning import assign
 from stocklstm.config.files import read_config
 from stocklstm.config.options import DATE_KEYS, OPTIONS, iso_date
@@ -55,7 +56,10 @@ def _differences(settings: Settings, run: Run) -> dict[str, Any]:
     """The run's value of each compared option that differs from the command's."""
     resolved = _resolved_defaults(run)
     differences = {}
-    for key, stored in _stored_options(run).items():
+    options = _stored_options(run)
+    for key, stored in options.items():
+        if key in still_as_before(options) and not settings.is_users(key):
+            continue
         now = settings[key]
         spells_out_default = stored is None and now == resolved.get(key)
         asks_for_any_seed = key == "seed_everything" and now is True

@@ -10,7 +10,7 @@ from lightning.pytorch.plugins.io import CheckpointIO
 
 from stocklstm.config.settings import Settings
 from stocklstm.hardware.cluster import Cluster
-from stocklstm.lightning_internals import LeanStep, disable_signal_handling, simple_profiler
+from stocklstm.lightning_internals import LeanStep, SameStreamDDP, disable_signal_handling, simple_profiler
 from stocklstm.training.assembly import Placement, as_list, make_trainer
 from stocklstm.training.callbacks.loss_log import LossLog
 from stocklstm.training.callbacks.progress import ProgressBar
@@ -50,13 +50,17 @@ def make_run_trainer(
         plugins=_with_checkpoint_writer(as_list(given["plugins"])),
         devices=cluster.devices,
         num_nodes=cluster.num_nodes,
-        strategy="ddp" if cluster.size > 1 and given["strategy"] == "auto" else given["strategy"],
+        strategy=_strategy(given["strategy"], cluster),
         logger=False if given["logger"] is False else _loggers(folder, added),
         profiler=simple_profiler(folder) if given["profiler"] in (None, "simple") else given["profiler"],
         enable_progress_bar=has_own_bar,
     )
     disable_signal_handling(trainer)
     return trainer
+
+
+def _strategy(given: Any, cluster: Cluster) -> Any:
+    return SameStreamDDP() if cluster.size > 1 and given in ("auto", "ddp") else given
 
 
 def _with_checkpoint_writer(plugins: list[Any]) -> list[Any]:

@@ -125,3 +125,47 @@ def test_prefetching_keeps_the_order_and_passes_errors_on():
     assert list(prefetch(iter(range(1, 50)))) == list(range(1, 50))
     with pytest.raises(KeyError):
         list(prefetch(failing()))
+
+
+@given(
+    lengths=st.lists(st.integers(1, 900), min_size=1, max_size=30),
+    k=st.integers(1, 9),
+    batch_size=st.integers(9, 2000),
+    micro_batch_size=st.integers(1, 100),
+    multiple=st.sampled_from([4, 16]),
+    ranks=st.integers(1, 3),
+)
+def test_a_sequence_multiple_loses_no_label_and_gives_the_same_steps_on_any_machine(
+    lengths, k, batch_size, micro_batch_size, multiple, ranks
+):
+    is_end_row = np.concatenate([[True] * length + [False] for length in lengths])
+
+    def steps_of(micro_batch_size, ranks):
+        plan = TrainingPlan(is_end_row, k, batch_size, micro_batch_size, ranks, multiple)
+        steps = [[] for _ in range(plan.steps)]
+        for rank in range(ranks):
+            epoch = plan.epoch(np.random.default_rng(0), rank)
+            for number, (start, stop) in enumerate(zip(epoch.starts, epoch.stops, strict=True)):
+                assert 0 <= stop - start <= micro_batch_size
+                for sequence in range(start, stop):
+                    labels = 1 if k == 1 else epoch.count[sequence]
+                    steps[number // plan.micro_batches] += range(epoch.first[sequence], epoch.first[sequence] + labels)
+        return [sorted(step) for step in steps]
+
+    steps = steps_of(micro_batch_size, ranks)
+    assert steps == steps_of(10_000, 1)
+    assert sorted(row for step in steps for row in step) == np.flatnonzero(is_end_row).tolist()
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "fewest_steps", "micro_batches"),
+    [(4096, 1, [96]), (2200, 1, [64]), (2200, 600, [32]), (32768, 1, [256, 256, 288]), (400, 1, [10])],
+)
+def test_steps_and_micro_batches_just_fill_the_multiple(batch_size, fewest_steps, micro_batches):
+    is_end_row = np.tile([True] * 2500 + [False], 600)
+    plan = TrainingPlan(is_end_row, 42, batch_size, 344, sequence_multiple=32, fewest_steps=fewest_steps)
+    epoch = plan.epoch(np.random.default_rng(0))
+    sizes = np.subtract(epoch.stops, epoch.starts).reshape(plan.steps, -1)
+    assert plan.steps >= fewest_steps
+    assert (sizes <= micro_batches).all()
+    assert sizes.sum(axis=1).mean() > 0.96 * sum(micro_batches)

@@ -1,11 +1,15 @@
 """What is found out about the machine that a run is on."""
 
 import os
+from operator import attrgetter
 
+import pytest
+import torch
 from helpers import TINY, finish, start, words
 
 from stocklstm import Run
 from stocklstm.hardware import machine
+from stocklstm.hardware.tf32 import without_tf32
 
 
 def test_container_limits(tmp_path):
@@ -38,3 +42,21 @@ def test_v100_yaml_on_a_cpu_without_bf16(small_file):
     assert "CPU" in output
     assert not any(noise in output for noise in ("warning: `", "Warning", "GPU available", "Tip", "Seed set"))
     assert Run("runs/v100-small/version_0").summary["precision"] == "32-true"
+
+
+@pytest.mark.parametrize("owner", ["backends", "backends.cudnn", "backends.cudnn.rnn", "backends.cuda.matmul"])
+@pytest.mark.parametrize("flag", ["tf32", "ieee"])
+def test_tf32_is_off_in_a_run_whichever_of_torchs_flags_the_user_has_set(owner, flag):
+    flags = attrgetter(owner)(torch)
+    operations = (torch.backends.cudnn.rnn, torch.backends.cudnn.conv, torch.backends.cuda.matmul)
+    with without_tf32():  # which also puts back what this test sets
+        usual = flags.fp32_precision
+        flags.fp32_precision = flag
+        users = [operation.fp32_precision for operation in operations]
+        with machine.compute_settings(threads=1):
+            assert torch.backends.cudnn.rnn.fp32_precision == "ieee"
+            assert not torch.backends.cudnn.allow_tf32
+            assert torch.get_float32_matmul_precision() == "highest"  # Lightning reads this
+        assert [operation.fp32_precision for operation in operations] == users
+        flags.fp32_precision = usual
+    assert torch.backends.cudnn.allow_tf32

@@ -1,17 +1,20 @@
-"""Timing on a GPU, against a simulated one."""
+"""Timing on a GPU, against a simulated one that stands in for torch.cuda."""
 
 import math
 import time
-from functools import partial
+from contextlib import contextmanager, nullcontext
 from operator import length_hint
 
 import pytest
 import torch
 
-from stocklstm.timing import resources
-from stocklstm.timing.ledger import Ledger
+from stocklstm.timing import phase_timer, resources
+from stocklstm.timing.gpu_queue import GpuQueue
+from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.timing.timeline import DeviceTimeline
-from stocklstm.timing.verdict import verdict
+
+SECOND_GPU = torch.device("cuda", 1)
+MS = 0.001
 
 
 class Machine:
@@ -21,87 +24,159 @@ class Machine:
         self.now = 0
         self.queued_until = 0
         self.waits = 0  # for an event
+        self.is_capturing = False
 
     @property
     def gpu_free_at(self):
         return max(self.now, self.queued_until)
 
-    def work(self, on_host, on_gpu):
-        self.queued_until = self.gpu_free_at + on_gpu
-        self.now += on_host
+    def work(self, on_host, on_gpu, kernels=20):
+        """The host launches each kernel after its share of the host's time."""
+        for _ in range(kernels):
+            self.now += on_host / kernels
+            if not self.is_capturing:
+                self.queued_until = self.gpu_free_at + on_gpu / kernels
+
+    def item(self):
+        self.now = self.gpu_free_at
+
+    @contextmanager
+    def capture(self):
+        self.is_capturing = True
+        yield
+        self.is_capturing = False
 
 
 class Event:
-    """What DeviceTimeline uses of `torch.cuda.Event`."""
-
     def __init__(self, machine):
         self.machine = machine
         self.passed_at = None
 
-    def record(self):
+    def record(self, stream):
+        assert stream == f"the stream of {SECOND_GPU}"
+        assert not self.machine.is_capturing
         self.passed_at = self.machine.gpu_free_at
 
     def query(self):
+        assert not self.machine.is_capturing
         return self.passed_at <= self.machine.now
 
     def synchronize(self):
+        assert not self.machine.is_capturing
         self.machine.waits += 1
         self.machine.now = max(self.machine.now, self.passed_at)
 
     def elapsed_time(self, later):
+        assert later.query()
         return 1000 * (later.passed_at - self.passed_at)
 
 
-def test_device_events_charge_queued_work_to_its_phase_without_waiting():
+@pytest.fixture
+def machine(monkeypatch):
     machine = Machine()
-    charged = []
+    stand_ins = {
+        "Event": lambda enable_timing: Event(machine),
+        "current_stream": lambda device: f"the stream of {device}",
+        "device": nullcontext,
+        "is_current_stream_capturing": lambda: machine.is_capturing,
+        "max_memory_allocated": lambda device: 1,
+        "_sleep": lambda cycles: machine.work(0, cycles / 1.5e9),
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(time, "perf_counter", lambda: machine.now)
+    monkeypatch.setattr(phase_timer, "GpuBusy", lambda *_: None)
+    return machine
 
-    def sink(phase, seconds, gpu_waiting):
-        charged.append((phase, seconds))
 
-    timeline = DeviceTimeline(sink, partial(Event, machine), lambda: machine.now)
-    for phase, on_host, on_gpu in [("forward", 1, 10), ("backward", 1, 20), ("input", 5, 0)]:
+def timer_on_gpu():
+    timer = PhaseTimer()
+    timer.begin_training(SECOND_GPU)
+    return timer
+
+
+def run_step(machine, timer, kernel_ms, waits_in=None):
+    """The host takes 10 ms to queue it."""
+    for phase, host_ms, share in [("input", 1, 0), ("forward", 3, 0.3), ("backward", 5, 0.65), ("optimizer", 1, 0.05)]:
+        with timer.phase(phase):
+            machine.work(host_ms * MS, share * kernel_ms * MS)
+            if phase == waits_in:
+                machine.item()
+    if waits_in == "other":
+        machine.item()
+    timer.end_step(32, 0)
+
+
+def test_device_events_charge_queued_work_to_its_phase_without_waiting(machine):
+    charged = {}
+    timeline = DeviceTimeline(charged.__setitem__, GpuQueue(SECOND_GPU))
+    for phase, on_host, on_gpu in [("forward", 0, 10), ("backward", 1, 20), ("input", 5, 0)]:
         machine.work(on_host, on_gpu)
         timeline.mark(phase)
         timeline.drain(wait=False)
-    assert charged == []
+    assert charged == {}
     assert machine.waits == 0
     timeline.drain(wait=True)
-    assert charged == [("forward", 10), ("backward", 20), ("input", 0)]
+    assert charged == pytest.approx({"forward": 10, "backward": 20, "input": 0})
 
 
-@pytest.mark.parametrize(
-    ("kernels", "waits_each_step", "least_idle", "most_idle", "bound_by"),
-    [
-        (0.5, False, 0.5, 1, "overhead"),
-        (1.5, False, 0, 0.01, "compute"),
-        (8, True, 0, 0.2, "compute"),
-    ],
-)
-def test_a_gpu_that_waits_for_the_host_is_told_from_events_alone(
-    kernels, waits_each_step, least_idle, most_idle, bound_by
+@pytest.mark.parametrize("steps", [8, 100])
+@pytest.mark.parametrize("waits_in", [None, "input", "other"])
+@pytest.mark.parametrize("kernel_ms", [3, 5, 7, 8.5, 9.5, 12, 80])
+def test_the_wait_is_right_to_five_points_from_a_gpu_that_is_30_to_100_per_cent_busy(
+    machine, kernel_ms, waits_in, steps
 ):
-    """`kernels` is how many times longer the passes take on the GPU than the host takes to launch them."""
-    machine = Machine()
-    ledger = Ledger()
-    timeline = DeviceTimeline(ledger.add, partial(Event, machine), lambda: machine.now * 0.999)  # the clocks drift
-    phases = [("input", 0.1, 0), ("forward", 1, kernels), ("backward", 2, 2 * kernels), ("other", 0.1, 0)]
-    for step in range(300):
-        for phase, on_host, on_gpu in phases:
-            machine.work(on_host, on_gpu)
-            if waits_each_step and phase == "other":
-                machine.now = machine.gpu_free_at
-            timeline.mark(phase)
-        timeline.then(lambda: ledger.end_step(1, 0))
-        if step == 150:  # an idle GPU outside training does not count
-            machine.now = machine.gpu_free_at + 200
-            timeline.mark("validation")
-        timeline.drain(wait=False)
-    timeline.drain(wait=True)
+    for _ in range(50):
+        run_step(machine, PhaseTimer(), kernel_ms, waits_in)
+    truly_busy = 50 * kernel_ms * MS / machine.gpu_free_at
+    machine.item()
 
-    figures = ledger.figures()
-    assert least_idle <= figures["gpu_waiting"] <= most_idle
-    assert verdict(figures)["bound_by"] == bound_by
+    timer = timer_on_gpu()
+    for step in range(steps):
+        run_step(machine, timer, kernel_ms, waits_in)
+        if step == 50:  # an idle GPU outside training does not count
+            with timer.phase("validation"):
+                machine.work(2, 0)
+    summary = timer.summary()
+    assert summary["gpu_waiting"] == pytest.approx(1 - truly_busy, abs=0.05)
+    if steps == 8 and summary["verdict"]["bound_by"] == "overhead":
+        assert summary["verdict"]["max_speedup"] <= 1.05 / truly_busy
+    if steps == 8 and truly_busy > 0.75:
+        assert summary["verdict"]["bound_by"] == "compute"
+
+
+def test_only_the_first_steps_wait_for_the_gpu_and_they_count_as_warm_up(machine):
+    timer = timer_on_gpu()
+    while not timer.is_warm:
+        run_step(machine, timer, kernel_ms=5)
+    assert timer.steps == 4
+    machine.waits = 0
+    for _ in range(20):
+        run_step(machine, timer, kernel_ms=5)
+    assert machine.waits == 0
+    assert timer.summary()["step_seconds"]["mean"] == pytest.approx(10 * MS, rel=0.01)
+
+
+def test_a_forward_pass_that_waits_for_the_gpu_gives_no_figure_rather_than_a_wrong_one(machine):
+    timer = timer_on_gpu()
+    for _ in range(20):
+        run_step(machine, timer, kernel_ms=5, waits_in="forward")
+    assert timer.is_warm
+    assert timer.summary()["gpu_waiting"] is None
+
+
+@pytest.mark.parametrize("steps_before", [0, 2, 10])
+def test_a_script_can_capture_a_cuda_graph(machine, steps_before):
+    timer = PhaseTimer()
+    with nullcontext() if steps_before else machine.capture():
+        timer.begin_training(SECOND_GPU)
+    for _ in range(steps_before):
+        run_step(machine, timer, kernel_ms=5)
+    with machine.capture():
+        run_step(machine, timer, kernel_ms=5)
+    for _ in range(10):
+        run_step(machine, timer, kernel_ms=5)
+    assert timer.summary()["steps"] == steps_before + 11
 
 
 def test_the_drivers_counter_is_read_only_after_a_second_of_training(monkeypatch):

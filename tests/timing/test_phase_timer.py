@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from stocklstm.timing import timeline
-from stocklstm.timing.ledger import Ledger
+from stocklstm.timing.ledger import Ledger, StepOnGpu
 from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.timing.watching.held_ledger import HeldLedger
 
@@ -66,10 +66,10 @@ def test_the_ledger_leaves_out_warm_up_and_finds_percentiles():
 def test_held_time_goes_where_later_events_say():
     ledger = HeldLedger()
     for purpose, seconds in (("setup", 1), ("validation", 2), ("train", 4)):
-        ledger.add("forward", seconds, gpu_waiting=seconds / 2)
+        ledger.add("forward", seconds)
         ledger.release(purpose)
-    ledger.add("backward", 4, gpu_waiting=0)
-    ledger.end_step(16, 0)
+    ledger.add("backward", 4)
+    ledger.end_step(16, 0, StepOnGpu(kernel_seconds=6))
     ledger.add("other", 32)
 
     figures = ledger.figures()

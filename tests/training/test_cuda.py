@@ -1,3 +1,7 @@
+"""What must hold on a GPU. Each test also runs on the CPU, with all but its CUDA assertions, so that none can rot."""
+
+from contextlib import contextmanager
+
 import lightning
 import numpy as np
 import pytest
@@ -10,84 +14,120 @@ from stocklstm import StockDataModule
 from stocklstm.data.windows.plan import TrainingPlan
 from stocklstm.hardware import memory
 
-pytestmark = pytest.mark.cuda
-ON_GPU = TINY | {"trainer.accelerator": "cuda", "trainer.precision": None, "model.hidden_size": 72}
+TIMED_STEPS = 6  # the timer waits for the GPU in so many steps at most, to measure its kernels
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def options(device, small_file):
+    """On a GPU, with the units and the precision that choose cuDNN's real kernels."""
+    on_gpu = {"trainer.precision": None, "model.hidden_size": 72} if device == "cuda" else {}
+    return TINY | {"data.path": small_file, "trainer.accelerator": device, "data.batch_size": 128} | on_gpu
+
+
+def forbid_waits(device, is_forbidden):
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error" if is_forbidden else "default")
+
+
+@contextmanager
+def without_waits(device):
+    forbid_waits(device, True)
+    try:
+        yield
+    finally:
+        forbid_waits(device, False)
 
 
 class ForbidWaits(lightning.Callback):
     """In the second epoch, from its second pass to its last: an epoch's first pass uploads its order."""
 
-    def on_train_batch_end(self, trainer, module, outputs, batch, index):
-        strict = trainer.current_epoch == 1 and index < trainer.num_training_batches - 1
-        torch.cuda.set_sync_debug_mode("error" if strict else "default")
+    strict_passes = 0
 
-    def on_exception(self, *_):
-        torch.cuda.set_sync_debug_mode("default")
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        is_strict = trainer.current_epoch == 1 and index < trainer.num_training_batches - 1
+        assert not is_strict or trainer.global_step > TIMED_STEPS
+        self.strict_passes += is_strict
+        forbid_waits(module.device.type, is_strict)
+
+    def on_exception(self, trainer, module, exception):
+        forbid_waits(module.device.type, False)
 
 
 @pytest.mark.parametrize("layout", ["dense", "packed"])
 @pytest.mark.parametrize("resident", [True, False])
-def test_no_step_waits_for_the_device(small_file, monkeypatch, layout, resident):
+def test_no_step_waits_for_the_device(device, options, monkeypatch, layout, resident):
     monkeypatch.setattr(memory, "panel_fits", lambda *_: resident)
-    options = {
-        "data.path": small_file,
+    guard = ForbidWaits()
+    more = {
         "model.layout": layout,
+        "model.kernel": "torch",
         "trainer.gradient_clip_val": 1,
         "trainer.log_every_n_steps": 1,
-        "trainer.callbacks": [ForbidWaits()],
+        "trainer.callbacks": [guard],
     }
-    summary = stocklstm.fit(None, ON_GPU | options).summary
-    assert summary["device"] == "cuda"
-    assert summary["peak_memory_bytes"]["gpu"] > 0
+    summary = stocklstm.fit(None, options | more).summary
+    assert guard.strict_passes > 3
+    assert summary["device"] == device
+    assert (summary["peak_memory_bytes"]["gpu"] > 0) == (device == "cuda")
     assert sum(summary["step_share"].values()) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("resident", [True, False])
-def test_batches_on_the_gpu_equal_those_on_the_host(small_file, monkeypatch, resident):
+def test_batches_on_the_device_equal_those_on_the_host(device, small_file, monkeypatch, resident):
     monkeypatch.setattr(memory, "panel_fits", lambda *_: resident)
     data = StockDataModule(small_file)
     epoch = TrainingPlan(data.load().labels >= 0, 5, 100, 7).epoch(np.random.default_rng(0))
-    on_gpu = data.windows(torch.device("cuda:0"))
-    assert on_gpu.panel.is_cuda == resident
-    for got, expected in zip(on_gpu.batches(epoch), data.windows().batches(epoch), strict=True):
-        assert got.x.is_cuda
+    on_device = data.windows(torch.device(device, 0))
+    assert on_device.panel.is_cuda == (resident and device == "cuda")
+    for got, expected in zip(on_device.batches(epoch), data.windows().batches(epoch), strict=True):
+        assert got.x.device.type == device
         assert got.x.cpu().equal(expected.x)
         assert got.y.cpu().equal(expected.y)
-        assert got.dates().equal(expected.dates().cuda())
-        assert got.stocks().equal(expected.stocks().cuda())
+        assert got.dates().equal(expected.dates().to(device))
+        assert got.stocks().equal(expected.stocks().to(device))
 
 
-def test_a_run_moves_between_the_gpu_and_the_cpu(small_file):
-    options = ON_GPU | {"data.path": small_file, "ckpt_path": "last", "trainer.max_epochs": 3}
-    for accelerator, at_pass in (("cuda", 2), ("cpu", 7)):
+def test_a_run_moves_between_the_device_and_the_cpu(device, options):
+    options |= {"ckpt_path": "last", "trainer.max_epochs": 3}
+    for accelerator, at_pass in ((device, 2), ("cpu", 7)):
         interrupted = {"trainer.accelerator": accelerator, "trainer.callbacks": [plant("Interrupt", at_pass=at_pass)]}
         with pytest.raises(KeyboardInterrupt):
             stocklstm.fit(None, options | interrupted)
     run = stocklstm.fit(None, options)
     assert run.metrics.epoch.tolist() == [0, 1, 2]
-    on_gpu = stocklstm.predict(run, overrides={"trainer.accelerator": "cuda"})
-    on_cpu = stocklstm.predict(run, overrides={"trainer.accelerator": "cpu"})
-    np.testing.assert_allclose(on_gpu.score, on_cpu.score, atol=2e-3)
+    on_device = stocklstm.predict(run, overrides={"trainer.accelerator": device})
+    on_cpu = stocklstm.predict(run, overrides={"trainer.accelerator": "cpu", "model.kernel": "torch"})
+    np.testing.assert_allclose(on_device.score, on_cpu.score, atol=2e-3)
 
 
 @pytest.mark.parametrize("network", ["gru", "mlp"])
-def test_a_numeric_target_makes_no_step_wait(small_file, network):
-    options = {"model.network": network, "data.target": "return", "data.path": small_file}
-    run = stocklstm.fit(None, ON_GPU | options | {"trainer.callbacks": [ForbidWaits()]})
+def test_a_numeric_target_makes_no_step_wait(options, network):
+    more = {"model.network": network, "data.target": "return", "trainer.callbacks": [ForbidWaits()]}
+    run = stocklstm.fit(None, options | more)
     assert np.isfinite(run.summary["best"]["val_r2"])
 
 
-def test_watching_makes_no_step_wait():
-    net = torch.nn.Linear(8, 8).cuda()
+def test_watching_makes_no_later_step_wait(device):
+    net = torch.nn.Linear(8, 8).to(device)
     optimizer = torch.optim.SGD(net.parameters(), 0.1)
-    x = torch.ones(4, 8).pin_memory()
+    x = torch.ones(4, 8, pin_memory=device == "cuda")
+
+    def train(steps):
+        for _ in range(steps):
+            net(x.to(device, non_blocking=True)).sum().backward()
+            optimizer.step()
+
     with stocklstm.watch() as timer:
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            for _ in range(5):
-                net(x.cuda(non_blocking=True)).sum().backward()
-                optimizer.step()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    assert timer.summary()["gpu_waiting"] is not None
-    assert timer.summary()["step_share"]["transfer"] > 0
+        train(TIMED_STEPS)
+        with without_waits(device):
+            train(5)
+    summary = timer.summary()
+    assert summary["steps"] == TIMED_STEPS + 5
+    if device == "cuda":
+        assert 0 <= summary["gpu_waiting"] <= 1
+        assert summary["step_share"]["transfer"] > 0

@@ -97,6 +97,15 @@ class DataOptions(ReadingOptions):
     min_steps_per_epoch: int = option(
         1, "Lower batch_size on small data until an epoch has this many steps.", BATCHING, least=1
     )
+    sequence_multiple: int = option(
+        1,
+        "Round a step of shared windows to the nearest multiple of this many sequences, which a processor computes "
+        "without waste. It changes the steps, and so the seeded losses.",
+        BATCHING,
+        least=1,
+        most=1 << 16,
+        cause_of={"arithmetic": 12},
+    )
     micro_batch_size: int | None = option(
         None,
         "Sequences computed at once. It changes only speed and memory. Default: from the hardware.",

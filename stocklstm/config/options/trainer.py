@@ -6,6 +6,7 @@ from typing import Any
 from stocklstm.config.declaration import Options, option
 from stocklstm.config.policies import (
     LOOP,
+    MEASURING,
     PER_MACHINE,
     RUNNING_A_MODEL,
     TUNING,
@@ -45,8 +46,10 @@ class TrainerOptions(Options):
     )
     min_epochs: int | None = option(None, "Patience does not stop the run before this many epochs.", LOOP)
     min_steps: int | None = option(None, "Patience does not stop the run before this many steps.", LOOP)
-    gradient_clip_val: int | float | None = option(None, "Clip the gradients to this size.", LOOP)
-    gradient_clip_algorithm: str | None = option(None, "Clip by `norm`, the default, or by `value`.", LOOP)
+    gradient_clip_val: int | float | None = option(None, "Clip the gradients to this size.", LOOP, commands=MEASURING)
+    gradient_clip_algorithm: str | None = option(
+        None, "Clip by `norm`, the default, or by `value`.", LOOP, commands=MEASURING
+    )
     limit_train_batches: int | float | None = option(
         None, "Optimizer steps in an epoch, or a share of them.", LOOP, resume=Rule.FIXED
     )

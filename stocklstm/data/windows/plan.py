@@ -31,16 +31,34 @@ class TrainingPlan:
     """Every epoch scores each label once, in the same number of steps: Lightning reads a loader's length once."""
 
     def __init__(
-        self, is_end_row: np.ndarray, labels_per_sequence: int, batch_size: int, micro_batch_size: int, ranks: int = 1
+        self,
+        is_end_row: np.ndarray,
+        labels_per_sequence: int,
+        batch_size: int,
+        micro_batch_size: int,
+        ranks: int = 1,
+        sequence_multiple: int = 1,
+        fewest_steps: int = 1,
     ) -> None:
-        """`is_end_row` marks the rows on which a training window ends."""
+        """The arguments are the fields of `Planner`."""
         self._labels_per_sequence = labels_per_sequence
         self._batch_size = batch_size
         self._ranks = ranks
         self._run_first, self._run_length = runs_of(is_end_row)
         self.labels = int(np.count_nonzero(is_end_row))
-        self.steps = divide_up(self.labels, batch_size)
-        self.micro_batches = divide_up(self._most_sequences_in_step(), micro_batch_size * ranks)  # in each step
+        self.steps = self._count_steps(sequence_multiple, fewest_steps)
+
+        # Micro-batches are made of whole groups. Between ranks, an even share matters more than full registers.
+        self._group = sequence_multiple if ranks == 1 and micro_batch_size >= sequence_multiple else 1
+        groups_in_step = divide_up(self._most_sequences_in_step(), self._group)
+        self.micro_batches = divide_up(groups_in_step, micro_batch_size // self._group * ranks)  # in each step
+
+    @property
+    def labels_in_step(self) -> int:
+        """The batch size, or a step's mean number of labels where `sequence_multiple` has changed that."""
+        if self.steps == divide_up(self.labels, self._batch_size):
+            return self._batch_size
+        return round(self.labels / self.steps)
 
     def epoch(self, random: np.random.Generator | None, rank: int = 0) -> BatchPlan:
         """With `random`, sequences get new boundaries and are shuffled. Without, they keep the table's order."""
@@ -61,21 +79,40 @@ class TrainingPlan:
         weights = np.repeat(step_weights, self.micro_batches)
         return plan_for_rank(first, count, edges, labels, weights, rank, self._ranks)
 
+    def _count_steps(self, multiple: int, fewest_steps: int) -> int:
+        """With shared windows, so many that a step's sequences just fit the nearest multiple.
+
+        The machine has no say in this, so that a run has the same steps on any other.
+        """
+        by_labels = divide_up(self.labels, self._batch_size)
+        if self._labels_per_sequence == 1 or multiple == 1:
+            return by_labels
+        most_in_epoch = self._most_sequences_in_epoch()
+        groups = most_in_epoch / by_labels / multiple
+        if groups < 1:
+            return by_labels
+        steps = divide_up(most_in_epoch, round(groups) * multiple)
+        if steps < fewest_steps:
+            return divide_up(most_in_epoch, int(groups) * multiple)
+        return steps
+
+    def _most_sequences_in_epoch(self) -> int:
+        """At worst, a run's first cut falls after its first row, as if the run were K - 1 rows longer."""
+        k = self._labels_per_sequence
+        return int(divide_up(self._run_length + k - 1, k).sum())
+
     def _most_sequences_in_step(self) -> int:
         """The most that any epoch can have, wherever its cuts fall."""
-        k = self._labels_per_sequence
-        if k == 1:
+        if self._labels_per_sequence == 1:
             return min(self._batch_size, self.labels)
-        # At worst, a run's first cut falls after its first row, as if the run were k - 1 rows longer.
-        most_in_epoch = int(divide_up(self._run_length + k - 1, k).sum())
-        return divide_up(most_in_epoch, self.steps)
+        return divide_up(self._most_sequences_in_epoch(), self.steps)
 
     def _split_steps(self, step_edges: np.ndarray) -> np.ndarray:
         """Cut each step's sequences evenly into the micro-batches of all ranks, and return the edges of those."""
         parts = self.micro_batches * self._ranks
         step_starts = step_edges[:-1, None]
-        step_sizes = np.diff(step_edges)[:, None]
-        starts = step_starts + step_sizes * np.arange(parts) // parts  # [steps, parts]
+        groups = divide_up(np.diff(step_edges)[:, None], self._group)
+        starts = step_starts + self._group * (groups * np.arange(parts) // parts)  # [steps, parts]
         return np.append(starts, step_edges[-1])
 
     def _exact_windows(self, random: np.random.Generator | None) -> np.ndarray:
@@ -117,11 +154,19 @@ class Planner:
     batch_size: int
     micro_batch_size: int
     ranks: int = 1
+    sequence_multiple: int = 1  # steps and micro-batches are cut to hold a multiple of this many sequences
+    fewest_steps: int = 1  # that cut must not leave an epoch with fewer
 
     def single_sequences(self) -> TrainingPlan:
         """Each sequence is drawn on its own, so a batch mixes stocks and dates."""
         return TrainingPlan(
-            self.is_end_row, self.labels_per_sequence, self.batch_size, self.micro_batch_size, self.ranks
+            self.is_end_row,
+            self.labels_per_sequence,
+            self.batch_size,
+            self.micro_batch_size,
+            self.ranks,
+            self.sequence_multiple,
+            self.fewest_steps,
         )
 
 

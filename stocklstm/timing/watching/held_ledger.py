@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from stocklstm.timing.ledger import STEP_PHASES, Ledger
+from stocklstm.timing.ledger import STEP_PHASES, Ledger, StepOnGpu
 
 
 class HeldLedger(Ledger):
@@ -17,37 +17,28 @@ class HeldLedger(Ledger):
         super().__init__()
         self._held: dict[str, float] = defaultdict(float)  # seconds by phase
         self._unfinished: dict[str, float] = defaultdict(float)
-        self._gpu_waiting: dict[str, float] = defaultdict(float)  # of "held" and of "unfinished"; empty on a CPU
 
-    def add(self, phase: str, seconds: float, gpu_waiting: float | None = None) -> None:
+    def add(self, phase: str, seconds: float) -> None:
         if phase not in STEP_PHASES:
             super().add(phase, seconds)
             return
         self._held[phase] += seconds
-        if gpu_waiting is not None:
-            self._gpu_waiting["held"] += gpu_waiting
 
     def release(self, purpose: str) -> None:
         """Say what the batch in hand was for: "train", or another part of the whole run."""
-        waiting = self._gpu_waiting.pop("held", None)
         if purpose == "train":
             for phase, seconds in self._held.items():
                 self._unfinished[phase] += seconds
-            if waiting is not None:
-                self._gpu_waiting["unfinished"] += waiting
         else:
             super().add(purpose, sum(self._held.values()))
         self._held.clear()
 
-    def end_step(self, samples: int, flops: float) -> None:
+    def end_step(self, samples: int, flops: float, on_gpu: StepOnGpu | None = None) -> None:
         self.release("train")
-        waiting = self._gpu_waiting.pop("unfinished", None)
-        total = sum(self._unfinished.values()) or 1
         for phase, seconds in self._unfinished.items():
-            own_waiting = None if waiting is None else waiting * seconds / total
-            super().add(phase, seconds, own_waiting)
+            super().add(phase, seconds)
         self._unfinished.clear()
-        super().end_step(samples, flops)
+        super().end_step(samples, flops, on_gpu)
 
     def figures(self) -> dict[str, Any]:
         """What came after the last step counts as the teardown. With no step at all, it is the set-up."""

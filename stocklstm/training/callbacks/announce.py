@@ -34,7 +34,7 @@ class Announce(Callback):
 
         reason = f", as {self._kernel.reason}" if self._kernel.reason else ""
         windows = "exact windows" if data.labels_per_sequence == 1 else f"{data.labels_per_sequence} labels a sequence"
-        shape = f"{steps:,} an epoch, of {data.batch_size:,} labels in {micro_batches} micro-batch(es)"
+        shape = f"{steps:,} an epoch, of {data.labels_in_step:,} labels in {micro_batches} micro-batch(es)"
         console.item("Device", self._device_text(data, trainer.world_size))
         console.item("Kernel", self._kernel.name + reason)
         console.item("Steps", f"{shape}; {windows}; {data.scoring} scoring")

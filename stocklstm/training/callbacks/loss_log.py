@@ -36,7 +36,7 @@ def _start_copy(step: int, loss: torch.Tensor) -> _LossCopy:
     if not _is_on_gpu(loss):
         return _LossCopy(step, loss.to("cpu"), arrival=None)
     on_host = loss.to("cpu", non_blocking=True)
-    return _LossCopy(step, on_host, arrival=torch.cuda.current_stream().record_event())
+    return _LossCopy(step, on_host, arrival=torch.cuda.current_stream(loss.device).record_event())
 
 
 class LossLog(Callback):

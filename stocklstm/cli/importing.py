@@ -1,0 +1,16 @@
+import gc
+import sys
+from importlib import import_module
+from types import ModuleType
+
+
+def import_without_gc(name: str) -> ModuleType:
+    """Importing torch and Lightning creates a million lasting objects, and the collector takes seconds to scan them."""
+    if name in sys.modules:
+        return sys.modules[name]
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,0 +1,57 @@
+"""What needs no model loads no torch, and `fit` converts its file while torch loads."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import TINY, feature_frame, finish, saved, start, words
+
+import stocklstm
+from stocklstm.config.options import DataOptions
+from stocklstm.data import converting_ahead as ahead
+from stocklstm.data.store.cache import cached_table
+
+
+def test_commands_without_a_model_import_no_torch(small_file):
+    run = stocklstm.fit(None, TINY | {"data.path": small_file})
+    commands = [
+        ["sample", "prices.csv", "--layout=ciz", "--stocks=8", "--days=300"],
+        ["prepare", "--config=v100", "--data.path=prices.csv"],
+        ["prepare", "--config=cpu", "--data.path=prices.csv", "--data.target=rank", "--data.scaling=rank", "--json"],
+        ["compare", str(run.folder), str(run.folder)],
+    ]
+    code = f"""
+import sys
+from stocklstm import Run, cli
+
+assert [cli.run(words) for words in {commands}] == [0, 0, 0, 0]
+assert Run({str(run.folder)!r}).summary["steps"]
+assert not {{"torch", "lightning"}} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_bad_file_is_read_once_and_its_error_is_the_commands():
+    frame = feature_frame().astype({"x": object})
+    frame.loc[150, "x"] = "oops"
+    output = finish(start("fit", *words(TINY), f"--data.path={saved(frame)}"), status=2)
+    assert output.count("Converting") == output.count("'oops' is not a number") == 1
+    assert not list(Path("stocklstm_cache").glob("*.partial"))
+
+
+def test_a_spawned_process_fills_the_cache_as_on_windows(monkeypatch, small_file):
+    monkeypatch.setattr(ahead, "_START_METHOD", "spawn")
+    options = DataOptions(path=str(small_file))
+    with ahead.converting_ahead(options) as wait:
+        wait()
+    assert list(cached_table(options).folder.glob("scaler-*.json"))
+
+
+def test_an_error_meanwhile_ends_the_conversion(monkeypatch, small_file):
+    monkeypatch.setattr(ahead, "_START_METHOD", "spawn")
+    options = DataOptions(path=str(small_file))
+    with pytest.raises(KeyboardInterrupt), ahead.converting_ahead(options):
+        raise KeyboardInterrupt
+    assert cached_table(options) is None
