@@ -145,7 +145,7 @@ class Bench:
                     of_children = sum(map(_unmapped_bytes, process.children()))
                     peak_bytes = max(peak_bytes, process.memory_info().rss + of_children)
                     own_bytes = max(own_bytes, _unmapped_bytes(process) + of_children)
-                time.sleep(0.1)
+                time.sleep(0.05)
         seconds = time.perf_counter() - started
         if process.returncode:
             raise SystemExit(f"`{' '.join(command)}` ended with status {process.returncode}; see {self.log}")

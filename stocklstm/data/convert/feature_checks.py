@@ -52,8 +52,8 @@ class FeatureChecks:
         with np.errstate(over="ignore"):  # what is too large for float32 becomes infinite
             values = values.astype(np.float32, copy=False)
         infinite = np.isinf(values)
-        self._counts["blank feature values, fed as 0 after scaling"] += int(np.isnan(values).sum())
-        self._counts["infinite feature values, treated as blank"] += int(infinite.sum())
+        self._counts["blank feature values, fed as 0 after scaling"] += int(np.count_nonzero(np.isnan(values)))
+        self._counts["infinite feature values, treated as blank"] += int(np.count_nonzero(infinite))
         return np.where(infinite, np.float32("nan"), values) if infinite.any() else values
 
     def _note_range(self, name: str, values: np.ndarray) -> None:

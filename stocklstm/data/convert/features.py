@@ -130,4 +130,5 @@ def compute_feature(name: str, history: History) -> np.ndarray:
     """The feature as float32. It is NaN where it is undefined, such as the close's place when high equals low."""
     with np.errstate(all="ignore"):
         values = BUILT_IN[name].compute(history).astype(np.float32)
-    return np.where(np.isfinite(values), values, np.float32("nan"))
+    values[np.isinf(values)] = np.nan
+    return values

@@ -56,13 +56,18 @@ class History:
 
     def against_market(self, name: str) -> np.ndarray:
         """One of `market_inputs`, minus its mean on the row's date."""
-        return market_inputs(self._columns)[name] - self._market[name]
+        return self._market_inputs[name] - self._market[name]
+
+    @cached_property
+    def _market_inputs(self) -> dict[str, np.ndarray]:
+        return market_inputs(self._columns)
 
     def gain(self, days: int) -> np.ndarray:
         """The return over the last `days` rows. NaN until the stock has that many."""
-        earlier = self._row - days
-        gain = np.expm1(self.log_level - self.log_level[np.maximum(earlier, 0)])
-        return np.where(earlier >= self._first_row, gain, np.nan)
+        gain = np.empty(len(self._row))
+        gain[days:] = np.expm1(self.log_level[days:] - self.log_level[:-days])
+        gain[self._row - days < self._first_row] = np.nan
+        return gain
 
     def rolling(self, statistic: str, values: np.ndarray, days: int) -> np.ndarray:
         """A statistic of the last `days` rows, today included. NaN unless at least half have a value."""

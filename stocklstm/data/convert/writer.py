@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +72,9 @@ class TableWriter:
                 stock_rows += np.bincount(chunk.stock, minlength=len(self._ids))
                 counts[UNLABELLED] += int(chunk.labels.missing.sum())
                 bar.update(len(table))
-        flush_to_disk(folder / PARQUET)
+        with ThreadPoolExecutor(1) as thread:  # while this one waits for the disk
+            warnings = thread.submit(checks.warnings)
+            flush_to_disk(folder / PARQUET)
         flush_to_disk(folder / INDEX)
 
         ids = self._ids.to_pylist()
@@ -83,7 +86,7 @@ class TableWriter:
             largest=checks.largest(),
             extras=list(chunk.extras),
             counts=counts,
-            warnings=checks.warnings(),
+            warnings=warnings.result(),
             parquet_bytes=(folder / PARQUET).stat().st_size,
         )
 
@@ -98,7 +101,7 @@ class TableWriter:
         _refuse_reserved_names(features, chunk.extras)
         columns = {"id": self._ids.take(chunk.stock), "date": pa.array(dates)}
         for name, values in (features | chunk.extras).items():
-            columns[name] = pa.array(values, from_pandas=True)  # NaN becomes null
+            columns[name] = _with_nulls(values)
         if self._label:
             columns[self._label] = self._label_array(chunk.labels)
         return pa.table(columns)
@@ -107,6 +110,15 @@ class TableWriter:
         if labels.numbers is not None:
             return pa.array(labels.numbers, from_pandas=True)
         return self._class_values.take(pa.array(labels.classes, mask=labels.missing))
+
+
+def _with_nulls(values: np.ndarray) -> pa.Array:
+    """NaN becomes null. Arrow's own `from_pandas` looks at the values one by one, which takes several times as long."""
+    if values.dtype.kind != "f":
+        return pa.array(values)
+    is_known = np.packbits(~np.isnan(values), bitorder="little")
+    buffers = [pa.py_buffer(is_known), pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def _id_array(ids: list[str]) -> pa.Array:

@@ -73,6 +73,8 @@ def expand_suffixes(column: pa.Array) -> pa.Array:
     """32.9M as 32.9e6. It is for volumes alone: in another column, 3M may be a name."""
     if not pa.types.is_string(column.type):
         return column
+    if pc.all(pc.ascii_is_decimal(column)).as_py():  # as most are, and a pattern takes far longer to match
+        return column
     has_suffix = pc.match_substring_regex(column, r"(?i)\d ?[kmb] *$")
     if not pc.any(has_suffix).as_py():
         return column
