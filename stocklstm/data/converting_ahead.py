@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -51,9 +52,23 @@ def _needs_converting(options: DataOptions) -> bool:
         return False
 
 
+def _end_with_parent() -> None:
+    """Unwind when the parent says so or dies, so that scratch files are removed."""
+    for name in ("SIGINT", "SIGHUP"):  # a terminal sends these to both processes
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+
+    def wait_for_parent() -> None:
+        parent: Any = multiprocessing.parent_process()
+        parent.join()
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=wait_for_parent, daemon=True).start()
+
+
 def _fill_cache(options: DataOptions, sender: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches both processes, and the parent ends this one
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # unwind, to remove scratch files
+    _end_with_parent()
     try:
         with console.muted():  # the parent gives the warnings. The conversion still shows its progress.
             samples = Samples(options)

@@ -68,8 +68,11 @@ def _draw_batch_sizes(axes: Any, measured: Measurements) -> None:
     config = measured.of_config
     config_rate = config.speed.rate / 1000
     axes.plot(config.batch_size, config_rate, "o", color=_CONFIG_COLOUR, ms=10, zorder=3, label="your config")
-    axes.axvline(measured.enough_batch.batch_size, color=_GREY, linestyle=":", label="bigger stops helping")
-    axes.set(xscale="log", xlabel="batch size, in labels", ylabel="thousand samples/s", ylim=(0, None))
+    if measured.has_found_enough_batch:
+        axes.axvline(measured.enough_batch.batch_size, color=_GREY, linestyle=":", label="bigger stops helping")
+    axes.set(xscale="log", xlabel="batch size, in labels", ylabel="thousand samples/s")
+    fastest = max(max(each.speed.rates) for each in outcomes) / 1000
+    axes.set(xlim=(min(sizes) / 1.5, max(sizes) * 1.5), ylim=(0, 1.1 * fastest))
     ticks = _far_apart(sizes, keep=config.batch_size)
     axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
     axes.minorticks_off()

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from stocklstm.doctor.experiments import FEWEST_UPDATES
 from stocklstm.doctor.measurements import Measurements, Outcome, smallest_fast_batch
 from stocklstm.doctor.setup_checks import GPU_CHECK
+from stocklstm.doctor.variants import ENOUGH_ROUNDS
 
 WORTH_CHANGING = 4 / 3  # another batch size changes learning, so it is advised only from this speed-up
 SLOW_INPUT = 1.15  # the input is a limit if training runs more than this much faster without it
+_LEAST_LOADER_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def ranked_findings(measured: Measurements) -> list[Finding]:
         _tuning(measured),
         _compute(measured),
     ]
-    if measured.not_measured:
+    if measured.not_measured or len(measured.of_config.speed.rates) < ENOUGH_ROUNDS:
         findings.append(_out_of_time(measured))
     findings.sort(key=lambda finding: -finding.speedup)
     return [gpu_fault, *findings] if gpu_fault else findings
@@ -48,7 +50,9 @@ def _input(measured: Measurements) -> Finding:
     preallocated = measured.varying("preallocated")[0].against_config
     ran = "tie with the real ones" if preallocated.is_tie else f"run {preallocated.ratio:.2f}x as fast"
     evidence = f"preallocated batches {ran}. {loader}"
-    if preallocated.ratio > SLOW_INPUT and not preallocated.is_tie:
+    # A loader that is far faster than training cannot be what holds it up, whatever a noisy round says.
+    loaders_share = measured.of_config.speed.rate / measured.loader_samples_per_second
+    if preallocated.ratio > SLOW_INPUT and not preallocated.is_tie and loaders_share > _LEAST_LOADER_SHARE:
         fix = "Put --data.cache_dir on a fast disk, and leave memory free for the panel."
         return Finding("input", preallocated.ratio, f"The input is a limit: {evidence} {fix}")
     return Finding("input", 1.0, f"The input is not the limit: {evidence}")
@@ -62,9 +66,10 @@ def _batch(measured: Measurements) -> Finding:
     advised = smallest_fast_batch(able_to_learn)
 
     limit = f"Bigger stops helping at {enough.batch_size:,} labels"
-    has_tried_all = not any(each.varies == "batch_size" for each in measured.not_measured)
-    if not has_tried_all:
-        limit = f"Of the sizes that were tried, {enough.batch_size:,} labels is enough"
+    if not measured.varying("batch_size"):
+        return Finding("batch", 1.0, "No other batch size was tried.")
+    if not measured.has_found_enough_batch:
+        limit = f"The largest that was tried is the fastest, at {enough.batch_size:,} labels"
     if _is_worth_changing(advised):
         text = (
             f"A batch of {current.batch_size:,} wastes the device: --data.batch_size={advised.batch_size} runs "
@@ -77,7 +82,7 @@ def _batch(measured: Measurements) -> Finding:
     updates = f"with {enough.updates_per_epoch:,} updates an epoch"
     if _is_worth_changing(enough):
         return Finding("batch", 1.0, f"{limit}, {updates}: {enough.ratio:.1f}x as fast, and too few to learn from.")
-    if not has_tried_all:
+    if any(each.varies == "batch_size" for each in measured.not_measured):
         return Finding("batch", 1.0, f"No batch size that was tried is much faster than {current.batch_size:,}.")
     return Finding("batch", 1.0, f"The batch of {current.batch_size:,} keeps the device busy. {limit}, {updates}.")
 
@@ -100,7 +105,9 @@ def _tuning(measured: Measurements) -> Finding:
     if not tuning.is_complete:
         return Finding("settings", 1.0, "Time ran out before the faster settings could be confirmed. Raise --seconds.")
     if not tuning.changes and measured.not_measured:
-        return Finding("settings", 1.0, "No setting that was tried is faster beyond the noise.")
+        return Finding(
+            "settings", 1.0, "Not every setting was tried, and none was found to be faster beyond the noise."
+        )
     if not tuning.changes:
         text = "No other device, precision, kernel, layout, micro-batch or thread count is faster beyond the noise."
         return Finding("settings", 1.0, text)
@@ -110,7 +117,11 @@ def _tuning(measured: Measurements) -> Finding:
 
 def _out_of_time(measured: Measurements) -> Finding:
     names = ", ".join(experiment.name for experiment in measured.not_measured)
-    return Finding("time", 1.0, f"Time ran out before these were tried: {names}. Raise --seconds.")
+    rounds = len(measured.of_config.speed.rates)
+    sentences = [f"Time ran out before these were tried: {names}."] if names else []
+    if rounds < ENOUGH_ROUNDS:
+        sentences.append(f"There was time for {rounds} round(s) only, so the figures are rough.")
+    return Finding("time", 1.0, f"{' '.join(sentences)} Raise --seconds.")
 
 
 def _compute(measured: Measurements) -> Finding:

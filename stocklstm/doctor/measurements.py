@@ -71,6 +71,11 @@ class Measurements:
         """The batch size at which a bigger one stops helping."""
         return smallest_fast_batch(self.by_batch_size)
 
+    @property
+    def has_found_enough_batch(self) -> bool:
+        """Only a larger batch that ran no faster, or ran out of memory, shows where bigger stops helping."""
+        return self.enough_batch is not self.by_batch_size[-1]
+
     def varying(self, *names: str) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.varies in names]
 

@@ -8,6 +8,8 @@ from stocklstm.model.module import StockLSTM
 from stocklstm.training.assembly import Placement, sequences_in_micro_batch
 
 TIE = 0.05  # speeds that differ by less than this share are a tie
+ENOUGH_ROUNDS = 3
+TIE_IN_FEW_ROUNDS = 0.5  # with fewer rounds, a busy moment can make a gap this wide
 WIDE_GAP = 0.2  # when speeds differ by more than this, one round that disagrees is treated as noise
 
 
@@ -81,5 +83,6 @@ class Speed:
         ratio = statistics.median(ratios)
         gap = abs(ratio - 1)
         disagreeing = sum((each > 1) != (ratio > 1) for each in ratios)
+        least_gap = TIE if len(ratios) >= ENOUGH_ROUNDS else TIE_IN_FEW_ROUNDS
         tolerated = 1 if gap > WIDE_GAP else 0
-        return Comparison(ratio, is_tie=gap < TIE or disagreeing > tolerated)
+        return Comparison(ratio, is_tie=gap < least_gap or disagreeing > tolerated)

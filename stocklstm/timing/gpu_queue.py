@@ -25,5 +25,8 @@ class GpuQueue:
             spin_gpu(int(seconds * _MOST_CYCLES_PER_SECOND))
 
     def is_capturing(self) -> bool:
-        """While a script captures a CUDA graph, nothing runs, and to ask about an event would spoil the capture."""
+        """While a script captures a CUDA graph, nothing runs, and to ask about an event would spoil the capture.
+
+        A capture is always on the current device.
+        """
         return torch.cuda.is_current_stream_capturing()

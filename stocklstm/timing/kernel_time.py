@@ -6,7 +6,6 @@ run back to back, between two events. torch.profiler would give their times too,
 
 import time
 from dataclasses import dataclass
-from statistics import mean
 
 import torch
 
@@ -39,6 +38,7 @@ class _Stretch:
 class KernelTimer:
     def __init__(self, queue: GpuQueue) -> None:
         self._queue = queue
+        self._has_other_ranks = torch.distributed.is_available() and torch.distributed.is_initialized()
         self._steps = 0
         self._measured: list[float] = []  # seconds of kernels for one sample, in each step that could be measured
         self._step_before: list[_Stretch] = []  # it tells how long each stretch of this step must be held
@@ -47,11 +47,14 @@ class KernelTimer:
 
     @property
     def is_done(self) -> bool:
+        if self._has_other_ranks:  # a backward pass would wait for their holds, and count that as its own work
+            return True
         return len(self._measured) == _WANTED_STEPS or self._steps == WARM_UP_STEPS + _MOST_TRIES
 
     def seconds_for(self, samples: int) -> float | None:
         """The kernels' time in a step of this many samples. None if no step could be measured."""
-        return mean(self._measured) * max(1, samples) if self._measured else None
+        # The least, since an epoch's short last step has more kernel time for each sample.
+        return min(self._measured) * max(1, samples) if self._measured else None
 
     def mark(self, phase: str) -> None:
         """End a stretch of `phase`, and begin the next."""

@@ -41,6 +41,28 @@ def test_a_bad_file_is_read_once_and_its_error_is_the_commands():
     assert not list(Path("stocklstm_cache").glob("*.partial"))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-in reaches only a forked process")
+def test_the_conversion_ends_when_fit_is_killed(small_file):
+    code = f"""
+import os, time
+from stocklstm import cli
+from stocklstm.data.store import cache
+
+def endless_conversion(*_):
+    os.kill(os.getppid(), 9)
+    for _ in range(1000):
+        time.sleep(0.1)
+    print("It went on.")
+
+cache.convert = endless_conversion
+cli.run(["fit", "--data.path={small_file}"])
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == -9
+    assert "It went on." not in done.stdout
+    assert not list(Path("stocklstm_cache").glob("*.partial"))
+
+
 def test_a_spawned_process_fills_the_cache_as_on_windows(monkeypatch, small_file):
     monkeypatch.setattr(ahead, "_START_METHOD", "spawn")
     options = DataOptions(path=str(small_file))

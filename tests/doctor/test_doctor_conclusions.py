@@ -64,6 +64,20 @@ def test_a_difference_within_the_noise_is_a_tie(rates, is_tie):
     assert Speed(rates).against(steady(100)).is_tie == is_tie
 
 
+def test_one_noisy_round_is_no_finding():
+    assert Speed([144]).against(Speed([100])).is_tie
+    assert Speed([300]).against(Speed([100])).is_faster
+
+
+def test_a_loader_far_faster_than_training_is_never_the_limit_and_untried_sizes_are_not_judged():
+    config = outcome(Experiment(NO_CHANGE, BASE), 1)
+    measured = Measurements([config, outcome(changing("preallocated", True), 2)], Tuning(), [], 1, 1, 1e6, 1)
+    texts = {finding.topic: finding.text for finding in ranked_findings(measured)}
+    assert texts["input"].startswith("The input is not the limit")
+    assert texts["batch"] == "No other batch size was tried."
+    assert ranked_findings(replace(measured, loader_samples_per_second=200))[0].topic == "input"
+
+
 def test_only_clear_wins_that_leave_learning_alone_are_taken():
     rates = {
         changing("batch_size", 999): 500,

@@ -24,7 +24,7 @@ _MOST_CLASSES = 100
 
 @dataclass(frozen=True)
 class ReadingOptions(Options):
-    """Reading: changing one of these converts the file again"""
+    """Reading: changing one of these makes a new table in the cache"""
 
     prefix = "data."
     id_column: str | None = option(None, "The column that names the stock. Default: found by name.", PARSING)
