@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
         "--dates",
         nargs=2,
         metavar=("VAL", "TEST"),
-        help="where validation and the test start, for `learning` and `job`",
+        help="where validation and the test start, for `job`",
     )
     parser.add_argument(
         "--peers", type=_absolute, metavar="PYTHON", help="a Python with benchmarks/peers/requirements.txt"

@@ -1,96 +1,82 @@
-"""What the shipped configs reach, and how soon shared windows reach the best loss of exact ones."""
+"""What each recipe and each of its opponents reaches on a price file, in two test periods."""
 
-from dataclasses import dataclass, replace
-from statistics import mean, stdev
+import json
+import shutil
+from dataclasses import astuple, dataclass
+from statistics import mean
+from typing import Any
 
-from benchmarks.bench import NO_VALIDATION, Bench
+from benchmarks.bench import Bench
 from benchmarks.tables import table
 
 SEEDS = (0, 1, 2)
-# The best setting found for exact windows.
-EXACT_WINDOWS = [
-    "--data.labels_per_sequence=1",
-    "--data.scoring=exact",
-    "--data.batch_size=4096",
-    "--model.learning_rate=0.006",
-    "--trainer.max_epochs=1",
-]
+CONFIGS = ("rank", "trade", "cpu")
+VALIDATION_YEARS = 2
+TEST_YEARS = 4
+OPPONENTS = ("boosted trees", "ridge regression", "short-term reversal", "momentum")
 
 
 @dataclass(frozen=True)
-class Trained:
-    """One run of one seed."""
-
-    folder: str
-    val_losses: list[float]  # after each epoch
-    epoch_ends: list[float]  # seconds from the start
-    seconds: float
-    test_loss: float | None = None
+class Figures:
+    rank_ic: float
+    net_sharpe: float  # of the score-weighted portfolio, after 10 basis points
+    turnover: float
+    seconds: float | None = None  # of the whole `fit`, with the table cached
 
 
 @dataclass(frozen=True)
 class Learning:
-    runs: dict[str, list[Trained]]  # for each contender, one for each seed
+    periods: dict[str, dict[str, Figures]]  # by test period and by forecaster
 
     def markdown(self) -> str:
-        header = ("run", f"best validation loss, {len(SEEDS)} seeds", "test loss", "s in all", "reaches exact's mean")
-        rows = [
-            (
-                name,
-                ", ".join(f"{min(run.val_losses):.4f}" for run in seeds),
-                _test_loss(seeds),
-                f"{mean(run.seconds for run in seeds):.0f}",
-                "" if name == "exact" else _against_exact(seeds, self.runs["exact"]),
-            )
-            for name, seeds in self.runs.items()
-        ]
-        return table(header, rows)
+        header = ["forecaster"]
+        rows: dict[str, list[str]] = {}
+        for period, by_name in self.periods.items():
+            header += [f"{period}: rank IC", "net Sharpe", "turnover", "`fit`, s"]
+            for name, found in by_name.items():
+                seconds = "" if found.seconds is None else f"{found.seconds:.0f}"
+                cells = [f"{found.rank_ic:.4f}", f"{found.net_sharpe:.2f}", f"{found.turnover:.0%}", seconds]
+                rows.setdefault(name, [name]).extend(cells)
+        return table(header, rows.values())
 
 
 def learning(bench: Bench) -> Learning:
-    bench.worker("run", *bench.options("cpu", *bench.split, "--trainer.max_steps=1", NO_VALIDATION))  # fills the cache
-    runs: dict[str, list[Trained]] = {"exact": [], "cpu.yaml": [], "v100.yaml": []}
-    for seed in SEEDS:
-        exact = _train(bench, seed, "cpu", *EXACT_WINDOWS)
-        runs["exact"].append(_tested(bench, _validated_on_every_date(bench, exact)))
-        runs["cpu.yaml"].append(_tested(bench, _train(bench, seed, "cpu")))
-        runs["v100.yaml"].append(_train(bench, seed, "v100"))
-    return Learning(runs)
+    """The two test periods are the file's last years."""
+    prepared = bench.run("stocklstm", "prepare", *bench.options("rank", path=bench.prices), "--json")
+    last_year = int(json.loads(prepared.output)["last_date"][:4])
+    first_years = (last_year + 1 - 2 * TEST_YEARS, last_year + 1 - TEST_YEARS)
+    return Learning({f"{year} to {year + TEST_YEARS - 1}": _tested_from(bench, year) for year in first_years})
 
 
-def _train(bench: Bench, seed: int, config: str, *options: str) -> Trained:
-    run = bench.worker("run", *bench.options(config, *bench.split, *options, f"--seed_everything={seed}")).result
-    return Trained(
-        folder=run["folder"],
-        val_losses=[epoch["val_loss"] for epoch in run["curve"]],
-        epoch_ends=[epoch["wall_seconds"] for epoch in run["curve"]],
-        seconds=run["wall_seconds"]["total"],
-    )
+def _tested_from(bench: Bench, year: int) -> dict[str, Figures]:
+    split = [
+        f"--data.val_start={year - VALIDATION_YEARS}-01-01",
+        f"--data.test_start={year}-01-01",
+        f"--data.test_end={year + TEST_YEARS - 1}-12-31",
+    ]
+    figures = {}
+    opponents = {}
+    for config in CONFIGS:
+        by_seed = []
+        for seed in SEEDS:
+            seconds, evaluation = _fit_and_report(bench, config, [*split, f"--seed_everything={seed}"])
+            by_seed.append(_figures_of("LSTM", evaluation, seconds))
+            if config == "rank":
+                opponents = {name: _figures_of(name, evaluation) for name in OPPONENTS}
+        figures[f"`{config}.yaml`"] = Figures(*map(mean, zip(*map(astuple, by_seed), strict=True)))
+    return figures | opponents
 
 
-def _validated_on_every_date(bench: Bench, one_epoch: Trained) -> Trained:
-    """Exact scoring validates on one date in five, and the losses that are compared must be of the same samples."""
-    scores = bench.worker("validate", f"--ckpt_path={one_epoch.folder}", "--data.val_stride=1").result
-    return replace(one_epoch, val_losses=[scores["val_loss"]])
+def _fit_and_report(bench: Bench, config: str, options: list[str]) -> tuple[float, dict[str, Any]]:
+    folder = bench.work / "learning"
+    shutil.rmtree(folder, ignore_errors=True)
+    place = [f"--trainer.default_root_dir={folder}", "--name=run"]
+    fit = bench.run("stocklstm", "fit", *bench.options(config, *options, *place, path=bench.prices))
+    bench.run("stocklstm", "report", folder / "run", f"--output={folder / 'report'}")
+    return fit.seconds, json.loads((folder / "report" / "evaluation.json").read_text(encoding="utf-8"))
 
 
-def _tested(bench: Bench, run: Trained) -> Trained:
-    scores = bench.worker("test", *bench.options("cpu", f"--ckpt_path={run.folder}")).result
-    return replace(run, test_loss=scores["test_loss"])
-
-
-def _test_loss(seeds: list[Trained]) -> str:
-    losses = [run.test_loss for run in seeds if run.test_loss is not None]
-    return f"{mean(losses):.4f} ± {stdev(losses):.4f}" if losses else ""
-
-
-def _against_exact(seeds: list[Trained], exact: list[Trained]) -> str:
-    """One seed's loss is too noisy to time, so this times the seeds' mean of the best loss so far."""
-    target = mean(min(run.val_losses) for run in exact)
-    common_epochs = min(len(run.val_losses) for run in seeds)
-    for epoch in range(common_epochs):
-        best_so_far = mean(min(run.val_losses[: epoch + 1]) for run in seeds)
-        if best_so_far <= target:
-            seconds = mean(run.epoch_ends[epoch] for run in seeds)
-            return f"{mean(run.seconds for run in exact) / seconds:.1f} times sooner"
-    return "no"
+def _figures_of(name: str, evaluation: dict[str, Any], seconds: float | None = None) -> Figures:
+    (ic,) = (row for row in evaluation["ic"] if row["forecaster"] == name)
+    (portfolio,) = (row for row in evaluation["portfolios"] if (row["forecaster"], row["weighting"]) == (name, "score"))
+    return Figures(ic["rank_ic"], portfolio["sharpe_net_10bps"], portfolio["turnover"], seconds)

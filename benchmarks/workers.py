@@ -15,7 +15,7 @@ from benchmarks.baselines import Network, WalkedWindows, turn_on
 from stocklstm import StepTimer, StockLSTM
 from stocklstm.config.parsing import parse_settings
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.plan import Planner
+from stocklstm.data.windows.planner import Planner
 from stocklstm.hardware import memory
 from stocklstm.hardware.memory import keep_freed_memory
 from stocklstm.lightning_internals import simple_profiler
@@ -69,11 +69,11 @@ def bare(*args: str) -> None:
     model = assembly.make_model(settings, data).to(placement.device)
     sequences = placement.micro_batch_size(data, model, data.labels_per_sequence)
     planner = Planner(
+        data.samples,
         data.samples.status == splits.TRAIN,
         data.labels_per_sequence,
         data.batch_size,
         sequences,
-        sequence_multiple=data.options.sequence_multiple,
     )
     plan = model.objective.training_plan(planner)
     windows = data.windows(model.device, dtype)

@@ -1,5 +1,6 @@
 # For a laptop: small batches, so that few epochs are enough.
 format_version: 1
+monitor: rank_ic
 patience: 2
 data:
   look_back: 21

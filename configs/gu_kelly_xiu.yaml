@@ -17,6 +17,8 @@ model:
   hidden_size: 32
   num_layers: 1
   head_sizes: [16, 8]
+  # Without the paper's batch norm, layers this narrow lose their ReLUs, and then many stocks get the same score.
+  head_activation: elu
   learning_rate: 0.003
   weight_decay: 0.1
 trainer:

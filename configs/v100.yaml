@@ -1,6 +1,7 @@
 # The 3 x 72 LSTM, made fast for a V100. It also runs on any other GPU, and on a CPU.
 # Add your file with --data.path=FILE. Without one it trains on a synthetic sample.
 format_version: 1
+monitor: rank_ic
 patience: 3
 data:
   look_back: 21

@@ -78,3 +78,23 @@ class RegressionMetrics(EpochMetrics):
     def compute(self) -> dict[str, torch.Tensor]:
         loss_sum, samples, squared_errors, squared_targets = self.sums
         return {"loss": loss_sum / samples, "r2": 1 - squared_errors / squared_targets}
+
+
+class StepMetrics(EpochMetrics):
+    """The mean of a loss that belongs to a whole step, and not to its samples."""
+
+    sums: torch.Tensor  # the loss and the steps
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("sums", torch.zeros(2), dist_reduce_fx="sum")
+
+    def update(self, outputs: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:
+        self.add(outputs, labels, loss_sum)
+
+    def add(self, outputs: torch.Tensor, labels: torch.Tensor, loss_sum: torch.Tensor) -> None:
+        self.add_to_state("sums", torch.stack([loss_sum, torch.ones_like(loss_sum)]))
+
+    def compute(self) -> dict[str, torch.Tensor]:
+        loss_sum, steps = self.sums
+        return {"loss": loss_sum / steps}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from stocklstm.errors import UserError, require_one_of
@@ -19,12 +19,15 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from stocklstm.data.table import Table
-    from stocklstm.data.windows.plan import Planner, TrainingPlan
+    from stocklstm.data.windows.planner import EpochPlan, Planner
     from stocklstm.data.windows.targets import Outcomes
     from stocklstm.metrics import EpochMetrics
     from stocklstm.model.batch import ScoredBatch
 
 DEFAULT_LOSS = "squared"
+DEFAULT_COST_BPS = 10.0
+_STEPS_TO_FULL_COST = 50
+_LEAST_PROBABILITY = 1e-30  # keeps its log finite
 
 
 class Target(ABC):
@@ -95,25 +98,36 @@ class Objective(ABC):
     """How a model learns its labels, and what its outputs mean."""
 
     loss: ClassVar[str]  # the value of `model.loss`
-    has_classes: ClassVar[bool]  # it suits the targets whose `has_classes` is the same
+    has_classes: ClassVar[bool | None]  # it suits the targets whose `has_classes` is the same; None suits all
+    # Its scores are weights and forecast nothing, and a validation's loss is minus their Sharpe ratio.
+    is_for_portfolio: ClassVar[bool] = False
     metric_names: ClassVar[tuple[str, ...]]  # metrics.csv has each of these for training and for validation
     shown_metrics: ClassVar[tuple[str, ...]]  # the columns of metrics.csv that the terminal shows after an epoch
 
     num_classes: int  # 1 for a target without classes
     scale: float  # from `Target.scale`
+    cost_bps: float = DEFAULT_COST_BPS
 
     @property
     def width(self) -> int:
         """The number of the head's outputs."""
         return self.num_classes
 
-    def training_plan(self, planner: Planner) -> TrainingPlan:
+    def training_plan(self, planner: Planner) -> EpochPlan:
         """How the samples of an epoch are drawn into batches."""
         return planner.single_sequences()
 
     @abstractmethod
     def summed_loss(self, batch: ScoredBatch) -> Tensor:
         """The sum over the labels that are not padding. The model divides it by their number in the whole step."""
+
+    def at_step(self, step: int) -> Objective:
+        """What it trains on at this step."""
+        return self
+
+    def mean_output(self, outputs: Tensor) -> Tensor:
+        """[networks, ..., width] as the one output whose prediction is the mean of theirs."""
+        return outputs.mean(dim=0)
 
     @abstractmethod
     def new_metrics(self) -> EpochMetrics: ...
@@ -141,13 +155,16 @@ class CrossEntropy(Objective):
 
         return cross_entropy(batch.flat_outputs, batch.flat_labels, ignore_index=Classes.padding, reduction="sum")
 
+    def mean_output(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(dim=-1).mean(dim=0).clamp(min=_LEAST_PROBABILITY).log()
+
     def new_metrics(self) -> EpochMetrics:
         from stocklstm.metrics import ClassMetrics
 
         return ClassMetrics(self.num_classes)
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        return outputs.softmax(dim=1)
+        return outputs.T.softmax(dim=0).T  # over so few neighbours in memory, it would take many times as long
 
     def columns(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         probabilities = {f"p_{i}": column for i, column in enumerate(predictions.T)}
@@ -213,8 +230,59 @@ class Huber(SquaredError):
         return 2 * torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="sum")
 
 
+class NetSharpe(Objective):
+    """Minus the Sharpe ratio after costs of holding stocks in proportion to their scores."""
+
+    loss = "sharpe"
+    has_classes = None
+    is_for_portfolio = True
+    metric_names = ("loss",)
+    shown_metrics = ("train_loss", "val_loss")
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def training_plan(self, planner: Planner) -> EpochPlan:
+        return planner.blocks_of_dates()
+
+    def at_step(self, step: int) -> Objective:
+        """Costs rise from nothing at first. At once, they would reward any steady ranking, even one that loses."""
+        return replace(self, cost_bps=self.cost_bps * min(1.0, step / _STEPS_TO_FULL_COST))
+
+    def summed_loss(self, batch: ScoredBatch) -> Tensor:
+        """Of the whole block, which is a step: its plan does not have it divided."""
+        from stocklstm.portfolio_loss import net_sharpe
+
+        if batch.block is None:
+            raise UserError("--model.loss=sharpe needs the batches of a StockDataModule's training loader.")
+        return -net_sharpe(batch.outputs[..., 0], batch.block, self.cost_bps)
+
+    def new_metrics(self) -> EpochMetrics:
+        from stocklstm.metrics import StepMetrics
+
+        return StepMetrics()
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs * self.scale
+
+    def columns(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        return {"score": predictions[:, 0]}
+
+    def words(self, target: str, classes: Sequence[object]) -> OutputWords:
+        meaning = "less its date's mean, is in proportion to the stock's weight"
+        return OutputWords(
+            columns=f"score, {meaning}",
+            head="a score",
+            needed_width="a score needs one",
+            predictions=f"[batch, 1]: a score that, {meaning}.",
+            onnx_name="score",
+            plain_code="",
+        )
+
+
 ALL_TARGETS: tuple[Target, ...] = (Classes(), Rank(), Return())
-ALL_OBJECTIVES: tuple[type[Objective], ...] = (CrossEntropy, SquaredError, Huber)
+ALL_OBJECTIVES: tuple[type[Objective], ...] = (CrossEntropy, SquaredError, Huber, NetSharpe)
 
 TARGETS: tuple[str, ...] = tuple(target.name for target in ALL_TARGETS)
 LOSSES: tuple[str, ...] = tuple(dict.fromkeys(objective.loss for objective in ALL_OBJECTIVES))
@@ -225,10 +293,14 @@ def target_named(name: str) -> Target:
     return ALL_TARGETS[TARGETS.index(name)]
 
 
-def choose_objective(loss: str, num_classes: int, scale: float | None) -> Objective:
+def is_portfolio_loss(loss: str) -> bool:
+    return any(objective.loss == loss and objective.is_for_portfolio for objective in ALL_OBJECTIVES)
+
+
+def choose_objective(loss: str, num_classes: int, scale: float | None, cost_bps: float = DEFAULT_COST_BPS) -> Objective:
     has_classes = num_classes > 1
     for objective in ALL_OBJECTIVES:
-        if objective.loss == loss and objective.has_classes == has_classes:
-            return objective(num_classes, scale or 1.0)
+        if objective.loss == loss and objective.has_classes in (has_classes, None):
+            return objective(num_classes, scale or 1.0, cost_bps)
     suited = "a rank or a return" if has_classes else "classes"
     raise UserError(f"--model.loss is for {suited}. Remove it, or set --data.target.")

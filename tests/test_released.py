@@ -148,6 +148,7 @@ def seeded_losses(command, path, case):
         path = Path(f"{case}.csv")
         command("sample", path, *sample)
     options = {"trainer.max_steps": 6, "trainer.accelerator": "cpu", "trainer.precision": "32-true"}
+    options["model.head_activation"] = "relu"  # as every config had it when it was released
     run = stocklstm.fit(config, options | own_options | {"data.path": path})
     return run.metrics[["train_loss", "val_loss"]].iloc[-1].dropna().tolist()
 

@@ -9,7 +9,7 @@ from stocklstm.config.options import policy_of
 from stocklstm.config.settings import Settings
 
 # The shipped configs gained these after a release, and a run cannot change them.
-_ADDED_TO_SHIPPED_CONFIGS = ("data.sequence_multiple",)
+_ADDED_TO_SHIPPED_CONFIGS = ("data.sequence_multiple", "monitor", "model.head_activation")
 
 
 def still_as_before(stored: Mapping[str, Any]) -> set[str]:

@@ -10,6 +10,7 @@ from stocklstm.config.options import DATE_KEYS, OPTIONS, RUN_KEYS, DataOptions, 
 from stocklstm.config.value_types import typed
 from stocklstm.storage import plain
 
+BASELINE_SAMPLES = "baseline_samples"  # among the attributes of a fold's stored test predictions
 # How runs behaved before these options existed, where that is not today's default.
 _FORMER_VALUES = {
     "data.reading_version": 1,
@@ -81,7 +82,7 @@ def upgrade_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
     if "settings" not in summary:  # imported weights were never trained here
         return dict(summary)
     later_settings = {"network": former_value("model.network"), "scoring": former_value("data.scoring")}
-    upgraded = {"kernel": former_value("model.kernel")} | dict(summary)
+    upgraded = {"kernel": former_value("model.kernel"), "monitor": former_value("monitor")} | dict(summary)
     upgraded["settings"] = later_settings | summary["settings"]
     return upgraded
 
@@ -94,9 +95,9 @@ def _run_record(content: Mapping[str, Any]) -> dict[str, Any] | None:
     return content.get("callbacks", {}).get("RunRecord")
 
 
-def are_fold_predictions_outdated(columns: Iterable[str]) -> bool:
-    """True if a fold's stored test predictions are from before the boosted trees were a baseline."""
-    return "trees" not in columns
+def has_weaker_baselines(attributes: Mapping[Any, Any]) -> bool:
+    """Whether a fold's stored test predictions, with these `attrs`, are from before the trees saw all samples."""
+    return BASELINE_SAMPLES not in attributes
 
 
 def _with_later_fields(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:

@@ -19,9 +19,11 @@ from stocklstm.data.batches.sizing import days_in_sequence, suitable_micro_batch
 from stocklstm.data.batches.trainer_facts import TrainerFacts
 from stocklstm.data.store.frames import store_frame
 from stocklstm.data.windows import splits
+from stocklstm.data.windows.blocks import BlockPlan
 from stocklstm.data.windows.fitted import FittedData
 from stocklstm.data.windows.panel import fits_fp16
-from stocklstm.data.windows.plan import BatchPlan, Planner, TrainingPlan
+from stocklstm.data.windows.plan import BatchPlan
+from stocklstm.data.windows.planner import EpochPlan, Planner
 from stocklstm.data.windows.samples import Samples
 from stocklstm.data.windows.scoring import exact_windows, shared_windows
 from stocklstm.data.windows.sharing import Sharing, estimated_sharing, most_labels_in_sequence, sharing_of_training
@@ -199,7 +201,7 @@ class StockDataModule(LightningDataModule):
             set_accumulation(self.trainer, plan.micro_batches, plan.steps)
             self._accumulation = plan.micro_batches
         self.labels_in_step = plan.labels_in_step
-        _tell_of_changed_batch(self.options, self.batch_size, plan.labels_in_step)
+        _tell_of_changed_batch(self.options, self.batch_size, plan)
         seed = self._seed if self.options.shuffle else None
         return training_loader(self.windows(), plan, seed, self.trainer)
 
@@ -241,16 +243,15 @@ class StockDataModule(LightningDataModule):
             self._windows[device, dtype] = BatchSource.load(self.load(), device, dtype)
         return self._windows[device, dtype]
 
-    def _training_plan(self) -> TrainingPlan:
+    def _training_plan(self) -> EpochPlan:
         facts = self._facts
         planner = Planner(
+            samples=self.samples,
             is_end_row=self.samples.status == splits.TRAIN,
             labels_per_sequence=self.labels_per_sequence,
             batch_size=self.batch_size,
             micro_batch_size=self.micro_batch_size,
             ranks=facts.ranks,
-            sequence_multiple=self.options.sequence_multiple,
-            fewest_steps=self.options.min_steps_per_epoch,
         )
         if facts.objective is None:
             return planner.single_sequences()
@@ -279,10 +280,13 @@ def _warn_of_other_windows(trained: dict[str, Any], options: DataOptions) -> Non
             console.warn(f"the weights were trained with data.{key} {trained[key]}, and this data has {value}.")
 
 
-def _tell_of_changed_batch(options: DataOptions, batch_size: int, labels_in_step: int) -> None:
+def _tell_of_changed_batch(options: DataOptions, batch_size: int, plan: EpochPlan) -> None:
     if batch_size < options.batch_size and options.min_steps_per_epoch > 1:
         reason = f"so that an epoch has {options.min_steps_per_epoch} steps (data.min_steps_per_epoch)"
         console.item("Batch", f"lowered from {options.batch_size:,} to {batch_size:,} {reason}")
-    if labels_in_step != batch_size:
+    labels_in_step = plan.labels_in_step
+    if isinstance(plan, BlockPlan):
+        console.item("Batch", f"up to {plan.stocks:,} stocks over the same {plan.dates:,} dates")
+    elif labels_in_step != batch_size:
         reason = f"so that its sequences fill a multiple of {options.sequence_multiple} (data.sequence_multiple)"
         console.item("Batch", f"rounded from {batch_size:,} to {labels_in_step:,} labels {reason}")

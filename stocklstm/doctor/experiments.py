@@ -59,7 +59,7 @@ def _values_to_try(base: Variant, data: StockDataModule, model: StockLSTM, machi
         "batch_size": _batch_sizes(base, data.samples.counts["train"]),
         "precision": sorted({"32-true", mixed_precision}),
         "kernel": ["fused", "torch"] if _can_fuse(base, model) else [],
-        "micro_batch_size": _micro_batch_sizes(base),
+        "micro_batch_size": [] if model.objective.is_for_portfolio else _micro_batch_sizes(base),
         "layout": ["dense", "packed"] if base.kernel == "torch" and model.hparams["network"] == "lstm" else [],
         "threads": [] if base.accelerator == "cuda" else sorted({half_of_cores, machine.cores}),
     }

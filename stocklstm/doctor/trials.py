@@ -17,7 +17,8 @@ from stocklstm.data.batches.batch import Batch
 from stocklstm.data.batches.gather import BatchSource
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.plan import BatchPlan, Planner, divide_up
+from stocklstm.data.windows.plan import BatchPlan, divide_up
+from stocklstm.data.windows.planner import Planner
 from stocklstm.doctor.stopwatch import Stopwatch, TimeIsUp, synchronize
 from stocklstm.doctor.variants import Speed, Variant
 from stocklstm.errors import OutOfMemory
@@ -147,8 +148,7 @@ class Bench:
         labels_so_far = np.cumsum(self._is_end_row, dtype=np.int32)
         is_end_row = self._is_end_row & (labels_so_far <= _MOST_STEPS * batch_size)
         del labels_so_far  # it is as long as the table
-        multiple = self.data.options.sequence_multiple
-        planner = Planner(is_end_row, labels_per_sequence, batch_size, micro_batch_size, sequence_multiple=multiple)
+        planner = Planner(self.data.samples, is_end_row, labels_per_sequence, batch_size, micro_batch_size)
         training_plan = self._objective.training_plan(planner)
         random = np.random.default_rng(0) if self.data.options.shuffle else None
         return _Epoch(training_plan.epoch(random), training_plan.micro_batches)

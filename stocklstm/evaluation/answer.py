@@ -7,8 +7,10 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
+from stocklstm.evaluation.baselines import Baseline
+from stocklstm.evaluation.cross_sections import MIN_STOCKS_FOR_IC, MOST_TIED_SHARE
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
-from stocklstm.evaluation.statistics import MIN_STOCKS_FOR_IC, Estimate, newey_west, t_limit
+from stocklstm.evaluation.statistics import Estimate, newey_west, t_limit
 from stocklstm.evaluation.tasks import Losses, Task
 
 SKILL_LEVEL = 0.01  # one-sided, and strict because several things are tested
@@ -64,6 +66,8 @@ class Evidence:
     dates: int  # how many there are
     lags: int  # of every Newey-West test
     most_stocks: int  # on any one date
+    missing: Sequence[Baseline] = ()  # those that could not be fitted
+    tied_share: float = 0.0  # as `CrossSections.tied_share`, of the model
 
     def t_limit(self, level: float = SKILL_LEVEL) -> float:
         return t_limit(level, self.dates, self.lags)
@@ -121,24 +125,30 @@ def conclude(evidence: Evidence) -> Answer:
         for comparison in by_rank_ic
         if has_skill and comparison.model_is is Verdict.BETTER and not evidence.earns_less_than(comparison.opponent)
     }
-    names = {comparison.opponent.key: comparison.opponent.name for comparison in [*by_loss, *by_rank_ic]}
+    # A constant forecast ranks nothing, so chance stands for all of them.
+    ranking_keys = {comparison.opponent.key for comparison in by_rank_ic}
+    names = {
+        each.opponent.key: each.opponent.name for each in [*by_loss, *by_rank_ic] if each.opponent.key in ranking_keys
+    }
     beaten = [name for key, name in names.items() if key in beaten_keys]
     unbeaten = [name for key, name in names.items() if key not in beaten_keys]
 
     sentences = [*_on_ranking(against_chance.advantage, spread), *_on_loss(by_loss, evidence.task)]
+    if evidence.missing:
+        sentences.append(f"It was not tested against {_any_of(evidence.missing)}, which could not be fitted.")
     return Answer(
-        collapsed=evidence.losses.collapse is not None,
-        headline=_headline(evidence.most_stocks, against_chance, earns, unbeaten),
+        collapsed=evidence.losses.collapse is not None or evidence.tied_share > MOST_TIED_SHARE,
+        headline=_headline(evidence, against_chance, earns, unbeaten),
         detail=" ".join(sentences),
         has_skill=has_skill,
         beats=beaten,
-        beats_all_baselines=not unbeaten,
+        beats_all_baselines=not unbeaten and not evidence.missing,
         rank_spread_t=None if np.isnan(spread.t) else spread.t,
     )
 
 
-def _headline(most_stocks: int, against_chance: Comparison, earns: bool, unbeaten: list[str]) -> str:
-    if most_stocks < MIN_STOCKS_FOR_IC:
+def _headline(evidence: Evidence, against_chance: Comparison, earns: bool, unbeaten: list[str]) -> str:
+    if evidence.most_stocks < MIN_STOCKS_FOR_IC:
         return f"Cannot tell. Ranking needs at least {MIN_STOCKS_FOR_IC} stocks on a date."
     if np.isnan(against_chance.advantage.mean):
         return "No. The model gives all stocks the same score."
@@ -150,7 +160,19 @@ def _headline(most_stocks: int, against_chance: Comparison, earns: bool, unbeate
         return "No. The model's ranking beats chance, but what it earns is within noise."
     if unbeaten:
         return f"Partly. The model ranks returns better than chance, but not better than {' or '.join(unbeaten)}."
+    if evidence.missing:
+        # Without the strongest opponents, which are those that learn, there is no telling.
+        verdict = (
+            "Partly" if any(baseline.is_learnt for baseline in evidence.missing) else "Yes, as far as it was tested"
+        )
+        beaten = "The model ranks returns better than chance and the baselines that it met"
+        return f"{verdict}. {beaten}, but {_any_of(evidence.missing, 'and')} could not be fitted."
     return "Yes. The model ranks returns better than every baseline, by more than noise."
+
+
+def _any_of(baselines: Sequence[Baseline], conjunction: str = "or") -> str:
+    *others, last = [baseline.name for baseline in baselines]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def _on_ranking(rank_ic: Estimate, spread: Estimate) -> list[str]:

@@ -10,9 +10,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from stocklstm.data.convert.keys import stock_day_keys
+from stocklstm.evaluation.cross_sections import CrossSections
 from stocklstm.evaluation.holdings import Holding
 from stocklstm.evaluation.performance import Backtest, Leg
-from stocklstm.evaluation.statistics import CrossSections
 
 _STOCKS_PER_GROUP = 5
 
@@ -41,9 +42,9 @@ class _Ranking:
     """Each date's stocks in the order of their scores. Every array has a value for each sample."""
 
     def __init__(self, held: pd.DataFrame, weight: str | None) -> None:
-        self._day, dates = pd.factorize(held["date"], sort=True)
+        self.day, dates = pd.factorize(held["date"], sort=True)
         self.dates = dates.rename("date")
-        self.stocks = np.bincount(self._day)[self._day]  # how many there are on the sample's date
+        self.stocks = np.bincount(self.day)[self.day]  # how many there are on the sample's date
         # How many stocks of the sample's date score lower than it, and how many score no higher.
         self._lower, self._no_higher = CrossSections(held["date"]).rank_ranges(held["score"])
         self._tied = self._no_higher - self._lower  # the stocks that have the sample's score, itself included
@@ -57,11 +58,11 @@ class _Ranking:
         """
         ranks_inside = (np.minimum(self._no_higher, stop) - np.maximum(self._lower, first)).clip(0)
         amounts = self._size * ranks_inside / self._tied
-        return amounts / np.bincount(self._day, amounts)[self._day]
+        return amounts / np.bincount(self.day, amounts)[self.day]
 
     def returns(self, first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:
         """By date, the return of the portfolio that holds the ranks from `first` up to `stop`."""
-        return np.bincount(self._day, self.weights(first, stop) * self._returns)
+        return np.bincount(self.day, self.weights(first, stop) * self._returns)
 
 
 def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | None) -> Backtest | None:
@@ -80,11 +81,48 @@ def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | No
     edges = [(group * stocks + sort.groups - 1) // sort.groups for group in range(sort.groups + 1)]
     group_returns = [ranking.returns(first, stop) for first, stop in pairwise(edges)]
     if sort.top:
-        long_positions = _positions(held, ranking.weights(stocks - sort.top, stocks))
-        short_positions = _positions(held, ranking.weights(0, sort.top))
+        long = ranking.weights(stocks - sort.top, stocks)
+        short = ranking.weights(0, sort.top)
     else:
-        long_positions = _positions(held, ranking.weights(edges[-2], stocks))
-        short_positions = _positions(held, ranking.weights(0, edges[1]))
+        long = ranking.weights(edges[-2], stocks)
+        short = ranking.weights(0, edges[1])
+    groups = pd.DataFrame(np.transpose(group_returns), dates)
+    market = pd.Series(ranking.returns(0, stocks), dates)
+    return _strategy(held.assign(day=ranking.day), long, short, groups, market, holding)
+
+
+def score_weighted_backtest(frame: pd.DataFrame, sort: Sort, holding: Holding) -> Backtest | None:
+    """Every stock is held, in proportion to its score less its date's mean. It trades on the same dates as the sort."""
+    held = _tradable(frame, sort, weight=None)
+    if held.empty:
+        return None
+    day, dates = pd.factorize(held["date"], sort=True)
+    dates = dates.rename("date")
+    stocks = np.bincount(day)
+    score = held["score"].to_numpy(np.float64)
+    centred = score - (np.bincount(day, score) / stocks)[day]
+    # With equal scores, rounding may leave them all a little above or below their mean. Such a date holds nothing.
+    long = centred.clip(min=0)
+    short = -centred.clip(max=0)
+    side = np.minimum(np.bincount(day, long), np.bincount(day, short))
+    scale = np.divide(1, side, out=np.zeros(len(side)), where=side > 0)[day]
+    market = pd.Series(np.bincount(day, held["forward_return"]) / stocks, dates)
+    return _strategy(held.assign(day=day), long * scale, short * scale, pd.DataFrame(index=dates), market, holding)
+
+
+def _strategy(
+    held: pd.DataFrame,
+    long_weights: np.ndarray,
+    short_weights: np.ndarray,
+    groups: pd.DataFrame,
+    market: pd.Series,
+    holding: Holding,
+) -> Backtest:
+    """The weights are those of the samples in `held`, whose column `day` has their place among the market's dates."""
+    dates = market.index
+    held = held.assign(stock=pd.factorize(held["id"])[0])
+    long_positions = _positions(held, long_weights)
+    short_positions = _positions(held, short_weights)
     long = _leg(long_positions, 1, dates, holding)
     short = _leg(short_positions, -1, dates, holding)
 
@@ -93,15 +131,7 @@ def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | No
     else:
         returns = _returns_when_sold(long.earned + short.earned, holding)
         steady = returns
-    return Backtest(
-        groups=pd.DataFrame(np.transpose(group_returns), dates),
-        long=long,
-        short=short,
-        market=pd.Series(ranking.returns(0, stocks), dates),
-        returns=returns,
-        steady=steady,
-        holding=holding,
-    )
+    return Backtest(groups, long, short, market, returns, steady, holding)
 
 
 def _tradable(frame: pd.DataFrame, sort: Sort, weight: str | None) -> pd.DataFrame:
@@ -115,31 +145,31 @@ def _tradable(frame: pd.DataFrame, sort: Sort, weight: str | None) -> pd.DataFra
 
 def _positions(held: pd.DataFrame, weights: np.ndarray) -> pd.DataFrame:
     is_held = weights > 0
-    return held[is_held].assign(weight=weights[is_held])
+    return held.loc[is_held, ["stock", "day", "end_row", "forward_return"]].assign(weight=weights[is_held])
 
 
 def _leg(positions: pd.DataFrame, sign: int, dates: pd.Index, holding: Holding) -> Leg:
-    gains = positions["weight"] * positions["forward_return"]
-    earned = sign * gains.groupby(positions["date"]).sum()
-    return Leg(sign, earned, _traded(positions, dates, holding))
+    gains = np.bincount(positions["day"], positions["weight"] * positions["forward_return"], len(dates))
+    return Leg(sign, pd.Series(sign * gains, dates), _traded(positions, dates, holding))
 
 
 def _traded(positions: pd.DataFrame, dates: pd.Index, holding: Holding) -> pd.Series:
     """Bought plus sold on each date, against the weights to which the portfolio that is replaced has drifted."""
     if holding.table.span < 1:  # each portfolio is sold whole before the next one is bought
         return pd.Series(2.0, dates)
-    grown = positions["weight"] * (1 + positions["forward_return"])
-    total = grown.groupby(positions["date"]).transform("sum")
-    drifted = grown / total.where(total > 0, 1)  # the weights by the time that the portfolio is sold
+    day = positions["day"].to_numpy()
+    bought = positions["weight"].to_numpy()
+    grown = bought * (1 + positions["forward_return"].to_numpy())
+    total = np.bincount(day, grown)[day]
+    drifted = grown / np.where(total > 0, total, 1)  # the weights by the time that the portfolio is sold
 
     # Each position is a purchase on its own date and a sale h dates later. Those of one stock and date cancel out.
-    bought_on = dates.get_indexer(positions["date"])
-    day = np.append(bought_on, bought_on + holding.periods)
-    stock = np.tile(pd.factorize(positions["id"])[0], 2)
-    orders = pd.Series(np.append(positions["weight"], -drifted))
-    trades = orders.groupby([day, stock]).sum().abs()
-    by_day = trades.groupby(level=0).sum()
-    return by_day.reindex(range(len(dates))).set_axis(dates)
+    keys = stock_day_keys(positions["stock"].to_numpy(), day)
+    _, purchases, sales = np.intersect1d(keys, keys + holding.periods, assume_unique=True, return_indices=True)
+    cancelled = np.minimum(bought[purchases], drifted[sales])
+    days = len(dates)
+    traded = np.bincount(day, bought, days) + np.bincount(day + holding.periods, drifted, days)[:days]
+    return pd.Series(traded - 2 * np.bincount(day[purchases], cancelled, days), dates)
 
 
 def _returns_by_period(

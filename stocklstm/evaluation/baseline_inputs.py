@@ -11,6 +11,7 @@ from stocklstm.data.windows.samples import Samples
 from stocklstm.data.windows.splits import TRAIN, VAL
 from stocklstm.evaluation.past_returns import PastReturns, past_returns
 
+# For the linear models, which gain nothing from more.
 TRAINING_SAMPLES = 120_000
 VALIDATION_SAMPLES = 40_000
 _MOST_INPUTS = 256  # days times features: a larger window is averaged over blocks of days
@@ -51,6 +52,7 @@ class BaselineInputs:
     test: Windows
     end_rows: np.ndarray  # the windows of `test` that are to be scored
     training: Windows | None  # usually the same as `test`; None if the model's training data is not at hand
+    threads: int = 1
 
     @property
     def num_features(self) -> int:
@@ -67,13 +69,18 @@ class BaselineInputs:
         return np.unique([0, *block_ends])
 
     @cached_property
-    def history(self) -> History | None:
-        """None if there is nothing to learn from."""
+    def learning_rows(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The end rows for fitting, and those for validation. None if there is nothing to learn from."""
         if self.training is None or not self.training.samples.counts["train"]:
             return None
         training_rows, validation_rows = _training_and_validation_rows(self.training.samples)
-        if len(training_rows) == 0:
+        return (training_rows, validation_rows) if len(training_rows) else None
+
+    def history(self) -> History | None:
+        """For a linear model. It is not kept, so that its memory is free for the trees."""
+        if self.training is None or self.learning_rows is None:
             return None
+        training_rows, validation_rows = self.learning_rows
         return History(
             training=self._examples(self.training, training_rows, TRAINING_SAMPLES),
             validation=self._examples(self.training, validation_rows, VALIDATION_SAMPLES),
@@ -92,19 +99,20 @@ class BaselineInputs:
     def past_returns(self) -> PastReturns | None:
         return past_returns(self.test.samples.table, self.end_rows)
 
-    def test_inputs(self, latest_blocks: int | None = None) -> Iterator[np.ndarray]:
-        """The windows to score, some at a time, as `Examples.inputs`. `latest_blocks` keeps only that many blocks."""
-        edges = self.edges
-        if latest_blocks is not None:
-            edges = edges[: latest_blocks + 1]
-        return self.test.block_means(self.end_rows, edges)
+    def test_inputs(self) -> Iterator[np.ndarray]:
+        """The windows to score, some at a time, as `Examples.inputs`."""
+        return self.test.block_means(self.end_rows, self.edges)
 
     def _examples(self, windows: Windows, end_rows: np.ndarray, most: int) -> Examples:
-        """At most `most` of these windows, evenly spaced."""
-        places = np.linspace(0, len(end_rows) - 1, min(len(end_rows), most)).astype(int)
-        chosen = end_rows[places]
+        chosen = evenly_spaced(end_rows, most)
         inputs = np.concatenate(list(windows.block_means(chosen, self.edges)))
         return Examples(inputs, windows.samples.labels[chosen])
+
+
+def evenly_spaced(end_rows: np.ndarray, most: int) -> np.ndarray:
+    if len(end_rows) <= most:
+        return end_rows
+    return end_rows[np.linspace(0, len(end_rows) - 1, most).astype(int)]
 
 
 def _training_and_validation_rows(samples: Samples) -> tuple[np.ndarray, np.ndarray]:

@@ -3,17 +3,20 @@
 import copy
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
+from stocklstm import console
 from stocklstm.evaluation.baseline_inputs import BaselineInputs, History
 from stocklstm.evaluation.forecasters import Forecaster
 from stocklstm.evaluation.statistics import log_losses
+from stocklstm.evaluation.trees import forecast_with_trees
 
 Columns = dict[str, np.ndarray]
 
@@ -23,15 +26,27 @@ _RIDGE_PENALTIES = np.logspace(2, -5, 15)
 _SAMPLES_AT_A_TIME = 10_000
 _LARGEST_FULL_HESSIAN = 1000  # in coefficients of the logistic regression
 _LEAST_LEAF_SHARE = 0.005  # of the training samples, in each leaf of a tree
-# With more features than this, the trees read only a window's last day. With the 36 built-in ones, earlier days
-# doubled their time and gained nothing.
-_MOST_FEATURES_WITH_HISTORY = 24
-_MOST_MEANS = 32  # of each feature, for the trees: the mean of 200 days says little that the mean of 199 does not
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """One baseline's. It has no columns if the data cannot support it."""
+
+    columns: Columns
+    samples: int | None = None  # that it learnt from, if it learns
+
+
+@dataclass(frozen=True)
+class BaselineForecasts:
+    columns: Columns
+    samples: dict[str, int]  # by the name of each baseline that learns
 
 
 class Baseline(Forecaster):
-    def forecast(self, inputs: BaselineInputs) -> Columns:
-        """Its columns for the windows to score. It gives none if the data cannot support it."""
+    is_learnt: ClassVar[bool] = True  # from the training samples
+
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
+        """For the windows to score."""
         raise NotImplementedError
 
     def _class_columns(self, by_class: Sequence[np.ndarray] | np.ndarray) -> Columns:
@@ -41,9 +56,10 @@ class Baseline(Forecaster):
 class ClassPrior(Baseline):
     """Gives every stock the classes' shares in training, and so ranks nothing."""
 
-    def forecast(self, inputs: BaselineInputs) -> Columns:
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
         samples = len(inputs.end_rows)
-        return self._class_columns([np.full(samples, share, np.float32) for share in inputs.class_shares])
+        columns = self._class_columns([np.full(samples, share, np.float32) for share in inputs.class_shares])
+        return Forecast(columns, inputs.training.samples.counts["train"] if inputs.training else 0)
 
     def score(self, frame: pd.DataFrame) -> None:
         return None
@@ -52,31 +68,51 @@ class ClassPrior(Baseline):
 class Zero(Baseline):
     """Forecasts zero for every stock, which needs no column."""
 
-    def forecast(self, inputs: BaselineInputs) -> Columns:
-        return {}
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
+        return Forecast({})
 
     def value(self, frame: pd.DataFrame) -> pd.Series:
         return pd.Series(0.0, frame.index)
 
 
+class HistoricalMean(Baseline):
+    """Forecasts the mean label of training and validation. On monthly returns, it often has most of a model's R²."""
+
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
+        if inputs.training is None or inputs.learning_rows is None:
+            return Forecast({})
+        labels = inputs.training.samples.labels[np.concatenate(inputs.learning_rows)]
+        return Forecast(
+            {self.key: np.full(len(inputs.end_rows), labels.mean(dtype=np.float64), np.float32)}, len(labels)
+        )
+
+    def score(self, frame: pd.DataFrame) -> None:
+        return None
+
+    def value(self, frame: pd.DataFrame) -> pd.Series | None:
+        return frame.get(self.key)
+
+
 class Logistic(Baseline):
-    def forecast(self, inputs: BaselineInputs) -> Columns:
-        if inputs.history is None:
-            return {}
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
+        history = inputs.history()
+        if history is None:
+            return Forecast({})
         shares = inputs.class_shares
-        present = np.unique(inputs.history.training.labels)
+        present = np.unique(history.training.labels)
         probabilities = np.zeros((len(shares), len(inputs.end_rows)), np.float32)  # [classes, samples]
         if len(present) == 1:
             probabilities[present] = 1
         else:
-            model = _fit_logistic(inputs.history, present)
+            model = _fit_logistic(history, present)
             parts = [model.predict_proba(_flat(part)) for part in inputs.test_inputs()]
             probabilities[present] = np.concatenate(parts).T
 
         # A class that training lacks gets the prior's small share. At zero, its loss would be infinite.
         absent_shares = shares.astype(np.float32)
         absent_shares[present] = 0
-        return self._class_columns(probabilities * (1 - absent_shares.sum()) + absent_shares[:, None])
+        columns = self._class_columns(probabilities * (1 - absent_shares.sum()) + absent_shares[:, None])
+        return Forecast(columns, len(history.training.labels))
 
 
 def _fit_logistic(history: History, classes: np.ndarray) -> LogisticRegression:
@@ -110,10 +146,10 @@ def _fit_logistic(history: History, classes: np.ndarray) -> LogisticRegression:
 
 
 class RidgeRegression(Baseline):
-    def forecast(self, inputs: BaselineInputs) -> Columns:
-        history = inputs.history
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
+        history = inputs.history()
         if history is None:
-            return {}
+            return Forecast({})
         scaler, x, x_val = _standardised(history)
         # The target is repeated for each penalty, so that one fit tries them all.
         targets = np.tile(history.training.labels[:, None], len(_RIDGE_PENALTIES))
@@ -121,79 +157,46 @@ class RidgeRegression(Baseline):
         errors = model.predict(x_val) - history.validation.labels[:, None]
         best = np.square(errors).mean(axis=0).argmin()
         parts = [model.predict(scaler.transform(_flat(part)))[:, best] for part in inputs.test_inputs()]
-        return {self.key: np.concatenate(parts).astype(np.float32)}
+        return Forecast({self.key: np.concatenate(parts).astype(np.float32)}, len(x))
 
 
 class BoostedTrees(Baseline):
-    """They learn the numeric target, or the class as a number. Validation sets how many there are."""
-
-    def forecast(self, inputs: BaselineInputs) -> Columns:
-        history = inputs.history
-        if history is None:
-            return {}
-        blocks = len(inputs.edges) - 1
-        if inputs.num_features > _MOST_FEATURES_WITH_HISTORY:
-            blocks = 1
-        weights = _trailing_mean_weights(inputs.edges[: blocks + 1])
-
-        def trailing_means(block_means: np.ndarray) -> np.ndarray:
-            return _flat(np.tensordot(block_means[:, :blocks], weights, (1, 1)))
-
-        x = trailing_means(history.training.inputs)
-        x_val = trailing_means(history.validation.inputs)
-        # In this unit, the tolerance of early stopping means the same for any target.
-        unit = float(history.training.labels.std()) or 1.0
-        model = HistGradientBoostingRegressor(
-            learning_rate=0.1,
-            max_iter=200,
-            max_leaf_nodes=8,
-            max_bins=32,
-            min_samples_leaf=max(20, int(_LEAST_LEAF_SHARE * len(x))),
-            early_stopping=True,
-            n_iter_no_change=6,
-            random_state=0,
-        )
-        model.fit(x, history.training.labels / unit, X_val=x_val, y_val=history.validation.labels / unit)
-        parts = [model.predict(trailing_means(part)) for part in inputs.test_inputs(blocks)]
-        return {self.key: (unit * np.concatenate(parts)).astype(np.float32)}
-
-
-def _trailing_mean_weights(edges: np.ndarray) -> np.ndarray:
-    """[means, blocks]. Each row turns the blocks' means into one mean over the latest days.
-
-    Trees cannot add their inputs up, so they are given such means.
-    """
-    days_in_block = np.diff(edges)
-    days_in_mean = edges[1:, None]
-    weights = np.tril(days_in_block / days_in_mean).astype(np.float32)
-    if len(weights) <= _MOST_MEANS:
-        return weights
-    kept = np.unique(np.geomspace(1, len(weights), _MOST_MEANS).round().astype(int)) - 1
-    return weights[kept]
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
+        found = forecast_with_trees(inputs)
+        return Forecast({self.key: found.values}, found.samples) if found else Forecast({})
 
 
 class Reversal(Baseline):
-    def forecast(self, inputs: BaselineInputs) -> Columns:
+    is_learnt = False
+
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
         if inputs.past_returns is None:
-            return {}
-        return {self.key: inputs.past_returns.reversal}
+            return Forecast({})
+        return Forecast({self.key: inputs.past_returns.reversal})
 
 
 class Momentum(Baseline):
-    def forecast(self, inputs: BaselineInputs) -> Columns:
+    is_learnt = False
+
+    def forecast(self, inputs: BaselineInputs) -> Forecast:
         if inputs.past_returns is None:
-            return {}
-        return {self.key: inputs.past_returns.momentum}
+            return Forecast({})
+        return Forecast({self.key: inputs.past_returns.momentum})
 
 
-def baseline_forecasts(baselines: Sequence[Baseline], inputs: BaselineInputs, threads: int) -> Columns:
-    """Fit the baselines, and return the columns of all."""
+def baseline_forecasts(baselines: Sequence[Baseline], inputs: BaselineInputs) -> BaselineForecasts:
     columns: Columns = {}
-    with threadpool_limits(threads), warnings.catch_warnings():
+    samples = {}
+    with threadpool_limits(inputs.threads), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="sklearn")  # a fit that stops early is still judged on validation
-        for baseline in baselines:
-            columns.update(baseline.forecast(inputs))
-    return columns
+        for baseline in console.progress(
+            "Baselines", len(baselines), "", iterable=baselines, unit_scale=False, delay=1
+        ):
+            forecast = baseline.forecast(inputs)
+            columns.update(forecast.columns)
+            if forecast.samples is not None:
+                samples[baseline.name] = forecast.samples
+    return BaselineForecasts(columns, samples)
 
 
 def _standardised(history: History) -> tuple[StandardScaler, np.ndarray, np.ndarray]:
@@ -213,6 +216,7 @@ def _flat(inputs: np.ndarray) -> np.ndarray:
 
 PRIOR = ClassPrior("prior", "class prior")
 ZERO = Zero("zero", "zero forecast")
+MEAN = HistoricalMean("historical_mean", "historical mean")
 LOGISTIC = Logistic("logistic", "logistic regression")
 RIDGE = RidgeRegression("ridge", "ridge regression", predicts_target=True)
 REVERSAL = Reversal("reversal", "short-term reversal")
@@ -220,4 +224,4 @@ MOMENTUM = Momentum("momentum", "momentum")
 TREES = BoostedTrees("trees", "boosted trees", predicts_target=True)
 
 FOR_CLASSES = (PRIOR, LOGISTIC, REVERSAL, MOMENTUM, TREES)
-FOR_NUMBERS = (ZERO, RIDGE, REVERSAL, MOMENTUM, TREES)
+FOR_NUMBERS = (ZERO, RIDGE, REVERSAL, MOMENTUM, TREES, MEAN)

@@ -10,10 +10,12 @@ from stocklstm.data.overview import SURVIVORS
 from stocklstm.data.periods import Period
 from stocklstm.evaluation.alphas import Alphas, Factors, estimate_alphas
 from stocklstm.evaluation.answer import Answer, Evidence, conclude
-from stocklstm.evaluation.forecasters import Forecaster
+from stocklstm.evaluation.baselines import Baseline
+from stocklstm.evaluation.cross_sections import CrossSections, ties_warning
+from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
 from stocklstm.evaluation.holdings import Holding
 from stocklstm.evaluation.portfolios import Portfolios, form_portfolios
-from stocklstm.evaluation.statistics import MIN_DATES_PER_LAG, CrossSections, overlap_lags
+from stocklstm.evaluation.statistics import MIN_DATES_PER_LAG, overlap_lags
 from stocklstm.evaluation.tasks import Task, task_of
 
 
@@ -61,9 +63,7 @@ def evaluate(
     scores = _scores(frame, forecasters)
     evidence = _evidence(frame, holding, forecasters, scores, outcome)
 
-    notes = []
-    if evidence.losses.collapse:
-        notes.append(evidence.losses.collapse)
+    notes = [note for note in (evidence.losses.collapse, ties_warning(evidence.tied_share)) if note]
     notes += _notes_on_returns(frame, holding, task, has_returns)
 
     portfolios = None
@@ -118,6 +118,8 @@ def _evidence(
         dates=len(stocks_by_date),
         lags=lags,
         most_stocks=stocks_by_date.max(),
+        missing=[each for each in forecasters if isinstance(each, Baseline) and not each.has_forecasts(frame)],
+        tied_share=cross_sections.tied_share(scores[MODEL_KEY]),
     )
 
 

@@ -34,6 +34,9 @@ class Forecaster:
             return frame.get(self.key)
         return pd.Series(probabilities[:, -1] - probabilities[:, 0], frame.index)
 
+    def has_forecasts(self, frame: pd.DataFrame) -> bool:
+        return any(forecast(frame) is not None for forecast in (self.probabilities, self.score, self.value))
+
     def value(self, frame: pd.DataFrame) -> pd.Series | None:
         """Its forecast of a numeric target, if it makes one."""
         if not self.predicts_target:
@@ -45,8 +48,8 @@ class Model(Forecaster):
     """The forecaster that a report is about. Its columns are those of `predict`."""
 
     @classmethod
-    def named(cls, name: str) -> "Model":
-        return cls(MODEL_KEY, name, predicts_target=True)
+    def named(cls, name: str, predicts_target: bool = True) -> "Model":
+        return cls(MODEL_KEY, name, predicts_target)
 
     def score(self, frame: pd.DataFrame) -> pd.Series:
         return frame["score"]

@@ -1,5 +1,6 @@
-"""Every forecaster's long-short strategy, with equal weights and with value weights."""
+"""Every forecaster's long-short strategy, sorted with equal and with value weights, and weighted by score."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,18 +8,19 @@ import pandas as pd
 
 from stocklstm.config.commands import PortfolioOptions
 from stocklstm.errors import UserError
-from stocklstm.evaluation.backtest import Sort, backtest, group_count
+from stocklstm.evaluation.backtest import Sort, backtest, group_count, score_weighted_backtest
 from stocklstm.evaluation.forecasters import MODEL_KEY
 from stocklstm.evaluation.holdings import Holding
 from stocklstm.evaluation.performance import Backtest
 
 DEFAULT_COSTS_BPS = (0, 5, 10, 20)
+BY_SCORE = "score"
 _NEEDED_COLUMNS = ["id", "date", "end_row", "forward_return", "market_cap"]
 
 
 class Strategy(NamedTuple):
     forecaster: str  # its key
-    weighting: str  # "equal" or "value"
+    weighting: str  # "equal", "value" or BY_SCORE
 
 
 Backtests = dict[Strategy, Backtest]
@@ -38,6 +40,10 @@ class Portfolios:
         return {
             strategy.weighting: test for strategy, test in self.backtests.items() if strategy.forecaster == MODEL_KEY
         }
+
+    @property
+    def sorts_of_model(self) -> dict[str, Backtest]:
+        return {weighting: test for weighting, test in self.of_model.items() if weighting != BY_SCORE}
 
 
 def form_portfolios(
@@ -67,6 +73,12 @@ def form_portfolios(
     return Portfolios(sort, costs_bps, backtests, delayed, notes)
 
 
+def score_weighted_sharpe(frame: pd.DataFrame, holding: Holding, cost_bps: float) -> float:
+    """The report's figure for the column `score`, with its default options. NaN if there is no portfolio."""
+    test = score_weighted_backtest(frame, _sort(frame.groupby("date").size(), PortfolioOptions()), holding)
+    return float(test.sharpe(cost_bps)) if test else math.nan
+
+
 def _sort(stocks_by_date: pd.Series, options: PortfolioOptions) -> Sort:
     sort = Sort(options.groups or group_count(stocks_by_date.median()), options.top)
     most_stocks = stocks_by_date.max()
@@ -87,4 +99,8 @@ def _backtests(frame: pd.DataFrame, scores: dict[str, pd.Series], sort: Sort, ho
             test = backtest(frame.assign(score=score), sort, holding, column)
             if test is not None:
                 backtests[Strategy(key, weighting)] = test
+    for key, score in scores.items():
+        test = score_weighted_backtest(frame.assign(score=score), sort, holding)
+        if test is not None:
+            backtests[Strategy(key, BY_SCORE)] = test
     return backtests

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.metrics import confusion_matrix
 
 from stocklstm.data.table import ClassValue, Table
-from stocklstm.evaluation.baselines import FOR_CLASSES, FOR_NUMBERS, PRIOR, ZERO, Baseline
+from stocklstm.evaluation.baselines import FOR_CLASSES, FOR_NUMBERS, MEAN, PRIOR, ZERO, Baseline
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
 from stocklstm.evaluation.statistics import Estimate, log_losses, matthews, newey_west
 
@@ -137,6 +137,8 @@ class Regression(Task):
             overall[forecaster.key] = (errors.mean() ** 0.5, 1 - errors.sum() / errors_of_zero)
 
         table = pd.DataFrame.from_dict(overall, "index", columns=["rmse", "r2"])
+        if MEAN.key in overall:
+            table["r2_against_mean"] = 1 - (table["rmse"] / table["rmse"][MEAN.key]) ** 2
         error_saved = {
             (first, second): newey_west(by_date[second] - by_date[first], lags)
             for first, second in combinations(by_date, 2)

@@ -32,33 +32,58 @@ def _plain_weights(exportable: Exportable, kind: str) -> dict[str, torch.Tensor]
     model = exportable.model
     weights = {name: values.clone() for name, values in model.state_dict().items()}
 
-    # Drop the inputs that only pad the features. Without a clone, torch would save the whole matrix behind the slice.
-    input_matrix = f"{kind}.weight_ih_l0"
-    weights[input_matrix] = weights[input_matrix][:, : len(exportable.features)].clone()
+    for prefix in _prefixes(exportable):
+        # Drop the inputs that only pad the features. Without a clone, torch would save the matrix behind the slice.
+        input_matrix = f"{prefix}{kind}.weight_ih_l0"
+        weights[input_matrix] = weights[input_matrix][:, : len(exportable.features)].clone()
 
-    # Our head works in units of the objective's scale, and a plain one gives the prediction itself.
-    last_layer = f"head.{len(model.head) - 1}"
-    weights[f"{last_layer}.weight"] *= model.objective.scale
-    weights[f"{last_layer}.bias"] *= model.objective.scale
-    return weights
+        # Our head works in units of the objective's scale, and a plain one gives the prediction itself.
+        last_layer = f"{prefix}head.{len(model.head) - 1}"
+        weights[f"{last_layer}.weight"] *= model.objective.scale
+        weights[f"{last_layer}.bias"] *= model.objective.scale
+    if len(model.members) == 1:
+        return weights
+    return {_name_in_list(name): values for name, values in weights.items()}
+
+
+def _prefixes(exportable: Exportable) -> list[str]:
+    """Of each member's weights in the model."""
+    return ["", *(f"others.{number}." for number in range(len(exportable.model.members) - 1))]
+
+
+def _name_in_list(name: str) -> str:
+    """A weight's name in a plain list of all members."""
+    if not name.startswith("others."):
+        return f"0.{name}"
+    _, number, rest = name.split(".", 2)
+    return f"{int(number) + 1}.{rest}"
 
 
 def _usage_code(exportable: Exportable, kind: str, output: Path) -> str:
-    network = getattr(exportable.model, kind)
+    model = exportable.model
+    network = getattr(model, kind)
     sizes = f"{len(exportable.features)}, {network.hidden_size}, {network.num_layers}"
-    layers = ", ".join(_layer_code(layer) for layer in exportable.model.head)
+    new_network = f"nn.{kind.upper()}({sizes}, batch_first=True)"
+    new_head = f"nn.Sequential({', '.join(_layer_code(layer) for layer in model.head)})"
+    load = f"load_state_dict(torch.load({str(output)!r}, weights_only=True))"
+    ending = exportable.output_words.plain_code
+    if len(model.members) == 1:
+        build = f'{kind} = {new_network}\nhead = {new_head}\nnn.ModuleDict({{"{kind}": {kind}, "head": head}}).{load}'
+        result = f"head({kind}(x)[0][:, -1]){ending}"
+    else:
+        member = f'nn.ModuleDict({{"{kind}": {new_network}, "head": {new_head}}})'
+        build = f"members = nn.ModuleList({member} for _ in range({len(model.members)}))\nmembers.{load}"
+        result = f"torch.stack([each.head(each.{kind}(x)[0][:, -1]){ending} for each in members]).mean(0)"
     return f"""import json, torch
 from torch import nn
 
-{kind} = nn.{kind.upper()}({sizes}, batch_first=True)
-head = nn.Sequential({layers})
-nn.ModuleDict({{"{kind}": {kind}, "head": head}}).load_state_dict(torch.load({str(output)!r}, weights_only=True))
+{build}
 facts = json.load(open({str(metadata_file(output))!r}, encoding="utf-8"))  # also the features' names
 center, scale, limit = (torch.tensor(facts[key]) for key in ("center", "scale", "limit"))
 
 def predict(x):
     x = ((x - center) / scale).clamp(-limit, limit).where(x.isfinite(), 0)
-    return head({kind}(x)[0][:, -1]){exportable.output_words.plain_code}
+    return {result}
 """
 
 

@@ -5,6 +5,7 @@ from typing import Protocol
 import torch
 
 from stocklstm.errors import UserError
+from stocklstm.portfolio_loss import Block
 
 
 class Batch(Protocol):
@@ -30,6 +31,11 @@ class ScoredBatch:
         # The same with a row for each label. The metrics read these too, so they are made only once.
         self.flat_outputs = outputs.flatten(0, 1)
         self.flat_labels = batch.y.view(-1)
+
+    @property
+    def block(self) -> Block | None:
+        """Only a training batch of `Planner.blocks_of_dates` has one."""
+        return getattr(self._batch, "block", None)
 
     def dates(self) -> torch.Tensor:
         """Shaped like the labels: the last day of each one's window, as its place in the table's calendar."""

@@ -20,7 +20,7 @@ from stocklstm.model.networks.base import DataSizes, padded_features
 from stocklstm.model.networks.choice import choose_network
 from stocklstm.model.networks.fused.choice import Kernel
 from stocklstm.model.schedule import ScheduledModule
-from stocklstm.objectives import Objective, choose_objective
+from stocklstm.objectives import Objective, choose_objective, is_portfolio_loss
 from stocklstm.storage import stamp
 
 _TIME_MAJOR = "StockLSTM takes time-major input, [days, batch, features]"
@@ -33,6 +33,8 @@ class StockLSTM(ScheduledModule):
     or a return), `look_back`, `longest_sequence` and `target_scale` come from the data module, unless the first two are
     given. Inputs are time-major: [days, batch, features].
     """
+
+    head: nn.Sequential
 
     # Programs may pass these by position, so their order is fixed. Any other option arrives in `options`.
     def __init__(
@@ -101,14 +103,21 @@ class StockLSTM(ScheduledModule):
         hparams = self.hparams
         network = self.network
         options = network.options
+        _require_window_for_blocks(options, hparams["look_back"])
         sizes = DataSizes(int(hparams["num_features"]), hparams["look_back"], hparams["longest_sequence"])
-        objective = choose_objective(options.loss, int(hparams["num_classes"]), hparams["target_scale"])
+        objective = choose_objective(
+            options.loss, int(hparams["num_classes"]), hparams["target_scale"], options.cost_bps
+        )
         head_weights = count_head_weights(options.hidden_size, objective.width, options)
-        require_room_for_weights(network.count_weights(sizes) + head_weights)
+        require_room_for_weights(options.ensemble * (network.count_weights(sizes) + head_weights))
 
-        module = network.build(sizes)
-        self.add_module(network.attribute, module)
-        self.head = build_head(network.output_width(module, sizes), objective.width, options)
+        # The first network and its head are the model's own, so that their weights have the same names in any run.
+        if options.ensemble > 1:
+            self.others = nn.ModuleList(nn.Module() for _ in range(options.ensemble - 1))
+        for member in self.members:
+            module = network.build(sizes)
+            member.add_module(network.attribute, module)
+            member.head = build_head(network.output_width(module, sizes), objective.width, options)
         self.objective = objective
         self.train_scores = objective.new_metrics()
         self.val_scores = objective.new_metrics()
@@ -121,10 +130,15 @@ class StockLSTM(ScheduledModule):
 
     @property
     def state_width(self) -> int:
-        return self.network.state_width
+        return self.network.state_width * self.network.options.ensemble
 
-    def _network_module(self) -> nn.Module:
-        return getattr(self, self.network.attribute)
+    @property
+    def members(self) -> list[Any]:
+        """Of the ensemble. Each holds a network and its `head`."""
+        return [self, *getattr(self, "others", ())]
+
+    def _network_module(self, member: Any = None) -> nn.Module:
+        return getattr(member or self, self.network.attribute)
 
     def kernel_for(self, device_type: str, dtype: torch.dtype, sequences: int) -> Kernel:
         return self.network.kernel(self._network_module(), device_type, dtype, sequences)
@@ -134,13 +148,26 @@ class StockLSTM(ScheduledModule):
         days, sequences, features = batch.x.shape
         per_day = self.network.weights_per_day(self._network_module(), features)
         per_label = sum(layer.weight.numel() for layer in self.head if isinstance(layer, nn.Linear))
-        return 6 * (days * sequences * per_day + batch.y.numel() * per_label)
+        return 6 * len(self.members) * (days * sequences * per_day + batch.y.numel() * per_label)
 
     def forward(self, x: torch.Tensor, scored: int = 1) -> torch.Tensor:
-        """[days, batch, features] to the head's outputs on the last `scored` days, [scored, batch, width]."""
+        """[days, batch, features] to the head's outputs on the last `scored` days, [scored, batch, width].
+
+        An ensemble gives one output, whose prediction is the mean of its members'.
+        """
         self._check_shape(x, scored)
-        states = self.network.run(self._network_module(), x, scored, self.micro_batch_size)
-        return self.head(functional.dropout(states, self.hparams["dropout"], self.training))
+        return self._mean([self._outputs_of(member, x, scored) for member in self.members])
+
+    def _outputs_of(self, member: Any, x: torch.Tensor, scored: int) -> torch.Tensor:
+        states = self.network.run(self._network_module(member), x, scored, self.micro_batch_size)
+        if states.dtype == torch.float64:  # a user's network may give that to a head in float32
+            states = states.to(member.head[-1].weight.dtype)
+        return member.head(functional.dropout(states, self.hparams["dropout"], self.training))
+
+    def _mean(self, outputs: list[torch.Tensor]) -> torch.Tensor:
+        if len(outputs) == 1:
+            return outputs[0]
+        return self.objective.mean_output(torch.stack(outputs).float())
 
     def _check_shape(self, x: torch.Tensor, scored: int) -> None:
         if torch.jit.is_tracing() or torch.compiler.is_compiling():
@@ -160,9 +187,15 @@ class StockLSTM(ScheduledModule):
     def summed_loss(self, batch: Batch, scores: EpochMetrics | None = None) -> torch.Tensor:
         """The loss summed over the batch's labels. The batch is also counted into `scores`."""
         require_time_major(batch)
-        outputs = self(batch.x, len(batch.y))
-        scored = ScoredBatch(outputs.float(), batch)
-        loss = self.objective.summed_loss(scored)
+        objective = self.objective.at_step(self.global_step)
+        if self.training and self.network.options.ensemble > 1:
+            # Each member learns from its own loss. On the loss of their mean, they would only be one wider network.
+            outputs = [self._outputs_of(member, batch.x, len(batch.y)).float() for member in self.members]
+            loss = torch.stack([objective.summed_loss(ScoredBatch(each, batch)) for each in outputs]).mean()
+            scored = ScoredBatch(self._mean([each.detach() for each in outputs]), batch)
+        else:
+            scored = ScoredBatch(self(batch.x, len(batch.y)).float(), batch)
+            loss = objective.summed_loss(scored)
         if scores is not None:
             scores.add(scored.flat_outputs, scored.flat_labels, loss.detach())
         return loss
@@ -170,11 +203,21 @@ class StockLSTM(ScheduledModule):
     def training_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
         return self.summed_loss(batch, self.train_scores) * batch.weight
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self.summed_loss(batch, self.val_scores)
+    def validation_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        return self.ranking_scores(batch, self.val_scores)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self.summed_loss(batch, self.test_scores)
+    def test_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
+        return self.ranking_scores(batch, self.test_scores)
+
+    def ranking_scores(self, batch: Batch, metrics: EpochMetrics | None = None) -> torch.Tensor:
+        """The `score` of `predict`, shaped like the labels. The batch is also counted into `metrics`."""
+        require_time_major(batch)
+        scored = ScoredBatch(self(batch.x, len(batch.y)).float(), batch)
+        if metrics is not None and not self.objective.is_for_portfolio:
+            metrics.add(scored.flat_outputs, scored.flat_labels, self.objective.summed_loss(scored))
+        predictions: Any = self.objective.predictions(scored.flat_outputs)
+        score: Any = self.objective.columns(predictions)["score"]
+        return score.view(batch.y.shape)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> torch.Tensor:
         """Class probabilities as [samples, classes], or forecasts as [samples, 1], in the order of the table's rows."""
@@ -188,9 +231,10 @@ class StockLSTM(ScheduledModule):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        module = self._network_module()
-        if isinstance(module, nn.RNNBase):
-            module.flatten_parameters()  # cuDNN wants them in one block of memory
+        self.network.check_for_training(is_new=self.global_step == 0)
+        for module in map(self._network_module, self.members):
+            if isinstance(module, nn.RNNBase):
+                module.flatten_parameters()  # cuDNN wants them in one block of memory
         data = self._stock_data()
         if data is not None:
             self._trained_data = data.state_dict()
@@ -214,6 +258,8 @@ class StockLSTM(ScheduledModule):
         self._log_scores("test", self.test_scores)
 
     def _log_scores(self, period: str, scores: EpochMetrics) -> None:
+        if period != "train" and self.objective.is_for_portfolio:
+            return  # no batch gives that loss. `fit`, `validate` and `test` log it, from all scores.
         values = scores.compute()
         self.require_finite(float(values["loss"]))
         self.log_dict({f"{period}_{name}": value for name, value in values.items()}, batch_size=1, sync_dist=True)
@@ -230,3 +276,9 @@ class StockLSTM(ScheduledModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(stamp("checkpoint"))
+
+
+def _require_window_for_blocks(options: ModelOptions, look_back: int | None) -> None:
+    """In a block of dates, a network with a memory would learn from earlier days that it is never scored with."""
+    if is_portfolio_loss(options.loss) and look_back == 1 and options.network not in ("mlp", "linear"):
+        raise UserError("--model.loss=sharpe with a look_back of 1 needs --model.network=mlp or linear.")

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import torch
 from torch.nn import functional
 
+from stocklstm import console
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.windows.samples import Samples
 from stocklstm.evaluation.baseline_inputs import BaselineInputs
-from stocklstm.evaluation.baselines import baseline_forecasts
+from stocklstm.evaluation.baselines import BaselineForecasts, baseline_forecasts
 from stocklstm.evaluation.tasks import task_of
 from stocklstm.hardware.memory import release_freed_memory
+from stocklstm.report.kept_baselines import kept_forecasts
 
 _WINDOWS_AT_A_TIME = 10_000
 
@@ -58,15 +59,19 @@ def _means_over_blocks(panel: torch.Tensor, end_rows: torch.Tensor, edges: torch
 def baseline_inputs(data: StockDataModule, end_rows: np.ndarray, training: StockDataModule | None) -> BaselineInputs:
     """The baselines learn from `training`, if there is any, and score the windows of `data` that end on these rows."""
     training_windows = None if training is None else PanelWindows(training)
-    return BaselineInputs(PanelWindows(data), end_rows, training_windows)
+    return BaselineInputs(PanelWindows(data), end_rows, training_windows, torch.get_num_threads())
 
 
-def with_baselines(frame: pd.DataFrame, data: StockDataModule, training: StockDataModule | None) -> pd.DataFrame:
-    """The frame of samples, with each baseline's forecasts in further columns."""
-    inputs = baseline_inputs(data, frame["end_row"].to_numpy(), training)
-    baselines = task_of(data.samples.table).baselines
-    release_freed_memory()
-    forecasts = baseline_forecasts(baselines, inputs, torch.get_num_threads())
-    del inputs
-    release_freed_memory()
-    return frame.assign(**forecasts)
+def fitted_baselines(
+    data: StockDataModule, end_rows: np.ndarray, training: StockDataModule | None
+) -> BaselineForecasts:
+    """Their forecasts for the windows of `data` that end on these rows."""
+
+    def fit() -> BaselineForecasts:
+        console.say("Fitting the baselines.")
+        release_freed_memory()
+        forecasts = baseline_forecasts(task_of(data.samples.table).baselines, baseline_inputs(data, end_rows, training))
+        release_freed_memory()
+        return forecasts
+
+    return kept_forecasts(data.samples, end_rows, training.samples if training else None, fit)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from stocklstm.evaluation.portfolios import BY_SCORE
 from stocklstm.report.section import Findings, ReportTable
 from stocklstm.report.sections import all_sections
 
@@ -23,12 +24,25 @@ def compile_contents(findings: Findings, sample_notes: list[str]) -> Contents:
         if table is not None:
             tables[section.key] = table
 
-    notes = [*sample_notes, *findings.evaluation.notes]
+    notes = [*sample_notes, *_on_its_own_portfolio(findings), *findings.evaluation.notes]
     method = _method(findings)
     for table in tables.values():
         notes.extend(table.notes)
         method.update(table.method)
     return Contents(findings, notes, method, tables)
+
+
+def _on_its_own_portfolio(findings: Findings) -> list[str]:
+    cost = findings.predictions.trained_for_cost_bps
+    portfolios = findings.evaluation.portfolios
+    if cost is None or portfolios is None:
+        return []
+    strategy = portfolios.of_model[BY_SCORE]
+    return [
+        f"The model was trained for the portfolio that is weighted by score, and not to rank. After {cost:g} basis "
+        f"points, that has a Sharpe ratio of {strategy.sharpe(cost):z.2f} and earns "
+        f"{strategy.annual_return(cost):z.1%} a year."
+    ]
 
 
 def _method(findings: Findings) -> dict[str, Any]:
@@ -60,4 +74,5 @@ def _method(findings: Findings) -> dict[str, Any]:
         **on_portfolios,
         "scoring": findings.predictions.scoring,
         "target": findings.predictions.samples.options.target,
+        "baseline_samples": findings.predictions.baseline_samples,
     }

@@ -78,9 +78,9 @@ def _records(table: ReportTable) -> list[dict[str, Any]]:
 
 
 def _model_r2(evaluation: Evaluation) -> float | None:
-    """None if the target has no R², as classes do not."""
+    """None if the target has no R², as classes do not, or if the model forecasts nothing."""
     losses = evaluation.evidence.losses.overall
-    if "r2" not in losses:
+    if "r2" not in losses or MODEL_KEY not in losses.index:
         return None
     r2 = float(losses.loc[MODEL_KEY, "r2"])
     return r2 if math.isfinite(r2) else None

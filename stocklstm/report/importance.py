@@ -8,8 +8,10 @@ import torch
 
 from stocklstm import console
 from stocklstm.config.settings import Settings
+from stocklstm.data.batches.batch import Batch
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.table import Table
+from stocklstm.model.module import StockLSTM
 from stocklstm.report.predictions import Importance, Predictions
 from stocklstm.run_store.run import Run
 from stocklstm.training.trained import Trained, ensemble
@@ -78,12 +80,21 @@ def _summed_increases(trained: Trained, end_rows: np.ndarray, random: np.random.
         rows = (first_rows + torch.arange(len(batch.x))[:, None]).clamp(max=table.rows - 1)  # [days, sequences]
         of_partners = source.panel[partners[rows]].to(device)  # [days, sequences, features]
         batch = batch.to(device)
-        loss = float(model.summed_loss(batch))
+        loss = _summed_loss(model, batch)
         for feature in range(data.num_features):
             x = batch.x.clone()
             x[..., feature] = of_partners[..., feature]
-            increases[feature] += float(model.summed_loss(replace(batch, x=x))) - loss
+            increases[feature] += _summed_loss(model, replace(batch, x=x)) - loss
     return pd.Series(increases, data.samples.features)
+
+
+def _summed_loss(model: StockLSTM, batch: Batch) -> float:
+    """A portfolio's loss is no sum over samples, so how well the scores go with their labels stands in for it."""
+    if not model.objective.is_for_portfolio:
+        return float(model.summed_loss(batch))
+    middle_class = (model.hparams["num_classes"] - 1) / 2  # 0 for a number
+    products = model.ranking_scores(batch) * (batch.y - middle_class)
+    return -float(products[batch.is_labelled()].sum())
 
 
 def _partners(table: Table, last_day: int, random: np.random.Generator) -> np.ndarray:

@@ -21,6 +21,8 @@ class Predictions:
     scoring: str | None = None  # "exact" or "shared"; None for a file
     notes: list[str] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+    baseline_samples: dict[str, int] = field(default_factory=dict)  # by name; in a walk-forward, the most of any fold
+    trained_for_cost_bps: float | None = None  # of a model whose loss was a portfolio's Sharpe ratio
     # Only for a walk-forward.
     folds: list[Fold] = field(default_factory=list)
     by_seed: dict[int, pd.DataFrame] = field(default_factory=dict)  # the model's columns, row by row as in `frame`

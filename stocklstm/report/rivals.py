@@ -82,7 +82,7 @@ def _from_model(key: str, name: str, predictions: Predictions, frame: pd.DataFra
     theirs = _by_our_end_rows(predictions, table, frame["end_row"].to_numpy())
     task = task_of(table)
     has_same_labels = False
-    if task_of(predictions.samples.table) == task:
+    if task_of(predictions.samples.table) == task and predictions.model.predicts_target:
         our_labels = frame.set_index("end_row")[task.column]
         has_same_labels = bool(np.allclose(theirs[task.column], our_labels[theirs.index]))
     columns = theirs.filter(regex=task.forecast_columns) if has_same_labels else theirs[["score"]]

@@ -1,14 +1,14 @@
 """Get out-of-sample predictions from a run, a walk-forward or a file of scores, with the baselines' beside them."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 
 from stocklstm import console
-from stocklstm.compat.upgrade import are_fold_predictions_outdated
+from stocklstm.compat.upgrade import BASELINE_SAMPLES, has_weaker_baselines
 from stocklstm.config.options import NETWORKS
 from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
@@ -17,7 +17,8 @@ from stocklstm.data.windows.samples import Samples
 from stocklstm.errors import UserError
 from stocklstm.evaluation.forecasters import Model
 from stocklstm.evaluation.tasks import task_of
-from stocklstm.report.baseline_windows import with_baselines
+from stocklstm.objectives import is_portfolio_loss
+from stocklstm.report.baseline_windows import fitted_baselines
 from stocklstm.report.out_of_sample import training_data, unseen_samples
 from stocklstm.report.predictions import Predictions
 from stocklstm.report.score_files import read_scores
@@ -48,13 +49,15 @@ def of_run(run: Run, settings: Settings, start: str | None = None, baselines: bo
         notes = list(unseen.notes)
         if summary.get("assumed"):
             notes.append(f"The import of these weights assumed this. {summary['assumed'][-1]}")
+        baseline_samples = {}
         if baselines:
-            console.say("Fitting the baselines.")
             training = training_data(trained, unseen)
             if training is None:
                 path = data.options.path if unseen.has_training_rows else trained.saved.data["options"]["path"]
                 notes.append(f"The training data, {path}, has changed or gone, so no baseline could learn from it.")
-            frame = with_baselines(frame, data, training)
+            forecasts = fitted_baselines(data, unseen.end_rows, training)
+            frame = frame.assign(**forecasts.columns)
+            baseline_samples = forecasts.samples
     return Predictions(
         frame=frame,
         samples=data.samples,
@@ -63,6 +66,8 @@ def of_run(run: Run, settings: Settings, start: str | None = None, baselines: bo
         scoring=data.scoring,
         notes=notes,
         runs=[run],
+        baseline_samples=baseline_samples,
+        trained_for_cost_bps=_trained_for_cost(trained.saved),
     )
 
 
@@ -85,8 +90,11 @@ def of_walk_forward(folds: list[Fold], settings: Settings) -> Predictions:
             "Give that with --data.path; `stocklstm predict` takes any."
         )
     frames = {}
+    baseline_samples: Counter[str] = Counter()
     for seed in folds[0].runs:
         by_fold = [fold_predictions(fold.runs[seed], settings) for fold in folds]
+        for frame in by_fold:
+            baseline_samples |= Counter(frame.attrs.pop(BASELINE_SAMPLES))
         frames[seed] = pd.concat(by_fold, ignore_index=True)
     by_seed = {seed: frame.filter(regex=_MODEL_COLUMNS) for seed, frame in frames.items()}
     average = pd.DataFrame(sum(by_seed.values()) / len(by_seed))
@@ -98,6 +106,8 @@ def of_walk_forward(folds: list[Fold], settings: Settings) -> Predictions:
         facts=runs[0].summary["data"],
         scoring=runs[-1].summary["settings"]["scoring"],
         runs=runs,
+        baseline_samples=dict(baseline_samples),
+        trained_for_cost_bps=_trained_for_cost(first_checkpoint),
         folds=folds,
         by_seed=by_seed,
     )
@@ -106,12 +116,24 @@ def of_walk_forward(folds: list[Fold], settings: Settings) -> Predictions:
 def fold_predictions(run: Run, settings: Settings) -> pd.DataFrame:
     """The frame of a fold's test period. It is made once, in fp32, and kept in the run's folder."""
     path = run.folder / TEST_PREDICTIONS
-    if not path.exists() or are_fold_predictions_outdated(pq.read_schema(path).names):
+    if not path.exists():
         with console.muted(keep_progress=True):
-            frame = of_run(run, settings.without(["trainer.precision"])).frame
+            predictions = of_run(run, settings.without(["trainer.precision"]))
+        predictions.frame.attrs[BASELINE_SAMPLES] = predictions.baseline_samples
         with atomic_file(path) as file:
-            frame.to_parquet(file, index=False)
-    return pd.read_parquet(path)
+            predictions.frame.to_parquet(file, index=False)
+    frame = pd.read_parquet(path)
+    return _with_todays_baselines(frame, run, settings) if has_weaker_baselines(frame.attrs) else frame
+
+
+def _with_todays_baselines(frame: pd.DataFrame, run: Run, settings: Settings) -> pd.DataFrame:
+    """The model's own forecasts stay as they were stored."""
+    with console.muted(keep_progress=True):
+        data = load_trained_data(settings, best_of(run))
+        forecasts = fitted_baselines(data, frame["end_row"].to_numpy(), training=data)
+    frame = frame.assign(**forecasts.columns)
+    frame.attrs[BASELINE_SAMPLES] = forecasts.samples
+    return frame
 
 
 def of_file(path: Path, settings: Settings) -> Predictions:
@@ -139,8 +161,10 @@ def of_file(path: Path, settings: Settings) -> Predictions:
 
     frame = as_frame(table for _, table in outcomes(data.load(), end_rows))
     frame = _with_truth(frame.assign(score=scores.by_end_row.to_numpy()), samples, end_rows)
+    forecasts = fitted_baselines(data, end_rows, training)
     return Predictions(
-        frame=with_baselines(frame, data, training),
+        frame=frame.assign(**forecasts.columns),
+        baseline_samples=forecasts.samples,
         samples=data.samples,
         model=Model.named(path.stem),
         facts=data_facts(data.samples),
@@ -174,4 +198,9 @@ def _model_of(checkpoint: StoredCheckpoint) -> Model:
     """Named after its network. A network of the user's own goes by its class's name."""
     network = checkpoint.options["model.network"]
     class_name = network.replace(":", ".").rpartition(".")[2]
-    return Model.named(NETWORKS.get(network) or class_name)
+    is_for_portfolio = is_portfolio_loss(checkpoint.options["model.loss"])
+    return Model.named(NETWORKS.get(network) or class_name, predicts_target=not is_for_portfolio)
+
+
+def _trained_for_cost(checkpoint: StoredCheckpoint) -> float | None:
+    return checkpoint.options["model.cost_bps"] if is_portfolio_loss(checkpoint.options["model.loss"]) else None

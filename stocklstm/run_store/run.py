@@ -60,7 +60,7 @@ class Run:
 
     @property
     def best_checkpoint(self) -> Path:
-        """The checkpoint with the lowest validation loss or, without validation, that of the latest epoch."""
+        """The checkpoint that `monitor` chose or, without validation, that of the latest epoch."""
         return self.folder / "checkpoints" / "best.ckpt"
 
 

@@ -9,16 +9,16 @@ from stocklstm.studies.trials import Trial
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
-    """By validation loss. Those that have none come last."""
+    """By the monitor. Those that failed come last."""
     with_loss = [trial for trial in trials if trial.val_loss is not None]
     without_loss = [trial for trial in trials if trial.val_loss is None]
-    return sorted(with_loss, key=lambda trial: trial.losses[-1]) + without_loss
+    return sorted(with_loss, key=lambda trial: trial.costs[-1]) + without_loss
 
 
 def trials_table(trials: list[Trial]) -> pd.DataFrame:
     """A row for each, in the given order. The searched values are text, as trials.csv holds them."""
     rows = [_row(trial, {key: str(value) for key, value in trial.values.items()}) for trial in trials]
-    table = pd.DataFrame(rows).astype({"val_loss": float})
+    table = pd.DataFrame(rows).astype(dict.fromkeys(trials[0].best, float))
     return table.assign(error=[trial.error for trial in trials])
 
 
@@ -46,7 +46,7 @@ def _row(trial: Trial, values: dict[str, str]) -> dict[str, Any]:
         "trial": trial.number,
         "status": trial.status,
         **values,
-        "val_loss": trial.val_loss,
+        **trial.best,
         "samples_per_second": trial.samples_per_second,
         **{f"{phase}_seconds": seconds for phase, seconds in trial.seconds.items()},
     }
@@ -55,7 +55,7 @@ def _row(trial: Trial, values: dict[str, str]) -> dict[str, Any]:
 def _cell(name: str, value: Any) -> str:
     if value is None:
         return ""
-    if name == "val_loss":
+    if name.startswith("val_"):
         return f"{value:.4f}"
     if name == "samples_per_second":
         return f"{value:,.0f}"

@@ -1,6 +1,7 @@
 """Propose a sweep's next trial, from a grid or through Optuna. All state is the list of earlier trials."""
 
 import itertools
+import math
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -44,9 +45,9 @@ class OptunaSearch:
         study = optuna.create_study(
             sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS_FIRST, seed=seed)
         )
-        for trial, loss in _with_losses(earlier):
+        for trial, cost in _with_costs(earlier):
             params = {key: self._as_param(key, value) for key, value in trial.values.items()}
-            study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=loss))
+            study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=cost))
         asked = study.ask(distributions).params
         return {key: self._as_value(key, param) for key, param in asked.items()}
 
@@ -74,7 +75,9 @@ def search_of(options: SweepOptions, seed: int) -> Search:
 
 def _check_searched(key: str, values: Any, method: str) -> None:
     if not policy_of(key).searchable or key in (CONFIG, *SECTION_NAMES):
-        raise UserError(f"--search.{key}: trials that differ in it cannot be compared by validation loss. Remove it.")
+        raise UserError(
+            f"--search.{key}: trials that differ in it cannot be compared on the validation period. Remove it."
+        )
     if _is_range(values):
         if method == "grid":
             raise UserError(f"--search.{key} is a range. List its values, or add --method=optuna.")
@@ -94,13 +97,14 @@ def _is_range(values: Any) -> bool:
     return low < high and (low > 0 or not values.get("log"))
 
 
-def _with_losses(trials: list[Trial]) -> list[tuple[Trial, float]]:
-    """Each ended trial with its loss. One that failed gets the worst loss, to steer the search away from it."""
+def _with_costs(trials: list[Trial]) -> list[tuple[Trial, float]]:
+    """Each ended trial with its cost. One that failed gets the worst, to steer the search away from it."""
     ended = [trial for trial in trials if trial.status != "running"]
-    losses = [trial.losses[-1] for trial in ended if trial.losses]
-    if not losses:
+    known = [trial.costs[-1] for trial in ended if trial.costs and math.isfinite(trial.costs[-1])]
+    if not known:
         return []
-    return [(trial, max(losses) if trial.status == "failed" else trial.losses[-1]) for trial in ended]
+    worst = max(known)
+    return [(trial, worst if trial.status == "failed" else min(trial.costs[-1], worst)) for trial in ended]
 
 
 def _distribution(optuna: ModuleType, values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`stocklstm sweep`: search config keys on validation loss alone."""
+"""`stocklstm sweep`: search config keys on the validation period alone."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -25,6 +25,7 @@ from stocklstm.studies.study import Study, as_it_was_begun, open_study
 from stocklstm.studies.trials import Trial, progress_file, read_trials, run_trial, write_trials
 from stocklstm.training.assembly import load_data
 from stocklstm.training.fit import stops_as_interrupts
+from stocklstm.training.monitor import Monitor, choose_monitor
 
 Split = dict[str, str | None]  # data.val_start and data.test_start
 
@@ -57,35 +58,36 @@ def run_sweep(settings: Settings) -> Sweep:
     samples = load_data(settings).samples  # converts once; every trial then maps the same table
     samples.require("train", "val")
     show_data(samples, data_facts(samples))
+    monitor = choose_monitor(settings.run.monitor, samples)
     # Fixed for all trials, since a searched key such as data.train_start would move the default split.
     split = {f"data.{name}": samples.dates[name] for name in ("val_start", "test_start")}
 
     with open_study(settings, samples, {"search": options.search, "method": options.method}) as study:
-        trials = _run_trials(study, search, split, options)
+        trials = _run_trials(study, search, split, monitor, options)
         if any(trial.can_retry for trial in trials):
             console.warn("some trials ran out of memory. To try them again, lower --jobs or --data.micro_batch_size.")
         return _conclude(study, trials, split)
 
 
-def _run_trials(study: Study, search: Search, split: Split, options: SweepOptions) -> list[Trial]:
+def _run_trials(study: Study, search: Search, split: Split, monitor: Monitor, options: SweepOptions) -> list[Trial]:
     trials = [_reviewed(study, trial, split) for trial in read_trials(study)]
 
     def tasks() -> Iterator[Callable[[], Trial]]:
         """Each is drawn when a worker is free, so it is proposed and pruned by the results so far."""
         for number in range(search.count):
             if number == len(trials):
-                trials.append(Trial(number, search.next_values(trials)))
+                trials.append(Trial(number, search.next_values(trials), monitor=monitor.name))
                 write_trials(study, trials)
             if trials[number].status == "running":
-                finished_losses = [each.losses for each in trials if each.status == "finished"]
-                yield partial(run_trial, study, trials[number], split, finished_losses if options.prune else [])
+                finished_costs = [each.costs for each in trials if each.status == "finished"]
+                yield partial(run_trial, study, trials[number], split, finished_costs if options.prune else [])
 
     with closing(results_of(tasks(), options, study.folder)) as results:
         for trial in results:
             trials[trial.number] = trial
             write_trials(study, trials)
             progress_file(study, trial).unlink(missing_ok=True)
-            outcome = trial.error or f"val_loss {trial.val_loss:.4f}"
+            outcome = trial.error or monitor.text(trial.best)
             console.item(f"Trial {trial.number}", f"{values_text(trial)}: {trial.status}, {outcome}")
     return trials
 
@@ -101,7 +103,7 @@ def _reviewed(study: Study, trial: Trial, split: Split) -> Trial:
     if all(used[key.removeprefix("data.")] == date for key, date in split.items()):
         return trial
     error = f"it was validated from {used['val_start']}, so its loss is not comparable. Give a new --name."
-    return replace(trial, status="failed", seconds={}, losses=[], error=error)
+    return replace(trial, status="failed", seconds={}, losses=[], scores=[], error=error)
 
 
 def _conclude(study: Study, trials: list[Trial], split: Split) -> Sweep:

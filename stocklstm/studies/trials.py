@@ -13,6 +13,8 @@ from stocklstm.errors import DataUnavailable, OutOfMemory, UserError
 from stocklstm.run_store.run import Busy
 from stocklstm.storage import read_json, stamp, write_json
 from stocklstm.studies.study import Study
+from stocklstm.training.callbacks.record import RunRecord
+from stocklstm.training.monitor import Monitor
 
 TRIALS_BEFORE_PRUNING = 3
 
@@ -22,13 +24,15 @@ class Trial:
     number: int
     values: dict[str, Any]
     status: Literal["running", "finished", "pruned", "failed"] = "running"
-    losses: list[float] = field(default_factory=list)  # the best so far, at each validation
+    losses: list[float] = field(default_factory=list)  # of the best checkpoint so far, at each validation
     pruned: bool = False  # it has been told to stop, though it may still be running
     error: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # by phase, once it has ended well
     samples_per_second: float | None = None
     val_labels: int | None = None
     can_retry: bool = False  # it ran out of memory, so it is tried again when the sweep continues
+    monitor: str = "loss"
+    scores: list[float | None] = field(default_factory=list)  # as `losses`, of a monitor other than the loss
 
     @property
     def name(self) -> str:
@@ -37,6 +41,18 @@ class Trial:
     @property
     def val_loss(self) -> float | None:
         return self.losses[-1] if self.status in ("finished", "pruned") else None
+
+    @property
+    def best(self) -> dict[str, float | None]:
+        """The figures of its best checkpoint by their keys, the monitor's first. None unless it has ended well."""
+        score = self.scores[-1] if self.scores and self.val_loss is not None else None
+        return {Monitor(self.monitor).key: score} | {"val_loss": self.val_loss}
+
+    @property
+    def costs(self) -> list[float]:
+        """What it is ranked and pruned by, at each validation. Lower is better."""
+        monitor = Monitor(self.monitor)
+        return [monitor.cost({monitor.key: value}) for value in self.scores or self.losses]
 
 
 def read_trials(study: Study) -> list[Trial]:
@@ -55,8 +71,8 @@ def progress_file(study: Study, trial: Trial) -> Path:
     return study.folder / f"{trial.name}.json"
 
 
-def run_trial(study: Study, trial: Trial, split: dict[str, Any], finished_losses: list[list[float]]) -> Trial:
-    """Train it or continue it, and return it as it ended. It is pruned against `finished_losses`."""
+def run_trial(study: Study, trial: Trial, split: dict[str, Any], finished_costs: list[list[float]]) -> Trial:
+    """Train it or continue it, and return it as it ended. It is pruned against `finished_costs`."""
     path = progress_file(study, trial)
     if path.exists():
         trial = Trial(**upgrade_trial(read_json(path, "trial")["trial"]))
@@ -64,7 +80,7 @@ def run_trial(study: Study, trial: Trial, split: dict[str, Any], finished_losses
     def save(progress: Trial) -> None:
         write_json(path, stamp("trial") | {"trial": asdict(progress)})
 
-    pruner = _Pruner(trial, finished_losses, save)
+    pruner = _Pruner(trial, finished_costs, save)
     try:
         summary = study.train(trial.name, trial.values | split, [pruner]).summary
         if not pruner.trial.losses:
@@ -104,13 +120,13 @@ def _ended(trial: Trial, summary: dict[str, Any]) -> Trial:
 
 
 class _Pruner(Callback):
-    """Stops a trial whose best loss is worse than the median of the finished trials' at the same validation."""
+    """Stops a trial whose best validation is worse than the median of the finished trials' at the same validation."""
 
     state_key = "_Pruner"  # checkpoints hold its state under this name
 
-    def __init__(self, trial: Trial, finished_losses: list[list[float]], save: Callable[[Trial], None]) -> None:
+    def __init__(self, trial: Trial, finished_costs: list[list[float]], save: Callable[[Trial], None]) -> None:
         self.trial = trial
-        self._finished_losses = finished_losses
+        self._finished_costs = finished_costs
         self._save = save
         self._validations = 0
 
@@ -123,10 +139,16 @@ class _Pruner(Callback):
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.sanity_checking:
             return
-        earlier = self.trial.losses[: self._validations]  # any later ones were lost in an interruption
-        best = min([*earlier, float(trainer.callback_metrics["val_loss"])])
-        pruned = self.trial.pruned or self._is_behind(best)
-        self.trial = replace(self.trial, losses=[*earlier, best], pruned=pruned)
+        record = next(each for each in trainer.callbacks if isinstance(each, RunRecord))  # type: ignore[attr-defined]
+        best = record.progress.best
+        assert best is not None
+        trial = self.trial
+        kept = self._validations  # any later ones were lost in an interruption
+        trial = replace(trial, losses=[*trial.losses[:kept], best["val_loss"]])
+        if trial.monitor != "loss":
+            trial = replace(trial, scores=[*trial.scores[:kept], best.get(Monitor(trial.monitor).key)])
+        pruned = trial.pruned or self._is_behind(trial.costs[-1])
+        self.trial = replace(trial, pruned=pruned)
         self._validations += 1
         trainer.should_stop |= pruned
         self._save(self.trial)
@@ -134,5 +156,5 @@ class _Pruner(Callback):
     def _is_behind(self, best: float) -> bool:
         """Only trials that went on after this validation count, since stopping at the last one would save nothing."""
         at = self._validations
-        rivals = [losses[at] for losses in self._finished_losses if len(losses) > at + 1]
+        rivals = [costs[at] for costs in self._finished_costs if len(costs) > at + 1]
         return len(rivals) >= TRIALS_BEFORE_PRUNING and best > statistics.median(rivals)

@@ -22,6 +22,7 @@ from stocklstm.studies.jobs import results_of
 from stocklstm.studies.study import Study, as_it_was_begun, open_study
 from stocklstm.training.assembly import load_data
 from stocklstm.training.fit import stops_as_interrupts
+from stocklstm.training.monitor import Monitor, choose_monitor
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def run_walk_forward(settings: Settings) -> Report:
     planned = plan_folds(samples.table, samples.options, options)
     fold_dates, samples = trainable_folds(planned, samples.options, options)
     show_data(samples, data_facts(samples))
+    choose_monitor(settings.run.monitor, samples)  # for its warning, since the folds train in silence
     seeds = list(dict.fromkeys(options.seeds)) or [int(settings.run.seed_everything)]
 
     # The study records these, so that a later `stocklstm report` on its folder forms the same portfolios.
@@ -85,7 +87,8 @@ def _train_fold(study: Study, number: int, dates: FoldDates, seed: int) -> _Fini
 
 
 def _show_fold(finished: _FinishedRun, dates: FoldDates) -> None:
-    loss = finished.run.summary["best"]["val_loss"]
-    outcome = "no validation" if loss is None else f"val_loss {loss:.4f}"
+    summary = finished.run.summary
+    best = summary["best"]
+    outcome = "no validation" if best["val_loss"] is None else Monitor(summary["monitor"]).text(best)
     period = f"test {dates['test_start']} to {dates['test_end']}"
     console.item(f"Fold {finished.fold}", f"seed {finished.seed}: {period}, {outcome}")

@@ -8,8 +8,10 @@ from stocklstm.errors import UserError
 from stocklstm.hardware.machine import compute_settings
 from stocklstm.training import assembly
 from stocklstm.training.callbacks.progress import ProgressBar
+from stocklstm.training.callbacks.ranking import RankingScores
 from stocklstm.training.failures import explained_failures
 from stocklstm.training.log_filters import quiet_libraries
+from stocklstm.training.monitor import needs_sharpe
 from stocklstm.training.trained import Trained, checkpoint_to_score, load_trained
 
 
@@ -43,11 +45,13 @@ def _end_rows(trained: Trained, period: str) -> np.ndarray:
 
 def _scores(trained: Trained, period: str, end_rows: np.ndarray) -> dict[str, float]:
     given = trained.settings.trainer_arguments()
+    monitor = trained.saved.options.get("monitor", "loss")
+    ranking = RankingScores(trained.data.samples, needs_sharpe(monitor, trained.settings.model.loss))
     trainer = assembly.make_trainer(
         given,
         trained.placement,
         logger=False,
-        callbacks=[ProgressBar(), *assembly.as_list(given["callbacks"])],
+        callbacks=[ProgressBar(), ranking, *assembly.as_list(given["callbacks"])],
         devices=given["devices"][:1] if isinstance(given["devices"], list) else 1,
         num_nodes=1,
         strategy="auto",
@@ -60,7 +64,8 @@ def _scores(trained: Trained, period: str, end_rows: np.ndarray) -> dict[str, fl
     run = trainer.validate if period == "val" else trainer.test
     with explained_failures(data):
         (scores,) = run(trained.model, data.loader(end_rows), verbose=False)
-    return dict(scores)
+    of_ranking = [f"{period}_{name}" for name in ranking.names]
+    return {name: scores[name] for name in sorted(scores, key=of_ranking.__contains__)}  # the loss comes first
 
 
 def _show(trained: Trained, period: str, end_rows: np.ndarray, scores: dict[str, float]) -> None:

@@ -23,6 +23,7 @@ from stocklstm.hardware.ranks import is_first_process
 from stocklstm.hardware.tf32 import without_tf32
 from stocklstm.model.module import StockLSTM
 from stocklstm.model.networks.fused.choice import Kernel
+from stocklstm.objectives import DEFAULT_COST_BPS
 from stocklstm.python_calls import ConfigSource, Overrides, settings_of_call
 from stocklstm.run_store.checkpoints import StoredCheckpoint, find_checkpoint
 from stocklstm.run_store.run import Run, newest_run
@@ -31,12 +32,14 @@ from stocklstm.timing.step_timer import StepTimer
 from stocklstm.training import assembly, inheritance
 from stocklstm.training.advice import advice_for
 from stocklstm.training.callbacks.announce import Announce
+from stocklstm.training.callbacks.ranking import RankingScores
 from stocklstm.training.callbacks.record import RunFiles, RunRecord
 from stocklstm.training.callbacks.resume import ExactResume
 from stocklstm.training.callbacks.saving import final_status, is_out_of_time
 from stocklstm.training.ending import show_how_to_resume, show_result
 from stocklstm.training.failures import explained_failures
 from stocklstm.training.log_filters import quiet_libraries
+from stocklstm.training.monitor import choose_monitor, needs_sharpe, with_every_date
 from stocklstm.training.start import (
     Start,
     announce_nothing_to_do,
@@ -100,7 +103,9 @@ def train(
 
         wait_for_data()
         data = assembly.load_data(settled, weights)
-        record = RunRecord({key: settled[key] for key in RUN_KEYS}, timer)
+        ranking = RankingScores(data.samples, needs_sharpe(settled.run.monitor, settled.model.loss))
+        monitor = choose_monitor(settled.run.monitor, data.samples)
+        record = RunRecord({key: settled[key] for key in RUN_KEYS}, timer, monitor, ranking)
         if start.resumed:
             require_same_data(data, start.resumed)
             restore_record(record, start.resumed)
@@ -122,7 +127,7 @@ def train(
         if weights and start.resumed and start.run is None:
             record.progress.best = cluster.from_first(lambda: bring_best(weights, run, record.progress.best))
         files = RunFiles(run, record, timer, {"stocklstm": __version__, "data": facts})
-        ours = [ExactResume(record, settled.run.seed_everything), Announce(settled, placement, kernel, files)]
+        ours = [ranking, ExactResume(record, settled.run.seed_everything), Announce(settled, placement, kernel, files)]
         trainer = make_run_trainer(settled, placement, cluster, files, ours, extras)
         stack.callback(finish_wandb, trainer)
         ckpt_path = start.resumed.path if start.resumed else None
@@ -196,7 +201,9 @@ def _settled(settings: Settings, cluster: Cluster) -> Settings:
     if isinstance(settings.run.seed_everything, bool):
         seed = cluster.from_first(lambda: random.SystemRandom().randrange(2**32))
         settings = settings.with_values({"seed_everything": seed})
-    return settings
+    if settings.model.cost_bps != DEFAULT_COST_BPS and not needs_sharpe(settings.run.monitor, settings.model.loss):
+        console.warn("model.cost_bps has no effect without --model.loss=sharpe or --monitor=sharpe.")
+    return with_every_date(settings)
 
 
 def _warn_if_test_was_seen(data: StockDataModule) -> None:

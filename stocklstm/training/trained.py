@@ -101,4 +101,5 @@ def _target(member: Trained) -> dict[str, object]:
         "label": fitted.label.casefold(),
         "list of classes": fitted.classes,
         "horizon": fitted.horizon,
+        "kind of score": "a weight" if member.model.objective.is_for_portfolio else "a forecast",
     }

@@ -26,7 +26,10 @@ def make_run_trainer(
     ours: Sequence[Callback],
     extras: Sequence[Callback | Logger],
 ) -> Trainer:
-    """`ours` are further callbacks of this package, which must never call `log`. `extras` are the caller's."""
+    """`ours` are further callbacks of this package, which must never call `log` in a training step.
+
+    `extras` are the caller's.
+    """
     given = settings.trainer_arguments()
     folder = files.run.folder
     added = [*extras, *as_list(given["callbacks"]), *as_list(given["logger"])]

@@ -16,7 +16,7 @@ def test_the_logistic_baseline_learns_from_training_windows_alone():
     frame["cumret_5d_y"] = np.where((frame.x.shift(1) > 0) ^ is_reversed, 2, 0)
     data = loaded(StockDataModule(saved(frame), classes=[0, 1, 2], val_start="2020-10-01"))
     end_rows = data.samples.end_rows("test")
-    found = LOGISTIC.forecast(baseline_inputs(data, end_rows, training=data))
+    found = LOGISTIC.forecast(baseline_inputs(data, end_rows, training=data)).columns
     assert np.corrcoef(found["logistic_2"], frame.x[end_rows])[0, 1] > 0.95
     np.testing.assert_allclose(sum(found.values()), 1, atol=1e-6)
 
@@ -32,7 +32,7 @@ def test_the_logistic_baseline_learns_from_training_windows_alone():
 def test_the_baselines_find_what_lies_earlier_in_the_window_or_is_not_linear(rule, baseline, look_back):
     data = loaded(StockDataModule(**planted_features(rule, look_back=look_back)))
     end_rows = data.samples.end_rows("test")
-    found = baseline_forecasts([baseline], baseline_inputs(data, end_rows, training=data), threads=1)
+    found = baseline_forecasts([baseline], baseline_inputs(data, end_rows, training=data)).columns
     assert np.corrcoef(found[baseline.key], data.samples.labels[end_rows])[0, 1] > 0.7
 
 

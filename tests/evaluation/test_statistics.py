@@ -4,8 +4,9 @@ import pytest
 import scipy.stats
 import sklearn.metrics
 
+from stocklstm.evaluation.cross_sections import CrossSections
 from stocklstm.evaluation.forecasters import Model
-from stocklstm.evaluation.statistics import CrossSections, matthews, newey_west, overlap_lags
+from stocklstm.evaluation.statistics import matthews, newey_west, overlap_lags
 from stocklstm.evaluation.tasks import Classification
 
 

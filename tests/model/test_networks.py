@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, assert_same_weights, price_frame, saved, words
+from helpers import TINY, assert_same_weights, price_frame, saved, weights, words
 
 import stocklstm
 from stocklstm import StockLSTM, UserError
@@ -38,6 +38,33 @@ class BatchFirst(nn.GRU):
 class LastDay(Hidden):
     def forward(self, x):
         return x[-1]
+
+class NormedEachDay(nn.BatchNorm1d):
+    def forward(self, x):
+        return torch.stack([super(NormedEachDay, self).forward(day) for day in x])
+
+class WeightNormed(nn.Sequential):
+    def __init__(self, inputs):
+        super().__init__(nn.utils.weight_norm(nn.Linear(inputs, 5)))
+
+class Lazy(nn.Sequential):
+    def __init__(self, inputs):
+        super().__init__(nn.LazyLinear(5), nn.Tanh())
+
+class Double(Causal):
+    def forward(self, x):
+        return super().forward(x).double()
+
+class Whole(Causal):
+    def forward(self, x):
+        return super().forward(x).long()
+
+class OneWindow(Causal):
+    def __init__(self, inputs, look_back):
+        super().__init__(inputs, 0)
+        self.position = nn.Parameter(torch.zeros(look_back, 1, 5))
+    def forward(self, x):
+        return super().forward(x) + self.position
 """
 SMALL = TINY | {"data.look_back": 4, "data.horizon": 2, "data.features": ["ret_1", "ma_5"]}
 
@@ -114,3 +141,30 @@ def test_each_network_and_target_resumes_to_the_bit(command, network, target):
     assert_same_weights(whole.last_checkpoint, parts.last_checkpoint)
     columns = ["train_loss", "val_r2"]
     pd.testing.assert_frame_equal(whole.metrics[columns], parts.metrics[columns])
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize("name", ["WeightNormed", "Lazy", "Double"])
+def test_usual_layers_and_types_train_resume_and_predict(name):
+    network = {"model.network": f"nets.{name}"}
+    options = SMALL | network | {"data.path": saved(price_frame()), "model.ensemble": 2, "ckpt_path": "last"}
+    first = weights(stocklstm.fit(None, options | {"trainer.max_epochs": 1}).last_checkpoint)
+    run = stocklstm.fit(None, options)
+    assert not any(values.equal(first[name]) for name, values in weights(run.last_checkpoint).items())
+    assert stocklstm.predict(run, overrides=network).score.nunique() > 100
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("Whole", "torch.int64, through which no gradient"),
+        ("OneWindow", "takes 4 days, the look_back, but shared windows give it up to 45.*labels_per_sequence=1"),
+        ("NormedEachDay", "in training it mixes a batch's sequences"),
+    ],
+)
+def test_a_network_that_cannot_be_trained_is_told_why(name, message):
+    options = SMALL | {"data.path": saved(price_frame()), "model.network": f"nets.{name}"}
+    with pytest.raises(UserError, match=message):
+        stocklstm.fit(None, options)
+    if name == "OneWindow":
+        assert stocklstm.fit(None, options | {"data.labels_per_sequence": 1}).summary["status"] == "finished"

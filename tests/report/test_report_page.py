@@ -43,7 +43,7 @@ def test_the_report_finds_the_planted_signal_and_no_skill_in_random_walks(signal
     assert ("class prior" in result["answer"]["beats"]) == bool(signal)
     assert result["method"]["samples"] == run.summary["data"]["labels"]["test"]
     assert result["method"]["groups"] == 10
-    assert len(result["portfolios"]) == 10
+    assert len(result["portfolios"]) == 15
     if signal:
         assert result["portfolios"][0]["t"] > 3
 

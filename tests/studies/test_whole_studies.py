@@ -56,6 +56,6 @@ def test_the_papers_configs_run_on_synthetic_exports(command):
     assert daily["method"]["costs_bps"] == [0, 5]
     assert daily["data"]["features"] == ["ret_1"]
     forecasters = [row["forecaster"] for row in monthly["forecasts"]]
-    assert forecasters == ["MLP", "zero forecast", "ridge regression", "boosted trees"]
+    assert forecasters == ["MLP", "zero forecast", "ridge regression", "boosted trees", "historical mean"]
     assert monthly["method"]["period"] == "month"
     assert "value" in monthly["groups"][9]

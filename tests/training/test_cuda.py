@@ -6,7 +6,7 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from helpers import TINY
+from helpers import TINY, price_frame, saved
 from planted import plant
 
 import stocklstm
@@ -110,6 +110,14 @@ def test_a_numeric_target_makes_no_step_wait(options, network):
     more = {"model.network": network, "data.target": "return", "trainer.callbacks": [ForbidWaits()]}
     run = stocklstm.fit(None, options | more)
     assert np.isfinite(run.summary["best"]["val_r2"])
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_an_ensemble_for_a_portfolio_makes_no_step_wait(options, monkeypatch, resident):
+    monkeypatch.setattr(memory, "panel_fits", lambda *_: resident)
+    portfolio = {"model.loss": "sharpe", "model.ensemble": 2, "data.min_steps_per_epoch": 8}
+    more = {"data.path": saved(price_frame()), "data.look_back": 3, "trainer.callbacks": [ForbidWaits()]}
+    assert np.isfinite(stocklstm.fit(None, options | portfolio | more).summary["best"]["val_sharpe"])
 
 
 def test_watching_makes_no_later_step_wait(device):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_weights, finish, start, wait_for, words
+from helpers import TINY, assert_same_weights, finish, price_frame, saved, start, wait_for, words
 from planted import plant
 from resuming import PYTHON_PATH
 
@@ -126,3 +126,21 @@ def test_a_second_fit_in_one_script_is_refused(small_file, loopback):
     """
     Path("twice.py").write_text(textwrap.dedent(script))
     assert "only once" in finish(start_python("twice.py", env=loopback))
+
+
+def test_two_processes_train_an_ensemble_for_a_portfolio_as_one_does(loopback):
+    path = saved(price_frame(stocks=15, exits=4))
+    options = {
+        "data.look_back": 3,
+        "data.horizon": 2,
+        "data.labels_per_sequence": 12,
+        "data.micro_batch_size": "null",
+        "model.loss": "sharpe",
+        "model.ensemble": 2,
+        "model.learning_rate": 0.001,
+    }
+    finish(start(*fit_words(path, options | {"trainer.devices": 2}), env=loopback))
+    two = Run("runs/two").metrics
+    one = stocklstm.fit(None, OPTIONS | options | {"data.path": path, "data.micro_batch_size": None}).metrics
+    columns = ["step", "train_loss", "val_rank_ic", "val_sharpe"]
+    np.testing.assert_allclose(two[columns], one[columns], atol=2e-3)

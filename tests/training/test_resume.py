@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import assert_same_weights, curves
+from helpers import assert_same_weights, curves, price_frame, saved
 from lightning.pytorch import Callback
 from planted import Crash
 from resuming import MID_SECOND_EPOCH, ONE_STEP_EPOCHS, PASSES, STEPS, assert_same_run, content_of
@@ -128,3 +128,20 @@ def test_a_run_that_drew_its_seed_resumes_with_that_seed(fit):
     resumed = checkpoint_after(2)
     assert resumed["global_step"] == 2
     assert seed_in(resumed) == seed_in(first)
+
+
+@pytest.mark.parametrize("loss", ["squared", "sharpe"])
+def test_an_ensemble_resumes_exactly_under_each_kind_of_loss(fit, loss):
+    options = {
+        "data.path": saved(price_frame(stocks=20, exits=4)),
+        "data.look_back": 3,
+        "data.labels_per_sequence": 14,
+        "data.micro_batch_size": None,
+        "model.loss": loss,
+        "model.ensemble": 2,
+        "monitor": "sharpe",
+        "trainer.max_epochs": 3,
+    }
+    with pytest.raises(KeyboardInterrupt):
+        fit(options, interrupt={"at_pass": 8})
+    assert_same_run(fit(options), fit(options, name="straight"))

@@ -8,13 +8,15 @@ from typing import Literal
 from stocklstm.config.declaration import Options, option
 from stocklstm.config.policies import (
     ARCHITECTURE,
+    EVALUATING,
     MEASURING,
     RUNNING_A_MODEL,
     TRAINING,
     TUNING,
+    Rule,
 )
 from stocklstm.errors import UserError, require_one_of
-from stocklstm.objectives import DEFAULT_LOSS, LOSSES
+from stocklstm.objectives import DEFAULT_COST_BPS, DEFAULT_LOSS, LOSSES
 
 # The built-in networks, with their names in a report.
 NETWORKS = {"lstm": "LSTM", "gru": "GRU", "mlp": "MLP", "linear": "linear network"}
@@ -35,10 +37,29 @@ class ModelOptions(Options):
     )
     loss: str = option(
         DEFAULT_LOSS,
-        "For a rank or a return. `huber` is linear beyond one standard deviation of the target.",
+        "For a rank or a return, `squared`, or `huber`, which is linear beyond one standard deviation. `sharpe` trains "
+        "on a portfolio's Sharpe ratio after costs, with any target.",
         ARCHITECTURE,
         searchable=False,
         choices=LOSSES,
+    )
+    cost_bps: float = option(
+        DEFAULT_COST_BPS,
+        "The cost of each purchase and sale, in basis points, for the loss or the monitor `sharpe`.",
+        TUNING,
+        resume=Rule.FIXED,
+        commands=(*MEASURING, *EVALUATING),
+        searchable=False,
+        least=0,
+        most=10_000,
+    )
+    ensemble: int = option(
+        1,
+        "How many networks are trained, from different starts on the same batches, and averaged.",
+        ARCHITECTURE,
+        least=1,
+        most=100,
+        cause_of={"arithmetic": 6, "optimizer": 3},
     )
     hidden_size: int = option(
         72, "Units in each layer.", ARCHITECTURE, least=1, most=100_000, cause_of={"arithmetic": 6, "optimizer": 3}

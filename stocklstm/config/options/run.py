@@ -1,6 +1,7 @@
 """The keys at the top of a config."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from stocklstm.config.declaration import Options, option
 from stocklstm.config.policies import (
@@ -38,7 +39,15 @@ class RunOptions(Options):
         commands=("fit", *SCORING),
     )
     init_from: str | None = option(None, "Fine-tune: start from this checkpoint's weights and scaler.", UNSAVED)
-    patience: int | None = option(None, "Stop after this many validations without a lower loss.", LOOP, least=1)
+    monitor: Literal["loss", "rank_ic", "sharpe"] = option(
+        "loss",
+        "What chooses best.ckpt, ends patience and ranks a sweep: the validation's `loss`, its `rank_ic`, or its "
+        "`sharpe` ratio after model.cost_bps.",
+        LOOP,
+        resume=Rule.FIXED,
+        searchable=False,
+    )
+    patience: int | None = option(None, "Stop after this many validations without a gain in `monitor`.", LOOP, least=1)
     checkpoint_minutes: float = option(
         3.0, "Save last.ckpt this often, as well as after each epoch.", LOOP, per_machine=True, least=0
     )

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 
 from stocklstm.data.table import Table
+from stocklstm.portfolio_loss import Block
 
 
 class RowIndex:
@@ -43,6 +44,11 @@ class Batch:
     wanted: torch.Tensor | None  # [scored days, sequences], in shared scoring: the days to score, labelled or not
     end_rows: torch.Tensor  # [scored days, sequences]: the table row on which each label's window ends
     row_index: RowIndex
+    block: Block | None = None  # for a loss on portfolios
+
+    def is_labelled(self) -> torch.Tensor:
+        """Shaped like `y`: False for padding, which is NaN among numbers and negative among classes."""
+        return ~self.y.isnan() if self.y.is_floating_point() else self.y >= 0
 
     def dates(self) -> torch.Tensor:
         """Shaped like `y`: the last day of each label's window, as its place in the table's calendar."""
@@ -58,4 +64,5 @@ class Batch:
             return self
         x = self.x.to(device, non_blocking=non_blocking)
         y = self.y.to(device, non_blocking=non_blocking)
-        return replace(self, x=x, y=y)
+        block = self.block.to(device, non_blocking) if self.block else None
+        return replace(self, x=x, y=y, block=block)

@@ -9,10 +9,12 @@ import torch
 
 from stocklstm.data.background import prefetch
 from stocklstm.data.batches.batch import Batch, RowIndex
+from stocklstm.data.batches.gains import Gains
 from stocklstm.data.windows.panel import load_panel
-from stocklstm.data.windows.plan import BatchPlan
+from stocklstm.data.windows.plan import BatchPlan, Blocks
 from stocklstm.data.windows.samples import Samples
 from stocklstm.hardware import memory
+from stocklstm.portfolio_loss import Block
 
 # A row's label and its entry in the epoch's order, which go to the GPU with the panel.
 _EXTRA_BYTES_PER_ROW = 12
@@ -26,6 +28,7 @@ class BatchSource:
     labels: torch.Tensor  # [rows], the label of the window that ends on each row
     padding: float  # the label of a day that is not to be scored
     row_index: RowIndex
+    gains: Gains
     look_back: int
     device: torch.device  # where batches are wanted
     served: list[int] = field(default_factory=list)  # only the latest batch's size, for an out-of-memory message
@@ -40,7 +43,8 @@ class BatchSource:
             with suppress(torch.OutOfMemoryError):
                 panel, labels = panel.to(device), labels.to(device)
         row_index = RowIndex(samples.table, panel.device)
-        return cls(panel, labels, samples.target.padding, row_index, samples.options.look_back, device)
+        gains = Gains(samples, panel.device)
+        return cls(panel, labels, samples.target.padding, row_index, gains, samples.options.look_back, device)
 
     @property
     def streams_to_gpu(self) -> bool:
@@ -58,6 +62,7 @@ class BatchSource:
         firsts = self._beside_panel(epoch.first)
         counts = None if epoch.count is None else self._beside_panel(epoch.count)
         masks = None if epoch.wanted is None else self._beside_panel(epoch.wanted)
+        columns = None if epoch.blocks is None else self._beside_panel(epoch.blocks.columns)
         # An offset counts rows from the end of a sequence's first window. The days before that are not scored.
         unscored_days = self.look_back - 1
         most_labels = max(epoch.longest, default=1)
@@ -85,6 +90,10 @@ class BatchSource:
                 y.masked_fill_(~wanted, self.padding)
             elif counts is not None:
                 y.masked_fill_(offsets[unscored_days:] >= counts[part], self.padding)
+            block = None
+            if epoch.blocks and counts is not None and columns is not None:
+                is_padding = offsets[unscored_days:] >= (0 if is_filler else counts[part])
+                block = self._block(epoch.blocks, i, end_rows, columns[part], is_padding)
             yield Batch(
                 x=x,
                 y=y,
@@ -95,7 +104,18 @@ class BatchSource:
                 wanted=wanted,
                 end_rows=end_rows,
                 row_index=self.row_index,
+                block=block,
             )
+
+    def _block(
+        self, blocks: Blocks, step: int, end_rows: torch.Tensor, columns: torch.Tensor, is_padding: torch.Tensor
+    ) -> Block:
+        dates = self.row_index.dates(end_rows) - blocks.first_days[step]
+        cells = (dates * blocks.stocks + columns).masked_fill_(is_padding, blocks.dates * blocks.stocks)
+        gains = self.gains
+        return Block(
+            cells, gains.of(end_rows), blocks.dates, blocks.stocks, gains.span, gains.holdings_per_year, blocks.ranks
+        )
 
     def _beside_panel(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).to(self.panel.device)
@@ -130,4 +150,7 @@ def _copied_ahead(pinned: Iterator[Batch], device: torch.device) -> Iterator[Bat
         # Without this, the allocator could give their memory to the next copy while the step still reads it.
         batch.x.record_stream(stream)
         batch.y.record_stream(stream)
+        if batch.block:
+            batch.block.cells.record_stream(stream)
+            batch.block.gains.record_stream(stream)
         yield batch

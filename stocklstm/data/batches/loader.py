@@ -8,7 +8,8 @@ from lightning.pytorch import Trainer
 
 from stocklstm.data.batches.batch import Batch
 from stocklstm.data.batches.gather import BatchSource
-from stocklstm.data.windows.plan import BatchPlan, TrainingPlan
+from stocklstm.data.windows.plan import BatchPlan
+from stocklstm.data.windows.planner import EpochPlan
 from stocklstm.lightning_internals import batches_begun
 
 
@@ -36,7 +37,7 @@ def scoring_loader(source: BatchSource, plan: BatchPlan) -> Loader:
     return Loader(source, len(plan.starts), lambda: (plan, 0))
 
 
-def training_loader(source: BatchSource, plan: TrainingPlan, seed: int | None, trainer: Trainer | None) -> Loader:
+def training_loader(source: BatchSource, plan: EpochPlan, seed: int | None, trainer: Trainer | None) -> Loader:
     """It draws each epoch from the seed and the epoch's number. Without a seed, it keeps the table's order."""
     own_epochs = itertools.count()
 

@@ -13,6 +13,17 @@ import numpy as np
 
 
 @dataclass(frozen=True)
+class Blocks:
+    """For steps that each hold one block of dates: where their sequences lie in a grid of dates and stocks."""
+
+    first_days: list[int]  # of each step's block
+    columns: np.ndarray  # of each sequence's stock
+    dates: int
+    stocks: int
+    ranks: int
+
+
+@dataclass(frozen=True)
 class BatchPlan:
     """The sequences of an epoch, and this rank's micro-batches. Micro-batch i holds `first[starts[i]:stops[i]]`."""
 
@@ -25,6 +36,7 @@ class BatchPlan:
     longest: list[int]  # the largest count in each micro-batch
     weights: list[float]  # multiply each micro-batch's summed loss, so that together they give the step's mean loss
     wanted: np.ndarray | None = None  # [sequences, K], for shared scoring: the windows that are asked for
+    blocks: Blocks | None = None
 
 
 class TrainingPlan:
@@ -40,7 +52,10 @@ class TrainingPlan:
         sequence_multiple: int = 1,
         fewest_steps: int = 1,
     ) -> None:
-        """The arguments are the fields of `Planner`."""
+        """`is_end_row` marks the rows on which a training window ends.
+
+        Steps are cut to hold a multiple of `sequence_multiple` sequences, but so as to leave `fewest_steps`.
+        """
         self._labels_per_sequence = labels_per_sequence
         self._batch_size = batch_size
         self._ranks = ranks
@@ -145,31 +160,6 @@ class TrainingPlan:
         return first[order], count[order]
 
 
-@dataclass(frozen=True)
-class Planner:
-    """The ways in which an epoch can be drawn into batches. The objective chooses one."""
-
-    is_end_row: np.ndarray  # marks the rows on which a training window ends
-    labels_per_sequence: int
-    batch_size: int
-    micro_batch_size: int
-    ranks: int = 1
-    sequence_multiple: int = 1  # steps and micro-batches are cut to hold a multiple of this many sequences
-    fewest_steps: int = 1  # that cut must not leave an epoch with fewer
-
-    def single_sequences(self) -> TrainingPlan:
-        """Each sequence is drawn on its own, so a batch mixes stocks and dates."""
-        return TrainingPlan(
-            self.is_end_row,
-            self.labels_per_sequence,
-            self.batch_size,
-            self.micro_batch_size,
-            self.ranks,
-            self.sequence_multiple,
-            self.fewest_steps,
-        )
-
-
 def plan_for_rank(
     first: np.ndarray,
     count: np.ndarray | None,
@@ -179,6 +169,7 @@ def plan_for_rank(
     rank: int,
     ranks: int,
     wanted: np.ndarray | None = None,
+    blocks: Blocks | None = None,
 ) -> BatchPlan:
     """Deal micro-batches to the ranks in turn.
 
@@ -201,6 +192,7 @@ def plan_for_rank(
         longest=longest,
         weights=weights.tolist(),
         wanted=wanted,
+        blocks=blocks,
     )
 
 

@@ -40,6 +40,9 @@ class Network(ABC):
         """The width that the head gets from a module that `build` gave."""
         return self.options.hidden_size
 
+    def check_for_training(self, is_new: bool) -> None:  # noqa: B027
+        """Refuse a network that may be scored but must not be trained. A run that is not new is only warned of."""
+
     def count_weights(self, sizes: DataSizes) -> int:
         """Without allocating them, so that too many can be refused."""
         with torch.device("meta"):

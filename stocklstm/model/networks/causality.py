@@ -1,6 +1,7 @@
 """Try a user's module on random input, to see that no output depends on a later day or on another sequence."""
 
-import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -22,13 +23,20 @@ def outputs_of(module: nn.Module, x: torch.Tensor) -> torch.Tensor:
     return found[0] if isinstance(found, tuple) else found  # recurrent layers give their state too
 
 
-def checked_width(module: nn.Module, sizes: DataSizes) -> int:
-    """The width of the module's outputs. The module and torch's random state are left as they were."""
+@dataclass(frozen=True)
+class Behaviour:
+    width: int  # of the outputs
+    mixes_sequences_in_training: bool
+
+
+def examine(new_module: Callable[[], nn.Module], sizes: DataSizes) -> Behaviour:
+    """It tries a module of its own, since some cannot be copied. torch's random state is left as it was."""
     with torch.random.fork_rng([]), torch.no_grad():
         torch.default_generator.manual_seed(0)
-        trial = _disturbed_copy(module)
+        trial = new_module().eval()
         x = torch.randn(sizes.longest_sequence or _USUAL_DAYS, _SEQUENCES, sizes.features)
-        width = _checked_outputs(trial.eval(), x).shape[2]
+        width = _first_outputs(trial, x, sizes.look_back).shape[2]
+        _disturb(trial)
         if _sees_later_days(trial.eval(), x) or _sees_later_days(trial.train(), x):
             raise UnfitModule(
                 "it is not causal: a day's output changes with later days, so it would see the future. Mask "
@@ -36,16 +44,35 @@ def checked_width(module: nn.Module, sizes: DataSizes) -> int:
             )
         if _mixes_sequences(trial.eval(), x):
             raise UnfitModule(f"it is not causal: it mixes a batch's sequences, which differ in date. {_SHAPES}")
-    return width
+        return Behaviour(width, _mixes_sequences(trial.train(), x))
 
 
-def _disturbed_copy(module: nn.Module) -> nn.Module:
+def _first_outputs(module: nn.Module, x: torch.Tensor, look_back: int | None) -> torch.Tensor:
+    """If the module takes a window but no longer sequence, the error says why it is given one."""
+    try:
+        return _checked_outputs(module, x)
+    except UnfitModule as error:
+        if not look_back or len(x) <= look_back or not _runs_on(module, x[:look_back]):
+            raise
+        raise UnfitModule(
+            f"it takes {look_back} days, the look_back, but shared windows give it up to {len(x)}: {error} "
+            "Let it take any number of days, or train on exact windows with --data.labels_per_sequence=1."
+        ) from error
+
+
+def _runs_on(module: nn.Module, x: torch.Tensor) -> bool:
+    try:
+        _checked_outputs(module, x)
+    except UnfitModule:
+        return False
+    return True
+
+
+def _disturb(module: nn.Module) -> None:
     """A weight that starts at zero would hide a leak, so every weight gets some noise."""
-    trial = copy.deepcopy(module)
-    for weights in trial.parameters():
-        if not nn.parameter.is_lazy(weights):
+    for weights in module.parameters():
+        if not nn.parameter.is_lazy(weights) and weights.is_floating_point():
             weights.add_(0.05 * torch.randn_like(weights))
-    return trial
 
 
 def _sees_later_days(module: nn.Module, x: torch.Tensor) -> bool:
@@ -78,4 +105,6 @@ def _checked_outputs(module: nn.Module, x: torch.Tensor) -> torch.Tensor:
     if not isinstance(outputs, torch.Tensor) or outputs.dim() != 3 or outputs.shape[:2] != x.shape[:2]:
         shape = list(getattr(outputs, "shape", []))
         raise UnfitModule(f"it gives {shape} for an input of {list(x.shape)}. {_SHAPES}")
+    if not outputs.is_floating_point():
+        raise UnfitModule(f"it gives {outputs.dtype}, through which no gradient passes. Give floats.")
     return outputs

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from stocklstm import console
 from stocklstm.errors import UserError
 from stocklstm.model.networks.base import DataSizes, Network
-from stocklstm.model.networks.causality import UnfitModule, checked_width, outputs_of
+from stocklstm.model.networks.causality import Behaviour, UnfitModule, examine, outputs_of
 
 # True while a model is built whose class path came from a checkpoint, and not from the user.
 named_by_checkpoint = ContextVar("named_by_checkpoint", default=False)
@@ -27,6 +28,8 @@ def must_be_named(class_path: str) -> str:
 
 
 class Custom(Network):
+    _behaviour: Behaviour | None = None  # the same for each member of an ensemble
+
     def count_weights(self, sizes: DataSizes) -> int:
         return 0  # they cannot be counted on the meta device, since the user's constructor may need real tensors
 
@@ -48,9 +51,33 @@ class Custom(Network):
     def output_width(self, module: nn.Module, sizes: DataSizes) -> int:
         """Found by running it. That also refuses a module which could see the future."""
         try:
-            return checked_width(module, sizes)
+            self._behaviour = self._behaviour or examine(lambda: self.build(sizes), sizes)
         except UnfitModule as error:
             raise self._error(str(error)) from error
+        self._make_lazy_weights(module, sizes)
+        return self._behaviour.width
+
+    def _make_lazy_weights(self, module: nn.Module, sizes: DataSizes) -> None:
+        """A lazy layer gets its weights at its first call, and the optimizer needs them before that."""
+        if not any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
+            return
+        with torch.no_grad():
+            module.eval()(torch.zeros(sizes.longest_sequence or 1, 2, sizes.features))
+        module.train()
+        unused = [name for name, weights in module.named_parameters() if nn.parameter.is_lazy(weights)]
+        if unused:
+            raise self._error(f"its lazy weight {unused[0]} is never used, and so has no size. Remove that layer.")
+
+    def check_for_training(self, is_new: bool) -> None:
+        if not self._behaviour or not self._behaviour.mixes_sequences_in_training:
+            return
+        error = self._error(
+            "in training it mixes a batch's sequences, as batch norm does. They differ in date, so it would learn "
+            "from later dates. Use layer norm."
+        )
+        if is_new:
+            raise error
+        console.warn(str(error))
 
     def run(self, module: Any, x: torch.Tensor, scored: int, micro_batch_size: int | None) -> torch.Tensor:
         return outputs_of(module, x)[-scored:]

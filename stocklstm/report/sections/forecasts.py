@@ -19,6 +19,7 @@ LOSS_COLUMNS = {
     "mcc": Column("MCC", ".3f"),
     "rmse": Column("root mean squared error", ".4g"),
     "r2": Column("R²", ".3%"),
+    "r2_against_mean": Column("R² against the mean", ".3%"),
 }
 IC_COLUMNS = {
     "ic": Column("IC", ".4f"),
@@ -55,6 +56,8 @@ def forecasts(findings: Findings) -> ReportTable:
     by_key = evaluation.evidence.losses.overall
     frame = by_key.rename(index=evaluation.name_of).reset_index(names="forecaster")
     footnote = "R² is out of sample, against a forecast of zero." if "r2" in frame else ""
+    if "r2_against_mean" in frame:
+        footnote += " The second is against the historical mean, which a return's upward drift does not flatter."
     return ReportTable(frame, LOSS_COLUMNS, [View(chapter=FORECASTS, place=10, rows=frame, footnote=footnote)])
 
 
@@ -122,6 +125,9 @@ def against_baselines(findings: Findings) -> ReportTable:
         f"stocks by their ranks. A baseline is beaten if the {model} has skill, a better rank IC, and no lower a "
         "return."
     )
+    learnt_from = [f"{name} {samples:,}" for name, samples in findings.predictions.baseline_samples.items()]
+    if learnt_from:
+        rules += f" Samples that the baselines learnt from: {'; '.join(learnt_from)}."
     views = [
         View(chapter=ANSWER, place=10, title="Rank IC, on which the answer rests", rows=by_rank_ic, footnote=rules)
     ]

@@ -8,7 +8,7 @@ import pandas as pd
 from stocklstm.evaluation.evaluate import Evaluation
 from stocklstm.evaluation.forecasters import MODEL_KEY
 from stocklstm.evaluation.performance import max_drawdown
-from stocklstm.evaluation.portfolios import DEFAULT_COSTS_BPS, Backtests, Portfolios, Strategy
+from stocklstm.evaluation.portfolios import BY_SCORE, DEFAULT_COSTS_BPS, Backtests, Portfolios, Strategy
 from stocklstm.report.pictures import Picture, draw_cumulative_returns, draw_group_returns
 from stocklstm.report.section import T_STATISTIC, Chapter, Column, Findings, ReportTable, Section, View
 
@@ -41,13 +41,22 @@ def performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
         rows=frame[_MAIN_COLUMNS],
     )
     net_returns = [_net("return", cost) for cost in portfolios.costs_bps]
+    net_sharpes = [_net("sharpe", cost) for cost in portfolios.costs_bps]
+    sharpe_after_costs = View(
+        chapter=PORTFOLIOS,
+        place=45,
+        title="Sharpe ratio after those costs",
+        rows=frame[["forecaster", "weighting", *net_sharpes]],
+    )
     after_costs = View(
         chapter=PORTFOLIOS,
         place=40,
         title="Annual return after a cost on each purchase and sale",
         rows=frame[["forecaster", "weighting", *net_returns, "break_even_bps"]],
     )
-    return ReportTable(frame, _performance_columns(portfolios.costs_bps), [before_costs, after_costs])
+    return ReportTable(
+        frame, _performance_columns(portfolios.costs_bps), [before_costs, after_costs, sharpe_after_costs]
+    )
 
 
 def delayed_performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable | None:
@@ -102,6 +111,7 @@ def _how_they_are_formed(evaluation: Evaluation, portfolios: Portfolios) -> str:
         f"Each {period.name}, stocks are sorted by score into {sort.groups} groups, "
         f"traded {period.count(holding.lag)} later, and held for {period.count(holding.table.span)}.",
         f"Long-short is {long_short}.",
+        f'The weighting "{BY_SCORE}" instead holds every stock, in proportion to its score less the mean score.',
         "Turnover is the share of each side that a new portfolio replaces.",
     ]
     if holding.periods > 1:
@@ -118,7 +128,7 @@ def _how_they_are_formed(evaluation: Evaluation, portfolios: Portfolios) -> str:
 
 
 def _cumulative_picture(evaluation: Evaluation, portfolios: Portfolios) -> Picture:
-    """The model with both weightings, and its opponents with equal weights only."""
+    """The model with every weighting, and its opponents with equal weights only."""
     ours = [_label(evaluation, each) for each in portfolios.backtests if each.forecaster == MODEL_KEY]
     equal = [_label(evaluation, each) for each in portfolios.backtests if each.weighting == "equal"]
     returns = _strategy_returns(evaluation, portfolios)
@@ -165,7 +175,7 @@ def legs(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
 def groups(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
     frame = _group_returns(portfolios).reset_index()
     columns = {}
-    for weighting, test in portfolios.of_model.items():
+    for weighting, test in portfolios.sorts_of_model.items():
         frame[f"{weighting}_t"] = test.groups.apply(test.t)
         columns[weighting] = Column(f"{weighting}-weighted", ".1%")
         columns[f"{weighting}_t"] = T_STATISTIC
@@ -176,7 +186,7 @@ def groups(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
 
 def _group_returns(portfolios: Portfolios) -> pd.DataFrame:
     """The model's annual returns: a row for each group, numbered from 1, and a column for each weighting."""
-    returns = {name: test.groups.mean() * test.holding.per_year for name, test in portfolios.of_model.items()}
+    returns = {name: test.groups.mean() * test.holding.per_year for name, test in portfolios.sorts_of_model.items()}
     numbers = pd.RangeIndex(1, portfolios.sort.groups + 1, name="group")
     return pd.DataFrame(returns, range(len(numbers))).set_axis(numbers)
 

@@ -4,6 +4,7 @@ import pandas as pd
 
 from stocklstm.evaluation.evaluate import Evaluation, evaluate
 from stocklstm.evaluation.forecasters import MODEL_KEY
+from stocklstm.evaluation.portfolios import BY_SCORE
 from stocklstm.evaluation.statistics import newey_west
 from stocklstm.report.section import Chapter, Column, Findings, ReportTable, Section, View
 from stocklstm.report.sections.forecasts import IC_COLUMNS, LOSS_COLUMNS
@@ -56,13 +57,14 @@ def seeds(findings: Findings) -> ReportTable | None:
 
 def _main_figures(evaluation: Evaluation) -> dict[str, float]:
     evidence = evaluation.evidence
-    losses = evidence.losses.overall.loc[MODEL_KEY]
-    figures = losses.filter(["log_loss", "mcc", "r2"]).to_dict()
+    figures = {}
+    if MODEL_KEY in evidence.losses.overall.index:  # a model that was trained for a portfolio forecasts nothing
+        figures = evidence.losses.overall.loc[MODEL_KEY].filter(["log_loss", "mcc", "r2"]).to_dict()
     figures["rank_ic"] = newey_west(evidence.rankings[MODEL_KEY]["rank_ic"], evidence.lags).mean
     if evaluation.portfolios:
-        equal_weighted = evaluation.portfolios.of_model["equal"]
-        figures["annual_return"] = equal_weighted.annual_return()
-        figures["sharpe"] = equal_weighted.sharpe()
+        strategy = evaluation.portfolios.of_model["equal" if evaluation.model.predicts_target else BY_SCORE]
+        figures["annual_return"] = strategy.annual_return()
+        figures["sharpe"] = strategy.sharpe()
     return figures
 
 
@@ -81,6 +83,8 @@ def importance(findings: Findings) -> ReportTable | None:
         "samples. Features that are close copies hide each other, and one that is the same for all stocks shows "
         "nothing."
     )
+    if not findings.evaluation.model.predicts_target:
+        explanation += " For a model that is trained for a portfolio, the loss here is minus its score times the label."
     return ReportTable(
         frame,
         columns={"loss_increase": Column("rise in loss", ".5f")},

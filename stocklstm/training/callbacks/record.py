@@ -13,6 +13,8 @@ from stocklstm.model.module import StockLSTM
 from stocklstm.run_store.run import Run
 from stocklstm.storage import stamp, write_json, write_text
 from stocklstm.timing.step_timer import StepTimer
+from stocklstm.training.callbacks.ranking import RankingScores
+from stocklstm.training.monitor import Monitor
 
 
 @dataclass
@@ -20,9 +22,9 @@ class Progress:
     epoch: int = 0  # whole epochs done
     epoch_first_step: int = 0
     validated_step: int = 0
-    validation: dict[str, float] = field(default_factory=dict)  # this epoch's latest
-    rows: list[dict[str, float]] = field(default_factory=list)  # of metrics.csv
-    best: dict[str, float] | None = None
+    validation: dict[str, Any] = field(default_factory=dict)  # this epoch's latest
+    rows: list[dict[str, Any]] = field(default_factory=list)  # of metrics.csv
+    best: dict[str, Any] | None = None
     waits: int = 0  # validations since the best
     may_stop: bool = False  # min_epochs and min_steps had been reached at the latest validation
 
@@ -46,8 +48,10 @@ class RunRecord(Callback):
 
     state_key = "RunRecord"  # checkpoints hold its state under this name
 
-    def __init__(self, options: dict[str, Any], timer: StepTimer) -> None:
+    def __init__(self, options: dict[str, Any], timer: StepTimer, monitor: Monitor, ranking: RankingScores) -> None:
         self.options = options
+        self.monitor = monitor
+        self.ranking = ranking
         self.progress = Progress()
         self._timer = timer
         self._restored_sums: dict[str, torch.Tensor] = {}  # the training metrics of an epoch that was interrupted
@@ -57,7 +61,11 @@ class RunRecord(Callback):
         """The columns of metrics.csv."""
         names = self._model.objective.metric_names
         scores = [f"{period}_{name}" for period in ("train", "val") for name in names]
-        return ["epoch", "step", *scores, "wall_seconds"]
+        return ["epoch", "step", *scores, "wall_seconds", *self._ranking_columns]
+
+    @property
+    def _ranking_columns(self) -> list[str]:
+        return [f"val_{name}" for name in self.ranking.names]
 
     @property
     def out_of_patience(self) -> bool:
@@ -105,10 +113,11 @@ class RunRecord(Callback):
         if trainer.sanity_checking:
             return
         progress = self.progress
-        progress.validation = self._scores("val")
+        progress.validation = self._validation_scores()
         progress.validated_step = trainer.global_step
-        if progress.best is None or progress.validation["val_loss"] < progress.best["val_loss"]:
+        if progress.best is None or self.monitor.cost(progress.validation) < self.monitor.cost(progress.best):
             progress.best = {"epoch": progress.epoch, "step": trainer.global_step, **progress.validation}
+            progress.best["tied_share"] = self.ranking.tied_share
             progress.waits = 0
         else:
             progress.waits += 1
@@ -145,8 +154,15 @@ class RunRecord(Callback):
         scores = getattr(self._model, f"{period}_scores").compute()
         return {f"{period}_{name}": float(scores[name]) for name in self._model.objective.metric_names}
 
-    def _show(self, row: dict[str, float]) -> None:
-        parts = [f"{name} {row[name]:.4f}" for name in self._model.objective.shown_metrics if name in row]
+    def _validation_scores(self) -> dict[str, float | None]:
+        """None for what is undefined, since JSON has no NaN."""
+        of_batches = {} if self._model.objective.is_for_portfolio else self._scores("val")
+        of_ranking = {f"val_{name}": value for name, value in self.ranking.values.items()}
+        return {**of_batches, **{name: None if math.isnan(value) else value for name, value in of_ranking.items()}}
+
+    def _show(self, row: dict[str, Any]) -> None:
+        names = [*self._model.objective.shown_metrics, *self._ranking_columns]
+        parts = [f"{name} {row[name]:.4f}" for name in names if row.get(name) is not None]
         best = self.progress.best
         if best is not None and best["step"] == row["step"]:
             parts.append("(best)")
@@ -171,6 +187,7 @@ class RunFiles:
             **stamp("run"),
             "status": status,
             "epochs": len(progress.rows),
+            "monitor": self.record.monitor.name,
             "best": progress.best or _best_without_validation(progress),
             **self.facts,
             **self.timer.summary(),

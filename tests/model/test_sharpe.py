@@ -1,0 +1,201 @@
+"""Training on a portfolio's Sharpe ratio after costs."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import TINY, loaded, price_frame, rows_of, saved
+from hypothesis import given
+from hypothesis import strategies as st
+
+import stocklstm
+from stocklstm import StockDataModule, UserError
+from stocklstm.data.windows import splits
+from stocklstm.data.windows.blocks import BlockPlan
+from stocklstm.evaluation.backtest import Sort, score_weighted_backtest
+from stocklstm.evaluation.holdings import Holding
+from stocklstm.portfolio_loss import net_sharpe
+
+SHARPE = TINY | {"model.loss": "sharpe", "data.look_back": 3, "data.features": ["ret_1", "ma_5"], "data.horizon": 2}
+
+
+def ragged_prices(seed):
+    """Stocks leave, and some days are missing. The last stock has every date."""
+    prices = price_frame(stocks=7, periods=90, seed=seed, exits=5)
+    return prices[(np.random.default_rng(seed).random(len(prices)) > 0.08) | (prices.id == 6)]
+
+
+def blocks_of(data, seed=0, batch_size=10_000):
+    plan = BlockPlan(data.samples, 3 * batch_size, batch_size, ranks=1, sequence_multiple=1)
+    return list(data.windows().batches(plan.epoch(np.random.default_rng(seed))))
+
+
+def slow_sharpe(scores, returns_of, days, horizon, cost_bps):
+    """An account, day by day. `scores[day]` is by stock, and `returns_of(stock, day)` lists a position's returns."""
+    profit = defaultdict(float)
+    at_sale = {}
+    earned = []
+    traded = []
+    for day in days:
+        mean = np.mean(list(scores[day].values()))
+        gross = sum(abs(score - mean) for score in scores[day].values())
+        bought = {stock: 2 * (score - mean) / gross if gross else 0 for stock, score in scores[day].items()}
+        value = dict(bought)
+        for stock in value:
+            for age, ret in enumerate(returns_of(stock, day)):
+                profit[day + age] += value[stock] * ret / horizon
+                value[stock] *= 1 + ret
+        earned.append(sum(value.values()) - sum(bought.values()))
+        long = sum(each for each in value.values() if each > 0)
+        short = -sum(each for each in value.values() if each < 0)
+        at_sale[day] = {stock: each / (long if each > 0 else short) for stock, each in value.items() if each}
+        if day - horizon in at_sale:
+            sold = at_sale[day - horizon]
+            traded.append(sum(abs(bought.get(stock, 0) - sold.get(stock, 0)) for stock in {*bought, *sold}))
+    annual_return = (np.mean(earned) - cost_bps / 1e4 * np.mean(traded)) * 252 / horizon
+    return annual_return / (np.std([profit[day] for day in days[horizon - 1 :]], ddof=1) * math.sqrt(252))
+
+
+@given(seed=st.integers(0, 20), horizon=st.integers(1, 4), lag=st.integers(0, 2), look_back=st.integers(1, 3))
+def test_the_loss_is_that_of_a_slow_backtest(seed, horizon, lag, look_back):
+    options = {"horizon": horizon, "label_lag": lag, "look_back": look_back, "labels_per_sequence": 20, "max_gap": 1}
+    data = loaded(StockDataModule(saved(ragged_prices(seed)), features=["ret_1"], target="return", **options))
+    samples = data.samples
+    table = samples.table
+    rows = pd.read_parquet(table.parquet).assign(day=table.index["day"], status=samples.status)
+    rows["score"] = np.random.default_rng(seed).normal(size=len(rows))
+
+    def returns_of(stock, day):
+        own = rows[rows.id == stock].reset_index()
+        place = own.index[own.day == day][0]
+        if own.status[place] != splits.TRAIN:
+            return []
+        bought_on = own.day[place + lag]
+        held = own[(own.day > bought_on) & (own.day <= bought_on + horizon)]
+        assert (held.day < samples.split.val_start).all()
+        return held.ret.fillna(0).tolist()
+
+    batch = blocks_of(data, seed)[0]
+    first_day = int(batch.dates().min())
+    days = list(range(first_day, first_day + 20))
+    windows = rows[rows.status != splits.NO_WINDOW]
+    scores = {day: windows[windows.day == day].set_index("id").score.to_dict() for day in days}
+    found = net_sharpe(torch.tensor(rows.score.to_numpy())[batch.end_rows], batch.block, cost_bps=25)
+    assert float(found) == pytest.approx(slow_sharpe(scores, returns_of, days, horizon, 25), rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize(("frequency", "as_features"), [("B", False), ("ME", False), ("B", True)])
+def test_the_loss_is_the_sharpe_ratio_that_the_report_shows(frequency, as_features):
+    frame = price_frame(frequency, periods=100)
+    if as_features:
+        frame = rows_of(frame, horizon=3)[["id", "date", "ret_1", "forward_return", "cumret_3d_y"]]
+    data = loaded(StockDataModule(saved(frame), features=["ret_1"], look_back=2, horizon=3, labels_per_sequence=30))
+    batch = blocks_of(data)[0]
+    scores = torch.randn(batch.y.shape, generator=torch.Generator().manual_seed(0))
+
+    table = data.samples.table
+    holding = Holding(table, lag=1)
+    end_rows = batch.end_rows.flatten().numpy()
+    columns = {
+        "date": table.calendar[table.index["day"][end_rows]],
+        "forward_return": holding.forward_returns(end_rows),
+    }
+    samples = pd.DataFrame({"id": table.stock_of(end_rows), "end_row": end_rows, "score": scores.flatten(), **columns})
+    report = score_weighted_backtest(samples, Sort(2), holding)
+    # The report also pays for buying its first portfolios, which a block leaves out.
+    net_return = report.annualised(report.long_short) - 1e-3 * report.annualised(report.traded[3:])
+    assert float(net_sharpe(scores, batch.block, 10)) == pytest.approx(net_return / report.volatility, abs=1e-3)
+
+
+def test_no_return_after_the_purge_and_no_later_label_changes_a_batch():
+    prices = ragged_prices(0)
+    options = {"features": ["ret_1"], "look_back": 2, "labels_per_sequence": 60, "val_start": "2001-03-20"}
+    before = blocks_of(loaded(StockDataModule(saved(prices), **options)))
+    changed = prices.assign(ret=prices.ret.where(prices.date < "2001-03-20", 0.2))
+    after = blocks_of(loaded(StockDataModule(saved(changed), **options)))
+    for first, second in zip(before, after, strict=True):
+        assert first.block.gains.equal(second.block.gains)
+        assert first.x.equal(second.x)
+
+    # A stock's last windows have no label, and it is held all the same.
+    data = loaded(StockDataModule(saved(prices), **options))
+    block = before[0].block
+    held_rows = before[0].end_rows[block.cells < block.dates * block.stocks].numpy()
+    assert (data.samples.status[held_rows] == splits.UNLABELLED).any()
+
+
+def slow_and_fast_signals():
+    """`fast` says more about tomorrow, but is new each day, and trading on it costs more than it earns."""
+    random = np.random.default_rng(0)
+    days, stocks = 500, 40
+    slow = np.tile(random.normal(size=stocks), (days, 1))
+    fast = random.normal(size=(days, stocks))
+    forward = 0.001 * slow + 0.002 * fast + 0.01 * random.normal(size=(days, stocks))
+    keys = {"id": np.tile(range(stocks), days), "date": pd.bdate_range("2001-01-01", periods=days).repeat(stocks)}
+    values = {"slow": slow, "fast": fast, "forward_return": forward, "cumret_1d_y": forward}
+    return pd.DataFrame(keys | {name: each.ravel() for name, each in values.items()})
+
+
+@pytest.mark.parametrize(("cost_bps", "learnt", "ignored"), [(0, "fast", "slow"), (40, "slow", "fast")])
+def test_it_learns_the_signal_that_survives_costs(cost_bps, learnt, ignored):
+    frame = slow_and_fast_signals()
+    options = {
+        "data.path": saved(frame),
+        "data.target": "return",
+        "data.look_back": 1,
+        "data.label_lag": 0,
+        "data.batch_size": 1680,
+        "model.network": "linear",
+        "model.loss": "sharpe",
+        "model.cost_bps": cost_bps,
+        "model.learning_rate": 0.03,
+        "trainer.max_epochs": 3,
+        "data.min_steps_per_epoch": 40,
+    }
+    run = stocklstm.fit(None, TINY | options)
+    scored = stocklstm.predict(run).astype({"date": frame.date.dtype}).merge(frame, on=["id", "date"])
+    correlations = scored[["slow", "fast"]].corrwith(scored.score)
+    assert correlations[learnt] > 0.8
+    assert abs(correlations[ignored]) < 0.55
+    assert run.summary["best"]["val_sharpe"] == -run.summary["best"]["val_loss"] > 2
+
+
+@pytest.mark.parametrize("target", ["classes", "rank"])
+def test_a_run_validates_reports_and_exports(command, target):
+    members = saved("id,start,end\n" + "".join(f"{id},2001-01-15,2001-06-{id + 1:02}\n" for id in range(11)), "u.csv")
+    options = {"data.path": saved(price_frame(exits=3)), "data.target": target, "data.universe": members}
+    run = stocklstm.fit(None, SHARPE | options | {"model.ensemble": 2})
+    assert run.summary["kernel"] == "fused"
+    validated = command("validate", "--ckpt_path", run.folder)
+    assert float(validated.split("val_sharpe ")[1].split()[0]) == pytest.approx(
+        run.summary["best"]["val_sharpe"], abs=1e-4
+    )
+
+    report = stocklstm.report(run, importance=True)
+    assert "LSTM" not in report.tables["forecasts"].forecaster.tolist()
+    shown = report.tables["portfolios"].set_index(["forecaster", "weighting"]).sharpe_net_10bps["LSTM", "score"]
+    assert any(f"Sharpe ratio of {shown:z.2f}" in note for note in report.notes)
+    assert "in proportion" in command("export", run.folder, "--output=model.onnx")
+
+
+def test_a_walk_forward_on_monthly_prices():
+    options = {"data.path": saved(price_frame("ME", exits=2)), "data.horizon": 1, "folds": 2, "seeds": [0, 1]}
+    study = stocklstm.walk_forward(None, SHARPE | options | {"monitor": "sharpe", "trainer.max_epochs": 1})
+    assert study.tables["seeds"].sharpe.notna().all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data.labels_per_sequence": 1}, "Raise --data.labels_per_sequence"),
+        ({"data.micro_batch_size": 4}, "cannot split a step"),
+        ({"data.val_stride": 2}, "needs every date"),
+        ({"data.look_back": 1}, "mlp or linear"),
+    ],
+)
+def test_what_it_cannot_train_on_is_refused(options, message):
+    with pytest.raises(UserError, match=message):
+        stocklstm.fit(None, SHARPE | {"data.path": saved(price_frame())} | options)
