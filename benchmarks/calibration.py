@@ -41,10 +41,13 @@ def calibration(bench: Bench) -> dict[str, Any]:
     results = {}
     for number, (name, varied, signal) in enumerate(product(MARKETS, (False, True), (0, SIGNAL))):
         markets = SIGNAL_SEEDS if signal else NOISE_SEEDS
-        counts = {"markets": markets, "log_loss": 0, "rank_ic": 0, "skill": 0}
+        counts = {"markets": markets, "log_loss": 0, "rank_ic": 0, "skill": 0, "skill_by_sharpe": 0}
         first_seed = FIRST_SEED + 100 * number
         for seed in range(first_seed, first_seed + markets):
-            found = _evaluated(bench, name, market(name, varied, signal, seed), seed)
+            shutil.rmtree(bench.work / "calibration", ignore_errors=True)
+            prices = market(name, varied, signal, seed)
+            counts["skill_by_sharpe"] += _evaluated(bench, name, prices, seed, "sharpe").answer.has_skill
+            found = _evaluated(bench, name, prices, seed, "rank_ic")
             (by_loss,) = found.evidence.by_loss()
             counts["log_loss"] += by_loss.model_is is Verdict.BETTER
             counts["rank_ic"] += found.evidence.against_chance().model_is is Verdict.BETTER
@@ -76,12 +79,12 @@ def market(name: str, varied: bool, signal: float, seed: int) -> pd.DataFrame:
     )
 
 
-def _evaluated(bench: Bench, name: str, prices: pd.DataFrame, seed: int) -> Evaluation:
+def _evaluated(bench: Bench, name: str, prices: pd.DataFrame, seed: int, monitor: str) -> Evaluation:
     """Against the class prior alone: whether the model has skill does not depend on the other baselines."""
     folder = bench.work / "calibration"
-    shutil.rmtree(folder, ignore_errors=True)
     options = {
         "seed_everything": seed,
+        "monitor": monitor,
         "data.path": prices,
         "data.cache_dir": folder,
         "data.horizon": MARKETS[name].horizon,

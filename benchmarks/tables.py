@@ -26,5 +26,12 @@ class ErrorRates:
     counts: dict[str, dict[str, int]]
 
     def markdown(self) -> str:
-        header = ("market", "markets", "log loss beats the prior", "rank IC beats zero", "skill")
+        header = (
+            "market",
+            "markets",
+            "log loss beats the prior",
+            "rank IC beats zero",
+            "skill",
+            "skill, monitor `sharpe`",
+        )
         return table(header, [(market, *counts.values()) for market, counts in self.counts.items()])
