@@ -27,7 +27,7 @@ class Policy:
     scoring: Rule = Rule.IGNORED
     fine_tuning: Rule = Rule.IGNORED
     commands: tuple[str, ...]  # those that use the option, and so list it in their help
-    searchable: bool = True  # False if trials that differ in it cannot be ranked by validation loss
+    searchable: bool = True  # False if trials that differ in it cannot be ranked on the validation period
     per_machine: bool = False  # its value depends on the machine, so it may change when a study is continued
 
 

@@ -62,6 +62,7 @@ class StockDataModule(LightningDataModule):
         self._accumulation = 1  # the `accumulate_grad_batches` that this module last set, to tell it from a user's
         self._warned_of_exact_scoring = False
         self.labels_in_step = self.options.batch_size  # as the epoch's plan has it, once there is one
+        self.can_split_steps = True  # into micro-batches
 
     def load(self) -> Samples:
         """Convert the file, unless the cache has it. A lock lets one process do that while the others wait."""
@@ -201,6 +202,7 @@ class StockDataModule(LightningDataModule):
             set_accumulation(self.trainer, plan.micro_batches, plan.steps)
             self._accumulation = plan.micro_batches
         self.labels_in_step = plan.labels_in_step
+        self.can_split_steps = not isinstance(plan, BlockPlan)
         _tell_of_changed_batch(self.options, self.batch_size, plan)
         seed = self._seed if self.options.shuffle else None
         return training_loader(self.windows(), plan, seed, self.trainer)

@@ -15,6 +15,7 @@ from stocklstm.errors import OutOfMemory, UserError
 from stocklstm.hardware import slurm
 
 # On a CPU and in cuDNN, torch raises a plain RuntimeError, so only its text tells that memory ran out.
+_WHOLE_STEP_ADVICE = "This loss needs a whole step at once: lower --data.batch_size or --model.ensemble."
 _OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
 
 
@@ -32,7 +33,8 @@ def explained_failures(data: StockDataModule) -> Iterator[None]:
         if isinstance(error, UserError):
             raise
         if _is_out_of_memory(error):
-            raise OutOfMemory(f"Out of memory. {memory_advice(data.last_micro_batch_size)}") from error
+            advice = memory_advice(data.last_micro_batch_size) if data.can_split_steps else _WHOLE_STEP_ADVICE
+            raise OutOfMemory(f"Out of memory. {advice}") from error
         if _was_raised_by_lightning(error):
             raise UserError(f"Lightning refuses the trainer options: {error}") from error
         raise

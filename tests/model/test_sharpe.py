@@ -181,6 +181,15 @@ def test_a_run_validates_reports_and_exports(command, target):
     assert "in proportion" in command("export", run.folder, "--output=model.onnx")
 
 
+def test_out_of_memory_advises_what_this_loss_allows(monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(stocklstm.StockLSTM, "forward", fail)
+    with pytest.raises(UserError, match="lower --data.batch_size"):
+        stocklstm.fit(None, SHARPE | {"data.path": saved(price_frame())})
+
+
 def test_a_walk_forward_on_monthly_prices():
     options = {"data.path": saved(price_frame("ME", exits=2)), "data.horizon": 1, "folds": 2, "seeds": [0, 1]}
     study = stocklstm.walk_forward(None, SHARPE | options | {"monitor": "sharpe", "trainer.max_epochs": 1})

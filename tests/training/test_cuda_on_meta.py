@@ -15,6 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 import stocklstm
 from stocklstm import StockDataModule, StockLSTM
+from stocklstm.data.batches.batch import RowIndex
+from stocklstm.data.batches.gains import Gains
 from stocklstm.data.batches.gather import BatchSource
 from stocklstm.metrics import ClassMetrics
 from stocklstm.training import assembly
@@ -114,7 +116,8 @@ def steps_on_meta(small_file, monkeypatch):
         def windows(data, *_):
             host = on_host(data, torch.device("cpu"), torch.float32)
             home = META if resident else "cpu"
-            return replace(host, panel=host.panel.to(home), labels=host.labels.to(home), device=META)
+            lookups = {"row_index": RowIndex(data.samples.table, home), "gains": Gains(data.samples, home)}
+            return replace(host, panel=host.panel.to(home), labels=host.labels.to(home), device=META, **lookups)
 
         monkeypatch.setattr(StockDataModule, "windows", windows)
         watcher = WatchSteps()
@@ -153,8 +156,9 @@ PANELS = pytest.mark.parametrize("resident", [True, False], ids=["resident", "st
         {},
         {"model.layout": "packed", "model.dropout": 0.1, "trainer.gradient_clip_val": 1},
         {"data.labels_per_sequence": 1, "data.micro_batch_size": 40},
+        {"model.loss": "sharpe", "model.ensemble": 2, "data.labels_per_sequence": 12},
     ],
-    ids=["default", "packed and clipped", "exact in three passes"],
+    ids=["default", "packed and clipped", "exact in three passes", "an ensemble for a portfolio"],
 )
 def test_a_step_stays_on_the_device_and_never_waits_for_it(steps_on_meta, resident, options):
     names = steps_on_meta(resident, **options)
