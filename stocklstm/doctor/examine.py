@@ -153,6 +153,7 @@ def _outcome(bench: Bench, experiment: Experiment, speeds: Mapping[Variant, Spee
         against_config=speed.against(speeds[base]),
         micro_batches=bench.micro_batches(experiment.variant),
         training_labels=bench.data.samples.counts["train"],
+        labels_in_step=bench.labels_in_step(experiment.variant),
     )
 
 

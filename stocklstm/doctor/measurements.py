@@ -21,6 +21,7 @@ class Outcome:
     against_config: Comparison
     micro_batches: int  # in a step
     training_labels: int  # in an epoch
+    labels_in_step: int  # the batch size, as the epoch's plan has rounded it
 
     @property
     def varies(self) -> str:
@@ -36,14 +37,14 @@ class Outcome:
 
     @property
     def updates_per_epoch(self) -> int:
-        return divide_up(self.training_labels, self.batch_size)
+        return divide_up(self.training_labels, self.labels_in_step)
 
     @property
     def step_seconds(self) -> float | None:
         """None if it ran out of memory."""
         if not self.speed.rate:
             return None
-        return min(self.batch_size, self.training_labels) / self.speed.rate
+        return min(self.labels_in_step, self.training_labels) / self.speed.rate
 
 
 @dataclass(frozen=True)

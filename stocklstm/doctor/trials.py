@@ -41,6 +41,7 @@ _BLOCK_ROWS = 4096
 class _Epoch:
     plan: BatchPlan
     micro_batches: int  # in a step
+    labels_in_step: int
 
 
 class Bench:
@@ -93,6 +94,9 @@ class Bench:
     def micro_batches(self, variant: Variant) -> int:
         """The number of micro-batches in one step."""
         return self._epoch(variant).micro_batches
+
+    def labels_in_step(self, variant: Variant) -> int:
+        return self._epoch(variant).labels_in_step
 
     def loader_rate(self, variant: Variant, seconds: float) -> float:
         """Samples/s when nothing is done with the batches."""
@@ -151,7 +155,7 @@ class Bench:
         planner = Planner(self.data.samples, is_end_row, labels_per_sequence, batch_size, micro_batch_size)
         training_plan = self._objective.training_plan(planner)
         random = np.random.default_rng(0) if self.data.options.shuffle else None
-        return _Epoch(training_plan.epoch(random), training_plan.micro_batches)
+        return _Epoch(training_plan.epoch(random), training_plan.micro_batches, training_plan.labels_in_step)
 
 
 def _thinned_end_rows(data: StockDataModule) -> np.ndarray:

@@ -185,6 +185,7 @@ def _on_ranking(rank_ic: Estimate, spread: Estimate) -> list[str]:
 
 
 def _on_loss(comparisons: list[Comparison], task: Task) -> list[str]:
+    comparisons = [each for each in comparisons if not np.isnan(each.advantage.t)]
     if not comparisons:
         return []
     parts = [

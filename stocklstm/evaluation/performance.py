@@ -74,6 +74,8 @@ class Backtest:
     @property
     def break_even_bps(self) -> float:
         """The cost at which the mean return is zero."""
+        if not self.traded.any():
+            return np.nan
         return _BASIS_POINTS * self.long_short.mean() / self.traded.mean()
 
     def annual_return(self, cost_bps: float = 0) -> float:

@@ -10,6 +10,7 @@ from statsmodels.stats.sandwich_covariance import S_hac_simple
 
 # With fewer dates than this for each lag, Newey and West's variance is too low, so no t-statistic is given.
 MIN_DATES_PER_LAG = 3
+_ROUNDING = 1e-6  # a series that varies by less than this share of its mean is constant, and has no t
 _LEAST_PROBABILITY = 1e-15  # keeps the loss of a forecast that is sure, and wrong, finite
 
 
@@ -27,7 +28,7 @@ def newey_west(series: pd.Series, lags: int) -> Estimate:
         return Estimate(np.nan, np.nan)
     mean = values.mean()
     variance_of_sum = S_hac_simple(values - mean, min(lags, count)).item()
-    if count >= MIN_DATES_PER_LAG * lags and variance_of_sum > 0:
+    if count >= MIN_DATES_PER_LAG * lags and variance_of_sum > (_ROUNDING * mean * count) ** 2:
         return Estimate(float(mean), float(mean * count / np.sqrt(variance_of_sum)))
     return Estimate(float(mean), np.nan)
 

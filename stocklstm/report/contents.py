@@ -1,5 +1,6 @@
 """All that a report says, before any of it is written: the answer, the notes, the method and the tables."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,8 @@ def _on_its_own_portfolio(findings: Findings) -> list[str]:
     if cost is None or portfolios is None:
         return []
     strategy = portfolios.of_model[BY_SCORE]
+    if math.isnan(strategy.sharpe(cost)):
+        return []
     return [
         f"The model was trained for the portfolio that is weighted by score, and not to rank. After {cost:g} basis "
         f"points, that has a Sharpe ratio of {strategy.sharpe(cost):z.2f} and earns "

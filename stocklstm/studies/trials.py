@@ -24,7 +24,7 @@ class Trial:
     number: int
     values: dict[str, Any]
     status: Literal["running", "finished", "pruned", "failed"] = "running"
-    losses: list[float] = field(default_factory=list)  # of the best checkpoint so far, at each validation
+    losses: list[float | None] = field(default_factory=list)  # of the best checkpoint so far, at each validation
     pruned: bool = False  # it has been told to stop, though it may still be running
     error: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # by phase, once it has ended well

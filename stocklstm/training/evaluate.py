@@ -11,17 +11,22 @@ from stocklstm.training.callbacks.progress import ProgressBar
 from stocklstm.training.callbacks.ranking import RankingScores
 from stocklstm.training.failures import explained_failures
 from stocklstm.training.log_filters import quiet_libraries
-from stocklstm.training.monitor import needs_sharpe
+from stocklstm.training.monitor import needs_sharpe, with_every_date
 from stocklstm.training.trained import Trained, checkpoint_to_score, load_trained
 
 
 def evaluate(settings: Settings, period: str) -> dict[str, float]:
     """`period` is "val" or "test". It runs on one device, and writes nothing."""
     with quiet_libraries(), compute_settings(settings.run.threads):
-        trained = load_trained(settings, checkpoint_to_score(settings, settings.run.ckpt_path))
+        saved = checkpoint_to_score(settings, settings.run.ckpt_path)
+        is_asked_for = settings.run.monitor == "sharpe" or settings.is_users("model.cost_bps")
+        with_sharpe = is_asked_for or needs_sharpe(saved.options.get("monitor", "loss"), saved.options["model.loss"])
+        trained = load_trained(with_every_date(settings) if with_sharpe else settings, saved)
         end_rows = _end_rows(trained, period)
-        scores = _scores(trained, period, end_rows)
+        scores = _scores(trained, period, end_rows, with_sharpe)
     _show(trained, period, end_rows, scores)
+    if with_sharpe and f"{period}_sharpe" not in scores:
+        console.warn("there is no Sharpe ratio. It needs forward returns, several stocks and scores that differ.")
     return scores
 
 
@@ -43,10 +48,9 @@ def _end_rows(trained: Trained, period: str) -> np.ndarray:
     return samples.all_end_rows(labelled=True)
 
 
-def _scores(trained: Trained, period: str, end_rows: np.ndarray) -> dict[str, float]:
+def _scores(trained: Trained, period: str, end_rows: np.ndarray, with_sharpe: bool) -> dict[str, float]:
     given = trained.settings.trainer_arguments()
-    monitor = trained.saved.options.get("monitor", "loss")
-    ranking = RankingScores(trained.data.samples, needs_sharpe(monitor, trained.settings.model.loss))
+    ranking = RankingScores(trained.data.samples, with_sharpe)
     trainer = assembly.make_trainer(
         given,
         trained.placement,
@@ -63,7 +67,8 @@ def _scores(trained: Trained, period: str, end_rows: np.ndarray) -> dict[str, fl
     data.setup(period)
     run = trainer.validate if period == "val" else trainer.test
     with explained_failures(data):
-        (scores,) = run(trained.model, data.loader(end_rows), verbose=False)
+        results = run(trained.model, data.loader(end_rows), verbose=False)
+    scores = results[0] if results else {}
     of_ranking = [f"{period}_{name}" for name in ranking.names]
     return {name: scores[name] for name in sorted(scores, key=of_ranking.__contains__)}  # the loss comes first
 

@@ -201,9 +201,11 @@ def _settled(settings: Settings, cluster: Cluster) -> Settings:
     if isinstance(settings.run.seed_everything, bool):
         seed = cluster.from_first(lambda: random.SystemRandom().randrange(2**32))
         settings = settings.with_values({"seed_everything": seed})
-    if settings.model.cost_bps != DEFAULT_COST_BPS and not needs_sharpe(settings.run.monitor, settings.model.loss):
+    if needs_sharpe(settings.run.monitor, settings.model.loss):
+        return with_every_date(settings)
+    if settings.model.cost_bps != DEFAULT_COST_BPS:
         console.warn("model.cost_bps has no effect without --model.loss=sharpe or --monitor=sharpe.")
-    return with_every_date(settings)
+    return settings
 
 
 def _warn_if_test_was_seen(data: StockDataModule) -> None:

@@ -44,6 +44,7 @@ def changes_in_resume(settings: Settings, saved: StoredCheckpoint) -> list[str]:
 def for_fine_tuning(settings: Settings, saved: StoredCheckpoint) -> Settings:
     rules = {key: option.policy.fine_tuning for key, option in OPTIONS.items()}
     settings = _inherit(settings, saved, rules)
+    settings = with_former_values(settings, [key for key in still_as_before(saved.options) if rules[key] is Rule.FIXED])
     _refuse_changes(settings, saved, rules, "Remove the option, or train from scratch.")
     return settings
 

@@ -47,9 +47,7 @@ def needs_sharpe(monitor: str, loss: str) -> bool:
 
 
 def with_every_date(settings: Settings) -> Settings:
-    """A strategy that is seen on one date in five has no turnover to measure, so it is validated on all."""
-    if not needs_sharpe(settings.run.monitor, settings.model.loss):
-        return settings
+    """For a Sharpe ratio. A strategy that is seen on one date in five has no turnover to measure."""
     stride = settings.data.val_stride
     if stride not in (None, 1):
         raise UserError(f"--data.val_stride is {stride}, but a Sharpe ratio needs every date. Remove it.")

@@ -35,6 +35,7 @@ def outcome(experiment, ratio, rate=100, updates=49):
         against_config=Comparison(ratio, is_tie=ratio == 1),
         micro_batches=1,
         training_labels=updates * experiment.variant.batch_size,
+        labels_in_step=experiment.variant.batch_size,
     )
 
 

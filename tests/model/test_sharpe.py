@@ -181,12 +181,36 @@ def test_a_run_validates_reports_and_exports(command, target):
     assert "in proportion" in command("export", run.folder, "--output=model.onnx")
 
 
+def test_validate_gives_a_sharpe_ratio_on_every_date_or_says_why_not(command):
+    features = rows_of(price_frame(), horizon=2)[["id", "date", "ret_1", "ma_5", "forward_return", "cumret_2d_y"]]
+    options = SHARPE | {"data.path": saved(features, "features.csv")}
+    validate = ["validate", "--ckpt_path", stocklstm.fit(None, options).folder]
+    assert "needs every date" in command(*validate, "--data.val_stride=5", status=2)
+    without_returns = command(*validate, "--data.path", saved(features.drop(columns="forward_return"), "other.csv"))
+    assert "there is no Sharpe ratio" in without_returns
+    assert "val_loss" not in without_returns
+
+    validate = ["validate", "--ckpt_path", stocklstm.fit(None, options | {"model.loss": "squared"}).folder]
+    assert "1 date in 2" in command(*validate)
+    asked = command(*validate, "--model.cost_bps=30")
+    assert "val_sharpe" in asked
+    assert "1 date in 2" not in asked
+
+
+def test_equal_scores_have_no_loss_and_a_clean_report(command, monkeypatch):
+    forward = stocklstm.StockLSTM.forward
+    monkeypatch.setattr(stocklstm.StockLSTM, "forward", lambda *args: 0 * forward(*args))
+    run = stocklstm.fit(None, SHARPE | {"data.path": saved(price_frame())})
+    assert run.summary["best"]["val_loss"] is None
+    assert " nan" not in command("report", run.folder)
+
+
 def test_out_of_memory_advises_what_this_loss_allows(monkeypatch):
     def fail(*_):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(stocklstm.StockLSTM, "forward", fail)
-    with pytest.raises(UserError, match="lower --data.batch_size"):
+    with pytest.raises(UserError, match=r"lower --data\.batch_size"):
         stocklstm.fit(None, SHARPE | {"data.path": saved(price_frame())})
 
 

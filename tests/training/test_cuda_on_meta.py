@@ -164,7 +164,8 @@ def test_a_step_stays_on_the_device_and_never_waits_for_it(steps_on_meta, reside
     names = steps_on_meta(resident, **options)
     assert names.count("_fused_adamw_") == STEPS
     assert names.count("_foreach_sub_") == STEPS  # it undoes the count of a step that overflowed
-    assert ("index_select" in names) == resident
+    if "model.loss" not in options:  # a portfolio's backward pass has one of its own
+        assert ("index_select" in names) == resident
 
 
 def after_the_metrics(monkeypatch, fault):

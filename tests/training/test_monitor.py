@@ -88,3 +88,12 @@ def test_fit_and_the_report_warn_of_ties(command, monkeypatch, is_dead):
     assert ("one and the same score" in printed) == is_dead
     report = stocklstm.report("runs/run")
     assert any("one and the same score" in note for note in report.notes) == is_dead
+
+
+def test_a_run_from_before_the_config_changed_resumes_and_fine_tunes_under_it():
+    options = {"data.path": saved(price_frame("ME")), "trainer.max_epochs": 1}
+    run = stocklstm.fit("gu_kelly_xiu", options | {"model.head_activation": "relu"})
+    tuned = stocklstm.fit("gu_kelly_xiu", options | {"init_from": run})
+    resumed = stocklstm.fit("gu_kelly_xiu", options | {"ckpt_path": run, "trainer.max_epochs": 2})
+    for each in (tuned, resumed):
+        assert "head_activation: relu" in (each.folder / "config.yaml").read_text()

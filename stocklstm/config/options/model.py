@@ -42,6 +42,7 @@ class ModelOptions(Options):
         ARCHITECTURE,
         searchable=False,
         choices=LOSSES,
+        cause_of={"arithmetic": 12},
     )
     cost_bps: float = option(
         DEFAULT_COST_BPS,

@@ -5,9 +5,11 @@ from typing import Literal
 
 from stocklstm.config.declaration import Options, option
 from stocklstm.config.policies import (
+    EVALUATING,
     LOOP,
     PER_MACHINE,
     SCORING,
+    TRAINING,
     UNSAVED,
     Rule,
 )
@@ -46,6 +48,7 @@ class RunOptions(Options):
         LOOP,
         resume=Rule.FIXED,
         searchable=False,
+        commands=(*TRAINING, *EVALUATING),
     )
     patience: int | None = option(None, "Stop after this many validations without a gain in `monitor`.", LOOP, least=1)
     checkpoint_minutes: float = option(

@@ -55,7 +55,7 @@ class RankingScores(Callback):
         if self._samples.table.dates and len(end_rows):
             self._measure(end_rows, pd.Series(scores), module.hparams["cost_bps"])
         if module.objective.is_for_portfolio:  # its loss needs all stocks of a date, so no batch can give it
-            self.values["loss"] = -np.nan_to_num(self.values["sharpe"]).item()
+            self.values["loss"] = -self.values["sharpe"]
         defined = {f"{period}_{name}": value for name, value in self.values.items() if not math.isnan(value)}
         module.log_dict(defined, batch_size=1, sync_dist=True)
 
