@@ -25,7 +25,6 @@ _LOGISTIC_PENALTIES = (1.0, 1e-2, 1e-4)
 _RIDGE_PENALTIES = np.logspace(2, -5, 15)
 _SAMPLES_AT_A_TIME = 10_000
 _LARGEST_FULL_HESSIAN = 1000  # in coefficients of the logistic regression
-_LEAST_LEAF_SHARE = 0.005  # of the training samples, in each leaf of a tree
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class _TrailingMeans:
             yield block_means.reshape(len(block_means), -1)
 
     def matrix(self, windows: Windows, end_rows: np.ndarray) -> np.ndarray:
-        matrix = np.empty((len(end_rows), self.width))  # in float64, or scikit-learn would make a copy that is
+        matrix = np.empty((len(end_rows), self.width))  # float64, since scikit-learn copies any other type
         start = 0
         for part in self.parts(windows, end_rows):
             matrix[start : start + len(part)] = part

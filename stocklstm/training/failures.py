@@ -14,8 +14,8 @@ from stocklstm.data.module import StockDataModule
 from stocklstm.errors import OutOfMemory, UserError
 from stocklstm.hardware import slurm
 
-# On a CPU and in cuDNN, torch raises a plain RuntimeError, so only its text tells that memory ran out.
 _WHOLE_STEP_ADVICE = "This loss needs a whole step at once: lower --data.batch_size or --model.ensemble."
+# On a CPU and in cuDNN, torch raises a plain RuntimeError, so only its text tells that memory ran out.
 _OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
 
 

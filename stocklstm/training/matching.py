@@ -57,8 +57,9 @@ def _differences(settings: Settings, run: Run) -> dict[str, Any]:
     resolved = _resolved_defaults(run)
     differences = {}
     options = _stored_options(run)
+    as_before = still_as_before(options)
     for key, stored in options.items():
-        if key in still_as_before(options) and not settings.is_users(key):
+        if key in as_before and not settings.is_users(key):
             continue
         now = settings[key]
         spells_out_default = stored is None and now == resolved.get(key)
