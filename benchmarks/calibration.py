@@ -15,6 +15,7 @@ from stocklstm.config.settings import Settings
 from stocklstm.evaluation.answer import Verdict
 from stocklstm.evaluation.baselines import PRIOR
 from stocklstm.evaluation.evaluate import Evaluation, evaluate
+from stocklstm.evaluation.holdings import Holding
 from stocklstm.report.sources import of_run
 
 
@@ -94,4 +95,5 @@ def _evaluated(bench: Bench, name: str, prices: pd.DataFrame, seed: int, monitor
     }
     with console.muted():
         predictions = of_run(stocklstm.fit("cpu", options), Settings.of("report"))
-    return evaluate(predictions.frame, predictions.holding, [predictions.model, PRIOR])
+    holding = Holding.of(predictions.samples.table, predictions.samples.options.label_lag)
+    return evaluate(predictions.frame, holding, [predictions.model, PRIOR])

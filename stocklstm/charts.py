@@ -4,9 +4,10 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -27,15 +28,16 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def new_figure(width: float, height: float) -> Iterator[Figure]:
+def new_figure(width: float, height: float, layout: Literal["constrained", "none"] = "constrained") -> Iterator[Figure]:
     """Draw and save inside the block: some of the style is applied only when saving."""
     with matplotlib.rc_context(_STYLE):
-        yield Figure((width, height), layout="constrained")
+        yield Figure((width, height), dpi=130, layout=layout)
 
 
 def png_bytes(figure: Figure) -> bytes:
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=130, metadata={"Software": None})
+    # `savefig` would draw the figure twice, to lay it out first.
+    FigureCanvasAgg(figure).print_png(content, metadata={"Software": None})
     return content.getvalue()
 
 

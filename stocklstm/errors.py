@@ -49,3 +49,11 @@ def require_in_range(option: str, value: float, least: float, most: float = math
 def require_one_of(option: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"--{option} is {value!r}. Choose one of: {', '.join(choices)}.")
+
+
+def must_be_named(class_path: str) -> str:
+    """The end of the message that refuses a checkpoint whose class the user has not named."""
+    return (
+        f"it was trained with the class {class_path}, and a checkpoint never imports code. If you trust that class, "
+        f"name it yourself: --model.network={class_path}"
+    )

@@ -9,11 +9,13 @@ import pandas as pd
 
 from stocklstm.config.assigning import CONFIG, assign
 from stocklstm.config.assignments import Assignment, Origin, Source
+from stocklstm.config.commands import COMMANDS
 from stocklstm.config.files import flattened
 from stocklstm.config.parsing import read_words, settings_from
 from stocklstm.config.settings import Settings
 from stocklstm.data.store.frames import store_frame
 from stocklstm.errors import UserError
+from stocklstm.storage import plain
 
 ConfigSource = str | os.PathLike | Sequence[str | os.PathLike] | Mapping[str, Any] | None
 Overrides = Mapping[str, Any] | Sequence[str] | None
@@ -50,6 +52,28 @@ def with_scored_data(settings: Settings, data: str | os.PathLike | pd.DataFrame 
         data = store_frame(data, settings.data.cache, keep=False)
     # Not the checkpoint's cache: a copy's table is removed with it only if the two are in the same cache.
     return settings.with_values({"data.path": data, "data.cache_dir": settings.data.cache_dir}, Source.PYTHON)
+
+
+def own_values(command: str, options: Mapping[str, Any], scratch: Path) -> dict[str, Any]:
+    """Those of the command's own options that were given. A DataFrame in place of a file is written into `scratch`."""
+    declared = COMMANDS[command].own.declared()
+    values = {}
+    for name, given in options.items():
+        if name not in declared:
+            raise UserError(f"{command} has no option {name!r}. It takes: {', '.join(declared)}.")
+        if given is None:
+            continue
+        value = given if isinstance(given, pd.Series) and declared[name].names_files else plain(given)
+        if declared[name].names_files:
+            value = [as_path(file, scratch) for file in value] if isinstance(value, list) else as_path(value, scratch)
+        values[name] = value
+    return values
+
+
+def as_path(file: str | os.PathLike | pd.DataFrame, scratch: Path) -> str:
+    if isinstance(file, pd.DataFrame | pd.Series):
+        return store_frame(file, scratch)
+    return os.fspath(file)
 
 
 def _config_values(config: ConfigSource) -> list[tuple[str, Any]]:

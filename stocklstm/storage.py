@@ -15,7 +15,19 @@ from stocklstm import console
 from stocklstm.errors import UserError
 
 # A file of a later version is refused. Raising one needs a migration, and a new folder under tests/stored.
-_FORMATS = ("config", "table", "checkpoint", "run", "doctor", "evaluation", "study", "trials", "trial", "timing")
+_FORMATS = (
+    "config",
+    "table",
+    "checkpoint",
+    "run",
+    "doctor",
+    "evaluation",
+    "study",
+    "trials",
+    "trial",
+    "timing",
+    "predictions",
+)
 FORMAT_VERSIONS = dict.fromkeys(_FORMATS, 1)
 _PAUSES_SECONDS = (0, 0.05, 0.25, 1)  # before each try to replace a file
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # only a write fails in these ways

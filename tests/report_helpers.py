@@ -6,8 +6,19 @@ import zipfile
 import numpy as np
 from helpers import TINY, price_frame, saved
 
+from stocklstm.evaluation.backtest import Backtester
+from stocklstm.evaluation.cross_sections import CrossSections
+from stocklstm.evaluation.weights import Candidates, Sort
+
 # The cheapest run on `price_frame` that still gets a whole report.
 SMALL = TINY | {"data.look_back": 3, "data.horizon": 1, "data.features": ["ret_1", "size"], "trainer.max_epochs": 1}
+
+
+def backtest(frame, holding, weighting="equal"):
+    """Of the column `score`, in two groups."""
+    sections = CrossSections(frame.date)
+    candidates = Candidates.among(frame, sections, holding, Sort(2), weighting)
+    return Backtester(candidates).run(sections.rank(frame.score))
 
 
 def evaluation_json(folder):

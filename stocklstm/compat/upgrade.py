@@ -10,7 +10,6 @@ from stocklstm.config.options import DATE_KEYS, OPTIONS, RUN_KEYS, DataOptions, 
 from stocklstm.config.value_types import typed
 from stocklstm.storage import plain
 
-BASELINE_SAMPLES = "baseline_samples"  # among the attributes of a fold's stored test predictions
 # How runs behaved before these options existed, where that is not today's default.
 _FORMER_VALUES = {
     "data.reading_version": 1,
@@ -93,11 +92,6 @@ def upgrade_doctor_result(result: Mapping[str, Any]) -> dict[str, Any]:
 
 def _run_record(content: Mapping[str, Any]) -> dict[str, Any] | None:
     return content.get("callbacks", {}).get("RunRecord")
-
-
-def has_weaker_baselines(attributes: Mapping[Any, Any]) -> bool:
-    """Whether a fold's stored test predictions, with these `attrs`, are from before the trees saw all samples."""
-    return BASELINE_SAMPLES not in attributes
 
 
 def _with_later_fields(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:

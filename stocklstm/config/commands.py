@@ -17,8 +17,51 @@ class PrepareOptions(Options):
     json: bool = option(False, "Print the facts as JSON, and nothing else, on standard output.", ONE_COMMAND)
 
 
+@dataclass(frozen=True, kw_only=True)
+class PositionOptions(Options):
+    """How scores become positions."""
+
+    groups: int | None = option(
+        None,
+        "Groups that stocks are sorted into. Default: 10, or fewer for few stocks.",
+        ONE_COMMAND,
+        least=2,
+        most=100,
+    )
+    top: int | None = option(
+        None, "Hold this many stocks long and as many short, in place of groups.", ONE_COMMAND, least=1
+    )
+    weighting: Literal["equal", "value", "score"] | None = option(
+        None,
+        "Of the main strategy: `equal`, `value` or `score`. Default: `score` after model.loss sharpe, else `equal`.",
+        ONE_COMMAND,
+    )
+    hold: int | None = option(
+        None, "Periods for which a portfolio is held. Default: the label's span.", ONE_COMMAND, least=1, most=10_000
+    )
+    buffer: float = option(
+        0.0,
+        "Keep a stock until it is this share of the stocks beyond its side: with ten groups, 0.1 keeps the top fifth.",
+        ONE_COMMAND,
+        least=0,
+        most=0.5,
+    )
+    sectors: str | None = option(
+        None,
+        "A file of id and sector, and perhaps date. Default: the data's SICCD.",
+        ONE_COMMAND,
+        names_files=True,
+    )
+    neutral: bool = option(False, "Rank stocks within their sectors.", ONE_COMMAND)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weighting == "score" and (self.buffer or self.top):
+            raise UserError("--weighting=score holds every stock, so --top and --buffer do not apply. Remove them.")
+
+
 @dataclass(frozen=True)
-class PredictOptions(Options):
+class PredictOptions(PositionOptions):
     """`predict`"""
 
     ckpt_path: list[str] | None = option(
@@ -28,8 +71,15 @@ class PredictOptions(Options):
         names_files=True,
     )
     output: str = option("predictions.parquet", "A .parquet or .csv file.", ONE_COMMAND)
-    start: str | None = option(None, "The first date to score.", ONE_COMMAND)
+    start: str | None = option(None, "The first date to score, or `last` for the data's last.", ONE_COMMAND)
     end: str | None = option(None, "The last date to score.", ONE_COMMAND)
+    positions: bool = option(False, "Add each stock's `weight` in the strategy that the report tests.", ONE_COMMAND)
+    current: str | None = option(
+        None,
+        "A file of the id and weight that you hold now. It adds `weight` and `trade`.",
+        ONE_COMMAND,
+        names_files=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -77,17 +127,7 @@ def _check_sbatch_option(name: str, value: Any) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PortfolioOptions(Options):
-    groups: int | None = option(
-        None,
-        "Groups that stocks are sorted into. Default: 10, or fewer for few stocks.",
-        ONE_COMMAND,
-        least=2,
-        most=100,
-    )
-    top: int | None = option(
-        None, "Hold this many stocks long and as many short, in place of groups.", ONE_COMMAND, least=1
-    )
+class PortfolioOptions(PositionOptions):
     costs: list[float] = option(
         [],
         "Costs of each purchase and sale, in basis points. Default: 0, 5, 10 and 20.",
@@ -96,7 +136,17 @@ class PortfolioOptions(Options):
         most=10_000,
     )
     factors: list[str] = option(
-        [], "Kenneth French's factor files, as downloaded, for alphas.", ONE_COMMAND, names_files=True
+        [],
+        "Files of factors' returns, such as Kenneth French's as downloaded, for alphas.",
+        ONE_COMMAND,
+        names_files=True,
+    )
+    trials: int | None = option(
+        None,
+        "How many models you tried in all, for a deflated Sharpe ratio. Default: those of the run's sweep.",
+        ONE_COMMAND,
+        least=1,
+        most=10**9,
     )
 
 
@@ -109,7 +159,7 @@ class ReportOptions(PortfolioOptions):
     against: list[str] = option(
         [], "Other runs, walk-forward folders or files of id, date and score.", ONE_COMMAND, names_files=True
     )
-    importance: bool = option(False, "Permute each feature within dates, and measure the rise in loss.", ONE_COMMAND)
+    importance: bool = option(False, "Shuffle each feature within dates, and measure the harm.", ONE_COMMAND)
     output: str | None = option(None, "The folder for the report. Default: the run's own.", ONE_COMMAND)
 
 

@@ -7,11 +7,16 @@ from stocklstm.config.options import SECTIONS
 from stocklstm.config.policies import SCORING, Rule
 from stocklstm.config.yaml_text import as_argument
 
-# A report takes most options from its run. These say where the data is now, and how the model is run here.
+# A report takes most options from its run. These say where the data is now, which stocks are judged, and how
+# the model is run here.
 USED_BY_REPORT = (
     "threads",
     "data.path",
     "data.cache_dir",
+    "data.min_price",
+    "data.min_market_cap",
+    "data.common_stocks",
+    "data.universe",
     "data.scoring",
     "model.network",
     "model.kernel",
@@ -19,7 +24,7 @@ USED_BY_REPORT = (
 )
 _ON_REPORT = (
     "RUN is a run folder, runs/NAME, a walk-forward folder, or a file of predictions.\n"
-    "A file of predictions needs --data.path, and takes --config and any other data. key too."
+    "A file of predictions needs --data.path, and takes --config and the data. keys that say how to read it."
 )
 
 

@@ -11,7 +11,7 @@ from stocklstm.data.windows import splits
 from stocklstm.data.windows.fitted import FittedData
 from stocklstm.data.windows.samples import Samples
 
-SURVIVORS = "No stock ever leaves the file, so it holds only survivors. That flatters any return measured on it."
+_LEAST_EXIT_RATE = 0.01  # a year. Mergers alone take several times as many stocks out of the US market.
 _RARE_CLASS = 0.001
 
 
@@ -77,10 +77,21 @@ def show_data(samples: Samples, facts: dict[str, Any]) -> None:
 
     for warning in table.warnings:
         console.warn(warning)
-    if table.has_only_survivors and not table.synthetic:
-        console.warn(SURVIVORS[0].lower() + SURVIVORS[1:])
+    survivors = survivors_warning(table)
+    if survivors and not table.synthetic:
+        console.warn(survivors[0].lower() + survivors[1:])
     _tell_of_market_wide_features(samples)
     _warn_of_rare_classes(table, class_shares)
+
+
+def survivors_warning(table: Table) -> str | None:
+    if not table.dates or table.exit_rate >= _LEAST_EXIT_RATE:
+        return None
+    if table.exit_rate == 0:
+        cause = "No stock ever leaves the file, so it holds only survivors"
+    else:
+        cause = f"Just {table.exit_rate:.2%} of the stocks leave the file in a year, so it seems to hold only survivors"
+    return f"{cause}. That flatters any return measured on it."
 
 
 def _describe_file(table: Table) -> str:
@@ -132,6 +143,17 @@ def _warn_of_rare_classes(table: Table, class_shares: dict[ClassValue, float]) -
     for value, share in class_shares.items():
         if share < _RARE_CLASS:
             console.warn(f"the class {value!r} is {share:.3%} of the training labels. {hint}")
+
+
+def tell_of_scored_data(samples: Samples, trained: FittedData) -> None:
+    """Training has already shown the warnings about the run's own data, so only other data gets them all."""
+    if samples.options.path is None:
+        console.say("Scoring the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
+    for warning in samples.table.warnings:
+        if samples.is_new_data or warning in samples.table.kept_faults:
+            console.warn(warning)
+    if samples.is_new_data:
+        warn_of_unlike_data(samples, trained)
 
 
 def warn_of_unlike_data(samples: Samples, trained: FittedData) -> None:

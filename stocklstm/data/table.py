@@ -18,6 +18,8 @@ NO_LABEL = -1
 ClassValue = int | float | str
 FEATURE_FILE = "feature file"  # the `kind` of a file that brings its own labels. The other kinds are the layouts'.
 PARQUET = "table.parquet"
+# What the report selects stocks by: price, traded_value and sic. It is no part of the fingerprint, and may be absent.
+TRAITS = "traits.parquet"
 INDEX = "index.bin"
 FACTS = "table.json"
 # What is needed of each row to find the windows. It is memory-mapped from index.bin, so start-up reads no Parquet.
@@ -100,14 +102,12 @@ class Table:
         return Period(**self.period_facts)
 
     @property
-    def has_only_survivors(self) -> bool:
-        """No stock ends more than about two weeks before the file does."""
-        if not self.dates:
-            return False
+    def exit_rate(self) -> float:
+        """The share of the stocks that leave in a year. One that ends in the file's last two weeks has not left."""
         last_trade = np.maximum.reduceat(self.index["day"] * self.index["traded"], self.stock_starts[:-1])
-        last_day = len(self.calendar) - 1
         periods_in_two_weeks = 10 // self.period.market_days
-        return bool((last_trade >= last_day - periods_in_two_weeks).all())
+        exits = np.count_nonzero(last_trade < len(self.calendar) - 1 - periods_in_two_weeks)
+        return exits / (self.rows / self.period.per_year)
 
     @cached_property
     def clock(self) -> np.ndarray:
@@ -143,6 +143,17 @@ class Table:
 
     def column(self, name: str) -> np.ndarray:
         return np.concatenate([chunk[name].to_numpy() for _, chunk in self.chunks([name])])
+
+    def traits(self, rows: np.ndarray, wanted: list[str]) -> dict[str, np.ndarray]:
+        """Those of `wanted` that the file has, for these rows."""
+        path = self.folder / TRAITS
+        if not path.exists():
+            return {}
+        try:
+            names = [name for name in pq.read_schema(path).names if name in wanted]
+            return {name: pq.read_table(path, columns=[name])[name].to_numpy()[rows] for name in names}
+        except (pa.ArrowException, OSError) as error:
+            raise UserError(f"{path}: damaged ({error}). Delete its folder; it will be rebuilt.") from error
 
     def matrices(self, columns: list[str]) -> Iterator[tuple[slice, np.ndarray]]:
         """Like `chunks`, but each is a float32 array [columns, rows], with NaN for blanks."""

@@ -9,16 +9,22 @@ from stocklstm.data.periods import Period
 from stocklstm.errors import UserError
 from stocklstm.evaluation.holdings import Holding
 from stocklstm.evaluation.performance import Backtest
-from stocklstm.evaluation.portfolios import Backtests, Strategy
-from stocklstm.evaluation.statistics import MIN_DATES_PER_LAG, Estimate, overlap_lags
+from stocklstm.evaluation.portfolios import Portfolios, Strategy
+from stocklstm.evaluation.statistics import Estimate, overlap_lags, regress
 
+# French's five-factor file has factors of its own under the old names: its SMB comes from other portfolios, and
+# two downloads may be of different vintages. So a model takes all that it can from one file.
+OF_FIVE_FACTOR_FILE = {"mkt": "mkt5", "smb": "smb5", "hml": "hml5"}
+_FIVE_FACTORS = [*OF_FIVE_FACTOR_FILE.values(), "rmw", "cma"]
 FACTOR_MODELS = {
     "CAPM": ["mkt"],
     "three-factor": ["mkt", "smb", "hml"],
     "four-factor": ["mkt", "smb", "hml", "mom"],
-    "five-factor": ["mkt", "smb5", "hml", "rmw", "cma"],  # French computes this model's SMB from other portfolios
+    "five-factor": _FIVE_FACTORS,
+    "five-factor with momentum": [*_FIVE_FACTORS, "mom"],
 }
-_LEAST_OBSERVATIONS = 12
+ALL_FACTORS = "all factors"
+_USUAL_NAME = {own: usual for usual, own in OF_FIVE_FACTOR_FILE.items()}
 _MONDAY_TO_FRIDAY = pd.Timedelta(days=4)
 
 
@@ -27,6 +33,19 @@ class Factors:
     returns: pd.DataFrame  # as fractions, by the last day of their period
     period: Period
     notes: list[str]  # what was assumed in reading them
+    were_asked_for: bool = True  # and not merely remembered by a study
+
+    @property
+    def models(self) -> dict[str, list[str]]:
+        """The usual ones whose factors are given. If the largest of those leaves any out, one more has them all."""
+        given = list(self.returns.columns)
+        models = {name: needed for name, needed in FACTOR_MODELS.items() if set(needed) <= set(given)}
+        largest = max(models.values(), key=len, default=[])
+        by_usual_name = {_USUAL_NAME.get(name, name): name for name in [*largest, *given]}
+        by_usual_name |= {_USUAL_NAME.get(name, name): name for name in largest}
+        if len(by_usual_name) > len(largest):
+            models[ALL_FACTORS] = list(by_usual_name.values())
+        return models
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,7 @@ class FactorRegression:
     periods: int
     annual_alpha: Estimate
     loadings: dict[str, Estimate]  # by factor
+    after_costs: dict[float, Estimate]  # the annual alpha, by the cost in basis points
 
 
 @dataclass(frozen=True)
@@ -46,32 +66,33 @@ class Alphas:
 
 @dataclass(frozen=True)
 class _Observations:
-    spans: pd.DataFrame  # what is `earned` from the close of `held_from` to that of `held_to`
-    per_year: float  # such spans in a year, one after another
+    spans: pd.DataFrame  # each runs from the close of `held_from` to that of `held_to`
+    earned: pd.DataFrame  # in each span, with a column for each cost
+    per_year: float  # turns the mean of those into an annual return
     open_at_once: int  # how many spans overlap on any day
 
 
-def estimate_alphas(backtests: Backtests, factors: Factors) -> Alphas:
+def estimate_alphas(portfolios: Portfolios, factors: Factors) -> Alphas:
     """Regress each strategy on each model whose factors are given. A long-short return needs no risk-free rate."""
-    factor_models = [name for name, needed in FACTOR_MODELS.items() if set(needed) <= set(factors.returns.columns)]
     regressions = []
     most_left_out = 0
-    for strategy, test in backtests.items():
-        observations = _observations(test, factors)
+    for strategy, test in portfolios.backtests.items():
+        observations = _observations(test, factors, portfolios.costs_bps)
         compounded = _compounded(factors, observations.spans)
-        for factor_model in factor_models:
-            exposures = compounded[FACTOR_MODELS[factor_model]]
-            is_covered = exposures.notna().all(axis=1)
-            most_left_out = max(most_left_out, int((~is_covered).sum()))
-            regression = _regress(strategy, factor_model, observations, exposures, is_covered)
+        for factor_model, names in factors.models.items():
+            exposures = compounded[names].dropna().rename(columns=_USUAL_NAME)
+            most_left_out = max(most_left_out, len(compounded) - len(exposures))
+            regression = _regress(strategy, factor_model, observations, exposures)
             if regression is not None:
                 regressions.append(regression)
 
-    first_test = next(iter(backtests.values()))
     if not regressions:
-        raise _too_little_in_common(factors, first_test)
+        error = _too_little_in_common(factors, portfolios.main)
+        if factors.were_asked_for:
+            raise error
+        return Alphas([], [f"Alphas are missing. {error}"])
     notes = list(factors.notes)
-    if _is_dated_on_mondays(first_test.holding):
+    if _is_dated_on_mondays(portfolios.holding):
         notes.append("The weeks are dated on Mondays. The alphas take each row for that week's close, on Friday.")
     if most_left_out:
         notes.append(
@@ -81,21 +102,21 @@ def estimate_alphas(backtests: Backtests, factors: Factors) -> Alphas:
 
 
 def _regress(
-    strategy: Strategy, factor_model: str, observations: _Observations, exposures: pd.DataFrame, is_covered: pd.Series
+    strategy: Strategy, factor_model: str, observations: _Observations, exposures: pd.DataFrame
 ) -> FactorRegression | None:
     """None if the factors cover too few of the observations."""
-    from statsmodels.regression.linear_model import OLS  # slow to import, and most reports have no factors
-
-    periods = int(is_covered.sum())
-    lags = overlap_lags(observations.open_at_once, periods)
-    if periods < max(_LEAST_OBSERVATIONS, MIN_DATES_PER_LAG * lags):
-        return None
-    exposures = exposures[is_covered].rename(columns={"smb5": "smb"})
-    earned = observations.spans["earned"][is_covered]
-    fit = OLS(earned, exposures.assign(alpha=1.0)).fit(cov_type="HAC", cov_kwds={"maxlags": lags})
-    annual_alpha = Estimate(fit.params["alpha"] * observations.per_year, fit.tvalues["alpha"])
-    loadings = {factor: Estimate(fit.params[factor], fit.tvalues[factor]) for factor in exposures.columns}
-    return FactorRegression(strategy, factor_model, periods, annual_alpha, loadings)
+    lags = overlap_lags(observations.open_at_once, len(exposures))
+    earned = observations.earned.loc[exposures.index]
+    annual_alphas = {}
+    loadings = {}
+    for cost in earned:
+        fit = regress(earned[cost], exposures, lags)
+        if fit is None:
+            return None
+        alpha, loadings[cost] = fit
+        annual_alphas[cost] = alpha.times(observations.per_year)
+    before_costs = dict(zip(exposures.columns, loadings[0], strict=True))
+    return FactorRegression(strategy, factor_model, len(exposures), annual_alphas[0], before_costs, annual_alphas)
 
 
 def _too_little_in_common(factors: Factors, test: Backtest) -> UserError:
@@ -107,36 +128,40 @@ def _too_little_in_common(factors: Factors, test: Backtest) -> UserError:
     )
 
 
-def _observations(test: Backtest, factors: Factors) -> _Observations:
+def _observations(test: Backtest, factors: Factors, costs_bps: list[float]) -> _Observations:
     """Each portfolio is one observation, unless the factors are coarser than the prices."""
     holding = test.holding
     period = holding.table.period
+    costs = [0, *costs_bps]
     if factors.period.calendar_days > 1.5 * period.calendar_days:
-        return _by_factor_period(test.steady, factors)
+        returns = pd.DataFrame({cost: test.returns_after_costs(cost) for cost in costs})
+        return _by_factor_period(returns.loc[test.steady.index], factors)
 
     spans = holding.dates(test.long_short.index)
     is_monthly_or_longer = period.calendar_days > 27
-    if is_monthly_or_longer and holding.table.span.is_integer():  # a month's row is its close, whatever its date
+    if is_monthly_or_longer and holding.span.is_integer():  # a month's row is its close, whatever its date
         spans = spans.apply(lambda dates: dates + pd.offsets.MonthEnd(0))
     elif _is_dated_on_mondays(holding):
         spans = spans + _MONDAY_TO_FRIDAY
-    return _Observations(spans.assign(earned=test.long_short), holding.per_year, holding.periods)
+    earned = pd.DataFrame({cost: test.after_costs(cost) for cost in costs})
+    return _Observations(spans, earned, test.schedule.per_year, test.schedule.open_at_once)
 
 
-def _by_factor_period(returns: pd.Series, factors: Factors) -> _Observations:
+def _by_factor_period(returns: pd.DataFrame, factors: Factors) -> _Observations:
     """The strategy's returns, compounded into the factors' periods: daily returns into months, for example."""
     period_ends = factors.returns.index
     period_number = period_ends.searchsorted(returns.index)  # a place in `period_ends`
     earned = (1 + returns).groupby(period_number).prod() - 1
+    if len(earned):  # a period in which no portfolio is sold counts too
+        earned = earned.reindex(range(earned.index[0], earned.index[-1] + 1), fill_value=0)
     earned = earned.iloc[1:-1]  # the first and the last period may not be whole
     has_start_and_end = (earned.index > 0) & (earned.index < len(period_ends))
     earned = earned[has_start_and_end]
     spans = {
         "held_from": period_ends[earned.index - 1],
         "held_to": period_ends[earned.index],
-        "earned": earned,
     }
-    return _Observations(pd.DataFrame(spans), factors.period.per_year, open_at_once=1)
+    return _Observations(pd.DataFrame(spans, earned.index), earned, factors.period.per_year, open_at_once=1)
 
 
 def _is_dated_on_mondays(holding: Holding) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 from stocklstm.evaluation.baselines import Baseline
 from stocklstm.evaluation.cross_sections import MIN_STOCKS_FOR_IC, MOST_TIED_SHARE
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
-from stocklstm.evaluation.statistics import Estimate, newey_west, t_limit
+from stocklstm.evaluation.statistics import Estimate, newey_west, p_value, t_limit
 from stocklstm.evaluation.tasks import Losses, Task
 
 SKILL_LEVEL = 0.01  # one-sided, and strict because several things are tested
@@ -62,15 +62,19 @@ class Evidence:
     task: Task
     opponents: Sequence[Forecaster]
     losses: Losses
-    rankings: dict[str, pd.DataFrame]  # by key: `CrossSections.figures` of each forecaster that ranks stocks
+    rankings: dict[str, pd.DataFrame]  # by key: the `ranking_figures` of each forecaster that ranks stocks
     dates: int  # how many there are
     lags: int  # of every Newey-West test
     most_stocks: int  # on any one date
     missing: Sequence[Baseline] = ()  # those that could not be fitted
-    tied_share: float = 0.0  # as `CrossSections.tied_share`, of the model
+    tied_share: float = 0.0  # as `Ranked.tied_share`, of the model
 
     def t_limit(self, level: float = SKILL_LEVEL) -> float:
         return t_limit(level, self.dates, self.lags)
+
+    def p_value(self, estimate: Estimate) -> float:
+        """One-sided: for a mean above zero."""
+        return p_value(estimate.t, self.dates, self.lags)
 
     def by_loss(self) -> list[Comparison]:
         losses = self.losses.by_date

@@ -1,196 +1,168 @@
 """Overlapping long-short portfolios, as in Jegadeesh and Titman (1993).
 
 On each date, stocks are sorted by score into groups. That date's portfolio is held for h periods, and takes the
-place of the one formed h periods before. So the strategy has 1/h of its money in each of h portfolios.
+place of the one formed h periods before. With a score in every period, each has 1/h of the strategy's money.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from stocklstm.data.convert.keys import stock_day_keys
-from stocklstm.evaluation.cross_sections import CrossSections
-from stocklstm.evaluation.holdings import Holding
+from stocklstm.evaluation.cross_sections import Ranked
 from stocklstm.evaluation.performance import Backtest, Leg
+from stocklstm.evaluation.schedule import NONE
+from stocklstm.evaluation.weights import Candidates, Side
 
-_STOCKS_PER_GROUP = 5
+_ROUNDING = 1e-12  # what may be left of a position that has been sold
 
 
 @dataclass(frozen=True)
-class Sort:
-    """How each date's stocks are divided by score."""
+class Backtester:
+    """Prices the portfolios that any score forms from these candidates, which must have a `forward_return`."""
 
-    groups: int
-    top: int | None = None  # hold this many stocks on each side, in place of the highest and the lowest group
+    candidates: Candidates
 
-    @property
-    def least_stocks(self) -> int:
-        return max(self.groups, 2 * (self.top or 0))
+    def run(self, score: Ranked) -> Backtest:
+        schedule = self.candidates.schedule
+        long_side, short_side = self.candidates.sides(score)
+        long = Leg(1, self.earned(long_side), self._traded(long_side))
+        short = Leg(-1, -self.earned(short_side), self._traded(short_side))
+        if schedule.holding.has_returns_by_period:
+            returns, steady = self._returns_by_period(self._values(long_side, short_side))
+        else:
+            returns = self._returns_when_sold(long.earned + short.earned)
+            steady = returns
+        return Backtest(long, short, self._market, returns, steady, schedule)
 
+    def earned(self, side: Side, returns: np.ndarray | None = None) -> pd.Series:
+        """By each date's portfolio, over the whole time that it is held. `returns` replace the candidates' own."""
+        returns = self._returns if returns is None else returns
+        return pd.Series(self._sums(side, side.weights * returns[side.held]), self.candidates.schedule.dates)
 
-def group_count(stocks_per_date: float) -> int:
-    """As many groups as leave a handful of stocks in each."""
-    for groups in (10, 5, 3):
-        if stocks_per_date >= groups * _STOCKS_PER_GROUP:
-            return groups
-    return 2
+    def group_returns(self, score: Ranked) -> pd.DataFrame:
+        """A row for each date, and a column for each group, from the lowest score up."""
+        candidates = self.candidates
+        score = candidates.ranked(score)
+        gains = _totals_by_rank(score, candidates.sizes * self._returns)
+        sizes = _totals_by_rank(score, candidates.sizes)
+        day = np.arange(len(gains))
+        returns = {}
+        for group in range(candidates.sort.groups):
+            first, stop = candidates.sort.ranks_of_group(group, candidates.sections.stocks)
+            returns[group] = (gains[day, stop] - gains[day, first]) / (sizes[day, stop] - sizes[day, first])
+        return pd.DataFrame(returns, candidates.schedule.dates)
 
+    def holdings(self, score: Ranked) -> pd.DataFrame:
+        """The whole strategy's `weight` in each `stock` after the trades at the close of each `day`."""
+        candidates = self.candidates
+        long, short = candidates.sides(score)
+        if not candidates.holding.has_returns_by_period:
+            return self._holdings_as_bought(long, short)
+        paths = candidates.holding.paths
+        values = self._values(long, short)
+        places = np.flatnonzero(np.abs(values[:-1]) > _ROUNDING)
+        places = places[paths.last_of_stock[places] > places]
+        # A stock is still held on the days for which it has no row.
+        days_held = paths.day[places + 1] - paths.day[places]
+        places = np.repeat(places, days_held)
+        days_since_row = np.arange(len(places)) - np.repeat(np.cumsum(days_held) - days_held, days_held)
+        columns = {"day": paths.day[places] + days_since_row, "stock": paths.stock[places], "weight": values[places]}
+        return pd.DataFrame(columns)
 
-class _Ranking:
-    """Each date's stocks in the order of their scores. Every array has a value for each sample."""
+    def _holdings_as_bought(self, long: Side, short: Side) -> pd.DataFrame:
+        """Without returns by period, weights cannot drift."""
+        candidates = self.candidates
+        holding = candidates.holding
+        held, weights = self._signed(long, short)
+        bought = candidates.schedule.days[candidates.sections.day[held]] + holding.lag
+        positions = pd.DataFrame({"stock": holding.table.stock_of(candidates.end_rows[held]), "weight": weights})
+        by_age = [positions.assign(day=bought + age) for age in range(holding.periods)]
+        return pd.concat(by_age).groupby(["day", "stock"], as_index=False)["weight"].sum()
 
-    def __init__(self, held: pd.DataFrame, weight: str | None) -> None:
-        self.day, dates = pd.factorize(held["date"], sort=True)
-        self.dates = dates.rename("date")
-        self.stocks = np.bincount(self.day)[self.day]  # how many there are on the sample's date
-        # How many stocks of the sample's date score lower than it, and how many score no higher.
-        self._lower, self._no_higher = CrossSections(held["date"]).rank_ranges(held["score"])
-        self._tied = self._no_higher - self._lower  # the stocks that have the sample's score, itself included
-        self._size = held[weight].to_numpy(np.float64) if weight else np.ones(len(held))
-        self._returns = held["forward_return"].to_numpy()
+    @cached_property
+    def _returns(self) -> np.ndarray:
+        return self.candidates.frame["forward_return"].to_numpy(np.float64)
 
-    def weights(self, first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:
-        """Each sample's weight in the portfolio that holds the ranks from `first` up to `stop`. The lowest rank is 0.
+    @cached_property
+    def _market(self) -> pd.Series:
+        sections = self.candidates.sections
+        sizes = self.candidates.sizes
+        return pd.Series(sections.sums(sizes * self._returns) / sections.sums(sizes), sections.dates)
 
-        Stocks with equal scores share their ranks, so each is held in part. Otherwise their ids would pick among them.
-        """
-        ranks_inside = (np.minimum(self._no_higher, stop) - np.maximum(self._lower, first)).clip(0)
-        amounts = self._size * ranks_inside / self._tied
-        return amounts / np.bincount(self.day, amounts)[self.day]
+    @cached_property
+    def _bought(self) -> np.ndarray:
+        """As places in the price paths."""
+        holding = self.candidates.holding
+        return holding.paths.places(self.candidates.end_rows + holding.lag)
 
-    def returns(self, first: np.ndarray | int, stop: np.ndarray | int) -> np.ndarray:
-        """By date, the return of the portfolio that holds the ranks from `first` up to `stop`."""
-        return np.bincount(self.day, self.weights(first, stop) * self._returns)
+    @cached_property
+    def _sold(self) -> np.ndarray:
+        holding = self.candidates.holding
+        return holding.paths.last_within(self._bought, holding.periods)
 
+    def _sums(self, side: Side, values: np.ndarray) -> np.ndarray:
+        """By date. `values` are those of the side's positions."""
+        sections = self.candidates.sections
+        return np.bincount(sections.day[side.held], values, len(sections.dates))
 
-def backtest(frame: pd.DataFrame, sort: Sort, holding: Holding, weight: str | None) -> Backtest | None:
-    """`frame` has id, date, end_row, forward_return, score and the `weight` column, if one is named.
+    def _traded(self, side: Side) -> pd.Series:
+        """Bought plus sold on each date, against the weights to which the portfolio that is replaced has drifted."""
+        candidates = self.candidates
+        schedule = candidates.schedule
+        grown = side.weights * (1 + self._returns[side.held])
+        total = self._sums(side, grown)
+        drifted = np.zeros(len(self._returns) + 1)  # the weights by the time of the sale. NONE picks the last.
+        drifted[side.held] = grown / np.where(total > 0, total, 1)[candidates.sections.day[side.held]]
+        kept = np.minimum(side.weights, drifted[candidates.previous[side.held]])
 
-    Returns None if no date has enough stocks.
-    """
-    held = _tradable(frame, sort, weight)
-    if held.empty:
-        return None
-    ranking = _Ranking(held, weight)
-    dates = ranking.dates
-    stocks = ranking.stocks
+        is_worth_selling = total > 0
+        sold_for_it = is_worth_selling[schedule.replaced] & (schedule.replaced != NONE)
+        # A portfolio that goes to cash pays for its own sale.
+        sold_alone = is_worth_selling & schedule.is_sold_alone
+        traded = self._sums(side, side.weights - 2 * kept) + sold_for_it + sold_alone
+        return pd.Series(traded, schedule.dates)
 
-    # Group i holds the ranks from edges[i] up to edges[i + 1]. The division rounds up.
-    edges = [(group * stocks + sort.groups - 1) // sort.groups for group in range(sort.groups + 1)]
-    group_returns = [ranking.returns(first, stop) for first, stop in pairwise(edges)]
-    if sort.top:
-        long = ranking.weights(stocks - sort.top, stocks)
-        short = ranking.weights(0, sort.top)
-    else:
-        long = ranking.weights(edges[-2], stocks)
-        short = ranking.weights(0, edges[1])
-    groups = pd.DataFrame(np.transpose(group_returns), dates)
-    market = pd.Series(ranking.returns(0, stocks), dates)
-    return _strategy(held.assign(day=ranking.day), long, short, groups, market, holding)
+    def _signed(self, long: Side, short: Side) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of both sides, with their weights in the whole strategy."""
+        weights = self.candidates.schedule.share * np.append(long.weights, -short.weights)
+        return np.append(long.held, short.held), weights
 
+    def _values(self, long: Side, short: Side) -> np.ndarray:
+        held, weights = self._signed(long, short)
+        return self.candidates.holding.paths.values(self._bought[held], self._sold[held], weights)
 
-def score_weighted_backtest(frame: pd.DataFrame, sort: Sort, holding: Holding) -> Backtest | None:
-    """Every stock is held, in proportion to its score less its date's mean. It trades on the same dates as the sort."""
-    held = _tradable(frame, sort, weight=None)
-    if held.empty:
-        return None
-    day, dates = pd.factorize(held["date"], sort=True)
-    dates = dates.rename("date")
-    stocks = np.bincount(day)
-    score = held["score"].to_numpy(np.float64)
-    centred = score - (np.bincount(day, score) / stocks)[day]
-    # With equal scores, rounding may leave them all a little above or below their mean. Such a date holds nothing.
-    long = centred.clip(min=0)
-    short = -centred.clip(max=0)
-    side = np.minimum(np.bincount(day, long), np.bincount(day, short))
-    scale = np.divide(1, side, out=np.zeros(len(side)), where=side > 0)[day]
-    market = pd.Series(np.bincount(day, held["forward_return"]) / stocks, dates)
-    return _strategy(held.assign(day=day), long * scale, short * scale, pd.DataFrame(index=dates), market, holding)
+    def _returns_by_period(self, values: np.ndarray) -> tuple[pd.Series, pd.Series]:
+        """The strategy's return in each period, and that series less its ends, where few portfolios are open."""
+        schedule = self.candidates.schedule
+        holding = schedule.holding
+        gains = holding.paths.gains_by_day(values)
 
+        # The days on which the first and the last portfolio begin to earn.
+        first, last = schedule.days[[0, -1]] + holding.lag + 1
+        last_gain = np.flatnonzero(np.abs(gains) > _ROUNDING).max(initial=0)
+        stop = min(len(gains), max(last + holding.periods, last_gain + 1))
+        days = np.arange(first, stop)
+        returns = pd.Series(gains[days], pd.DatetimeIndex(holding.date_of(days), name="date"))
+        periods_to_fill = round(holding.periods * (1 - schedule.share))
+        is_steady = (days >= first + periods_to_fill) & (days < last + holding.periods - periods_to_fill)
+        return returns, returns[is_steady]
 
-def _strategy(
-    held: pd.DataFrame,
-    long_weights: np.ndarray,
-    short_weights: np.ndarray,
-    groups: pd.DataFrame,
-    market: pd.Series,
-    holding: Holding,
-) -> Backtest:
-    """The weights are those of the samples in `held`, whose column `day` has their place among the market's dates."""
-    dates = market.index
-    held = held.assign(stock=pd.factorize(held["id"])[0])
-    long_positions = _positions(held, long_weights)
-    short_positions = _positions(held, short_weights)
-    long = _leg(long_positions, 1, dates, holding)
-    short = _leg(short_positions, -1, dates, holding)
-
-    if holding.has_returns_by_period:
-        returns, steady = _returns_by_period(long_positions, short_positions, dates, holding)
-    else:
-        returns = _returns_when_sold(long.earned + short.earned, holding)
-        steady = returns
-    return Backtest(groups, long, short, market, returns, steady, holding)
-
-
-def _tradable(frame: pd.DataFrame, sort: Sort, weight: str | None) -> pd.DataFrame:
-    """The samples that have a return, a score and a weight, on the dates that have enough of them."""
-    held = frame.dropna(subset=["forward_return", "score"])
-    if weight:
-        held = held[held[weight] > 0]
-    stocks_on_date = held.groupby("date")["score"].transform("size")
-    return held[stocks_on_date >= sort.least_stocks]
-
-
-def _positions(held: pd.DataFrame, weights: np.ndarray) -> pd.DataFrame:
-    is_held = weights > 0
-    return held.loc[is_held, ["stock", "day", "end_row", "forward_return"]].assign(weight=weights[is_held])
-
-
-def _leg(positions: pd.DataFrame, sign: int, dates: pd.Index, holding: Holding) -> Leg:
-    gains = np.bincount(positions["day"], positions["weight"] * positions["forward_return"], len(dates))
-    return Leg(sign, pd.Series(sign * gains, dates), _traded(positions, dates, holding))
-
-
-def _traded(positions: pd.DataFrame, dates: pd.Index, holding: Holding) -> pd.Series:
-    """Bought plus sold on each date, against the weights to which the portfolio that is replaced has drifted."""
-    if holding.table.span < 1:  # each portfolio is sold whole before the next one is bought
-        return pd.Series(2.0, dates)
-    day = positions["day"].to_numpy()
-    bought = positions["weight"].to_numpy()
-    grown = bought * (1 + positions["forward_return"].to_numpy())
-    total = np.bincount(day, grown)[day]
-    drifted = grown / np.where(total > 0, total, 1)  # the weights by the time that the portfolio is sold
-
-    # Each position is a purchase on its own date and a sale h dates later. Those of one stock and date cancel out.
-    keys = stock_day_keys(positions["stock"].to_numpy(), day)
-    _, purchases, sales = np.intersect1d(keys, keys + holding.periods, assume_unique=True, return_indices=True)
-    cancelled = np.minimum(bought[purchases], drifted[sales])
-    days = len(dates)
-    traded = np.bincount(day, bought, days) + np.bincount(day + holding.periods, drifted, days)[:days]
-    return pd.Series(traded - 2 * np.bincount(day[purchases], cancelled, days), dates)
+    def _returns_when_sold(self, long_short: pd.Series) -> pd.Series:
+        """Without returns by period, a portfolio's money earns its whole return on the day that it is sold."""
+        schedule = self.candidates.schedule
+        sold = pd.DatetimeIndex(schedule.holding.dates(long_short.index)["held_to"], name="date")
+        return long_short.set_axis(sold) * schedule.share
 
 
-def _returns_by_period(
-    long: pd.DataFrame, short: pd.DataFrame, dates: pd.Index, holding: Holding
-) -> tuple[pd.Series, pd.Series]:
-    """The strategy's return in each period, and the part of that series in which all h portfolios are open."""
-    end_rows = np.append(long["end_row"], short["end_row"])
-    weights = np.append(long["weight"], -short["weight"])
-    gains = holding.gains_by_day(end_rows, weights)
-
-    # The days on which the first and the last portfolio begin to earn.
-    first, last = holding.days(dates[[0, -1]]) + holding.lag + 1
-    last_gain = np.flatnonzero(gains).max(initial=0)
-    stop = min(len(gains), max(last + holding.periods, last_gain + 1))
-    days = np.arange(first, stop)
-    returns = pd.Series(gains[days] / holding.periods, pd.DatetimeIndex(holding.date_of(days), name="date"))
-    all_are_open = (days >= first + holding.periods - 1) & (days <= last)
-    return returns, returns[all_are_open]
-
-
-def _returns_when_sold(long_short: pd.Series, holding: Holding) -> pd.Series:
-    """Without returns by period, a portfolio's 1/h of the money earns its whole return on the day that it is sold."""
-    sold = pd.DatetimeIndex(holding.dates(long_short.index)["held_to"], name="date")
-    return long_short.set_axis(sold) / max(1.0, holding.table.span)
+def _totals_by_rank(score: Ranked, values: np.ndarray) -> np.ndarray:
+    """[dates, ranks + 1]: the sum of the values below each rank. Tied stocks share theirs evenly among their ranks."""
+    sections = score.sections
+    width = sections.stocks.max() + 2
+    cells = len(sections.dates) * width
+    first_cell = sections.day * width + score.lower + 1
+    shares = values / score.tied
+    changes = np.bincount(first_cell, shares, cells) - np.bincount(first_cell + score.tied, shares, cells)
+    at_rank = changes.reshape(-1, width).cumsum(axis=1)
+    return at_rank.cumsum(axis=1)

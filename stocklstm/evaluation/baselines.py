@@ -1,30 +1,23 @@
-"""What the model must beat. To add a baseline, subclass `Baseline`, and list it at the end of this file."""
+"""What the model must beat. To add a baseline, subclass `Baseline`, and list it at the end of this file.
 
-import copy
+scikit-learn is imported only to fit one, since a later report needs just the forecasts.
+"""
+
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from stocklstm import console
-from stocklstm.evaluation.baseline_inputs import BaselineInputs, History
+from stocklstm.evaluation.baseline_inputs import BaselineInputs
 from stocklstm.evaluation.forecasters import Forecaster
-from stocklstm.evaluation.statistics import log_losses
-from stocklstm.evaluation.trees import forecast_with_trees
 
 Columns = dict[str, np.ndarray]
-
-# Penalties are for each sample, on standardised inputs, from the strongest down.
-_LOGISTIC_PENALTIES = (1.0, 1e-2, 1e-4)
-_RIDGE_PENALTIES = np.logspace(2, -5, 15)
-_SAMPLES_AT_A_TIME = 10_000
-_LARGEST_FULL_HESSIAN = 1000  # in coefficients of the logistic regression
 
 
 @dataclass(frozen=True)
@@ -94,6 +87,8 @@ class HistoricalMean(Baseline):
 
 class Logistic(Baseline):
     def forecast(self, inputs: BaselineInputs) -> Forecast:
+        from stocklstm.evaluation.linear_models import logistic_forecasts
+
         history = inputs.history()
         if history is None:
             return Forecast({})
@@ -103,9 +98,7 @@ class Logistic(Baseline):
         if len(present) == 1:
             probabilities[present] = 1
         else:
-            model = _fit_logistic(history, present)
-            parts = [model.predict_proba(_flat(part)) for part in inputs.test_inputs()]
-            probabilities[present] = np.concatenate(parts).T
+            probabilities[present] = logistic_forecasts(history, present, inputs.test_inputs()).T
 
         # A class that training lacks gets the prior's small share. At zero, its loss would be infinite.
         absent_shares = shares.astype(np.float32)
@@ -114,53 +107,20 @@ class Logistic(Baseline):
         return Forecast(columns, len(history.training.labels))
 
 
-def _fit_logistic(history: History, classes: np.ndarray) -> LogisticRegression:
-    """Weakens the penalty until the validation loss rises. The model that is returned takes unscaled inputs."""
-    scaler, x, x_val = _standardised(history)
-    is_known_class = np.isin(history.validation.labels, classes)
-    y_val = classes.searchsorted(history.validation.labels[is_known_class])
-
-    # Features are often close copies of each other. A solver with the full Hessian then needs far fewer steps.
-    features = history.training.inputs.shape[2]
-    if features > 1 and x.shape[1] * len(classes) <= _LARGEST_FULL_HESSIAN:
-        model = LogisticRegression(solver="newton-cholesky", tol=1e-3, warm_start=True)
-    else:
-        model = LogisticRegression(solver="newton-cg", tol=1e-4, warm_start=True)
-
-    best = model
-    lowest_loss = np.inf
-    for penalty in _LOGISTIC_PENALTIES:
-        model.set_params(C=1 / (penalty * len(x)))
-        model.fit(x, history.training.labels)
-        loss = log_losses(model.predict_proba(x_val)[is_known_class], y_val).sum()
-        if loss >= lowest_loss:
-            break
-        best = copy.deepcopy(model)
-        lowest_loss = loss
-
-    # Fold the scaler into the coefficients.
-    best.coef_ /= scaler.scale_
-    best.intercept_ -= best.coef_ @ scaler.mean_
-    return best
-
-
 class RidgeRegression(Baseline):
     def forecast(self, inputs: BaselineInputs) -> Forecast:
+        from stocklstm.evaluation.linear_models import ridge_forecasts
+
         history = inputs.history()
         if history is None:
             return Forecast({})
-        scaler, x, x_val = _standardised(history)
-        # The target is repeated for each penalty, so that one fit tries them all.
-        targets = np.tile(history.training.labels[:, None], len(_RIDGE_PENALTIES))
-        model = Ridge(_RIDGE_PENALTIES * len(x), copy_X=False).fit(x.astype(np.float64), targets)
-        errors = model.predict(x_val) - history.validation.labels[:, None]
-        best = np.square(errors).mean(axis=0).argmin()
-        parts = [model.predict(scaler.transform(_flat(part)))[:, best] for part in inputs.test_inputs()]
-        return Forecast({self.key: np.concatenate(parts).astype(np.float32)}, len(x))
+        return Forecast({self.key: ridge_forecasts(history, inputs.test_inputs())}, len(history.training.labels))
 
 
 class BoostedTrees(Baseline):
     def forecast(self, inputs: BaselineInputs) -> Forecast:
+        from stocklstm.evaluation.trees import forecast_with_trees
+
         found = forecast_with_trees(inputs)
         return Forecast({self.key: found.values}, found.samples) if found else Forecast({})
 
@@ -184,6 +144,7 @@ class Momentum(Baseline):
 
 
 def baseline_forecasts(baselines: Sequence[Baseline], inputs: BaselineInputs) -> BaselineForecasts:
+    import_module("sklearn.ensemble")  # the limit on threads holds only for libraries that are loaded by then
     columns: Columns = {}
     samples = {}
     with threadpool_limits(inputs.threads), warnings.catch_warnings():
@@ -196,21 +157,6 @@ def baseline_forecasts(baselines: Sequence[Baseline], inputs: BaselineInputs) ->
             if forecast.samples is not None:
                 samples[baseline.name] = forecast.samples
     return BaselineForecasts(columns, samples)
-
-
-def _standardised(history: History) -> tuple[StandardScaler, np.ndarray, np.ndarray]:
-    """The scaler of the training inputs, and the training and validation inputs after it."""
-    unscaled = _flat(history.training.inputs)
-    scaler = StandardScaler()
-    for start in range(0, len(unscaled), _SAMPLES_AT_A_TIME):  # one `fit` would copy them all in float64
-        scaler.partial_fit(unscaled[start : start + _SAMPLES_AT_A_TIME])
-    x = scaler.transform(unscaled)
-    x_val = scaler.transform(_flat(history.validation.inputs))
-    return scaler, x, x_val
-
-
-def _flat(inputs: np.ndarray) -> np.ndarray:
-    return inputs.reshape(len(inputs), -1)
 
 
 PRIOR = ClassPrior("prior", "class prior")

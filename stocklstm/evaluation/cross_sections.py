@@ -1,5 +1,8 @@
 """Figures of each date's stocks. `fit` uses them too, so this imports no library of statistics."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
@@ -8,58 +11,135 @@ MOST_TIED_SHARE = 0.1  # of a date's stocks, that may share one score without a 
 
 
 class CrossSections:
-    """Samples laid out as [dates, stocks], where a figure for each date is one array operation."""
+    """Samples grouped by date. Arrays have a value for each sample, in the order given, unless they are by date."""
 
     def __init__(self, date: pd.Series) -> None:
-        self._row, self.dates = pd.factorize(date, sort=True)
-        self._column = date.groupby(self._row).cumcount().to_numpy()
+        self.day, dates = pd.factorize(date, sort=True)  # the sample's place among `dates`
+        self.dates = dates.rename("date")
+        self.stocks = np.bincount(self.day)  # by date
 
-    def rank_ranges(self, values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-        """For each sample, how many samples of its date are lower, and how many are no higher."""
-        lower, no_higher = _rank_ranges(self._grid(values))
-        return lower[self._row, self._column], no_higher[self._row, self._column]
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """By date."""
+        return np.bincount(self.day, values, len(self.dates))
 
-    def tied_share(self, score: pd.Series) -> float:
-        """On an average date, the share of the stocks that repeat its most common score."""
-        grid = np.sort(self._grid(score))
-        repeats = np.arange(grid.shape[1]) - _first_of_ties(grid)
-        stocks = (~np.isnan(grid)).sum(axis=1)
-        return float(np.mean(repeats.max(axis=1) / stocks.clip(1)))
+    def means(self, values: np.ndarray) -> pd.Series:
+        return pd.Series(self.sums(values) / self.stocks, self.dates)
 
-    def ranks(self, outcome: pd.Series) -> np.ndarray:
-        """For `mean_rank_ic`, which may be asked about the same outcome many times."""
-        return _centred_ranks(self._grid(outcome))
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """The values less their date's mean. NaN becomes 0, so that it adds nothing to a sum."""
+        is_blank = np.isnan(values)
+        if not is_blank.any():
+            return values - (self.sums(values) / self.stocks)[self.day]
+        filled = np.where(is_blank, 0, values)
+        means = self.sums(filled) / self.sums(~is_blank).clip(1)
+        return np.where(is_blank, 0, filled - means[self.day])
 
-    def mean_rank_ic(self, score: pd.Series, outcome_ranks: np.ndarray) -> float:
-        """The mean of `rank_ic` in `figures`, alone and sooner. `score` must be NaN just where the outcome is."""
-        scores = self._grid(score)
-        return float(pd.Series(_rank_ics(scores, _centred_ranks(scores), outcome_ranks)).mean())
+    def rank(self, values: pd.Series | np.ndarray) -> "Ranked":
+        """The samples are laid out as [dates, stocks], so that one call sorts every date."""
+        values = np.asarray(values, np.float64)
+        is_blank = np.isnan(values)
+        width = self.stocks.max()
+        # With NaN in it, NumPy's fast sort is not used. So infinity stands for a blank, and for no value.
+        grid = np.full(len(self.dates) * width, np.inf)
+        sortable = np.minimum(values, np.finfo(np.float64).max)
+        sortable[is_blank] = np.inf
+        grid[self._cell] = sortable
+        order = grid.reshape(-1, width).argsort()
+        order += np.arange(0, len(grid), width)[:, None]
+        lower, tied = _lower_and_tied(grid, order)
+        counts = self.stocks - np.bincount(self.day[is_blank], minlength=len(self.dates))
+        return Ranked(self, values, lower[self._cell], tied[self._cell], counts)
 
-    def figures(self, score: pd.Series, outcome: pd.Series) -> pd.DataFrame:
-        """By date: Pearson's `ic`, Spearman's `rank_ic`, and the `spread`. NaN where they are undefined.
+    @cached_property
+    def by_date(self) -> np.ndarray:
+        """The samples' places, date by date."""
+        small_numbers = self.day.astype(np.min_scalar_type(len(self.dates)))  # which NumPy sorts far faster
+        return small_numbers.argsort(kind="stable")
 
-        The spread is the outcome of holding one unit long and one short, each stock by its rank less the mean rank.
-        """
-        known = score.notna() & outcome.notna()
-        scores = self._grid(score.where(known))
-        outcomes = self._grid(outcome.where(known))
-        score_ranks = _centred_ranks(scores)
-        rank_ic = _rank_ics(scores, score_ranks, _centred_ranks(outcomes))
-        with np.errstate(invalid="ignore", divide="ignore"):
-            ic = _correlations(_centred(scores), _centred(outcomes))
-            spread = 2 * np.vecdot(score_ranks, np.nan_to_num(outcomes)) / np.abs(score_ranks).sum(axis=1)
-        figures = {
-            "ic": np.where(np.isnan(rank_ic), np.nan, ic),
-            "rank_ic": rank_ic,
-            "spread": spread,
-        }
-        return pd.DataFrame(figures, self.dates.rename("date"))
+    @cached_property
+    def _cell(self) -> np.ndarray:
+        """Each sample's place in a flat [dates, stocks]."""
+        is_filled = np.arange(self.stocks.max()) < self.stocks[:, None]
+        cell = np.empty(len(self.day), np.intp)
+        cell[self.by_date] = np.flatnonzero(is_filled)
+        return cell
 
-    def _grid(self, values: pd.Series) -> np.ndarray:
-        """[dates, stocks]. The row of a date that has fewer stocks ends in NaN."""
-        grid = np.full((len(self.dates), self._column.max() + 1), np.nan)
-        grid[self._row, self._column] = values
-        return grid
+
+@dataclass(frozen=True)
+class Ranked:
+    """Values with their ranks within each date. `lower` and `tied` mean nothing where the value is NaN."""
+
+    sections: CrossSections
+    values: np.ndarray
+    lower: np.ndarray  # how many of the date's values are lower
+    tied: np.ndarray  # how many equal it, itself included
+    counts: np.ndarray  # by date: the values that are not NaN
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        """The rank less its date's mean rank, with ties averaged. 0 for NaN."""
+        ranks = (2 * self.lower + self.tied - self.counts[self.sections.day]) / 2
+        ranks[np.isnan(self.values)] = 0
+        return ranks
+
+    @property
+    def percentiles(self) -> np.ndarray:
+        """From 0 to 1, with a mean of a half on each date."""
+        shares = 0.5 + self.centred / self.counts.clip(1)[self.sections.day]
+        return np.where(np.isnan(self.values), np.nan, shares)
+
+    @property
+    def tied_share(self) -> float:
+        """On an average date, the share of the stocks that repeat its most common value."""
+        has_twin = (self.tied > 1) & ~np.isnan(self.values)
+        repeats = np.zeros(len(self.counts), self.tied.dtype)
+        np.maximum.at(repeats, self.sections.day[has_twin], self.tied[has_twin] - 1)
+        return float(np.mean(repeats / self.counts.clip(1)))
+
+    def among(self, other: "Ranked") -> "Ranked":
+        """Ranked among the samples that `other` has a value for. A date on which it has none may be left as it is."""
+        if (other.counts == self.sections.stocks).all():
+            return self
+        is_lacking = np.isnan(other.values) & ~np.isnan(self.values)
+        if not other.counts[self.sections.day[is_lacking]].any():
+            return self
+        return self.sections.rank(np.where(is_lacking, np.nan, self.values))
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """By date, the sum of the squares of `centred`."""
+        return self.sections.sums(self.centred**2)
+
+
+def rank_ics(score: Ranked, outcome: Ranked) -> pd.Series:
+    """By date. NaN on a date that has too few stocks, or on which all scores or all outcomes are equal."""
+    score = score.among(outcome)
+    outcome = outcome.among(score)
+    with np.errstate(invalid="ignore"):
+        correlations = score.sections.sums(score.centred * outcome.centred) / np.sqrt(score.squares * outcome.squares)
+    return pd.Series(np.where(outcome.counts >= MIN_STOCKS_FOR_IC, correlations, np.nan), score.sections.dates)
+
+
+def ranking_figures(score: Ranked, outcome: Ranked) -> pd.DataFrame:
+    """By date: Pearson's `ic`, Spearman's `rank_ic`, and the `spread`. NaN where they are undefined.
+
+    The spread is the outcome of holding one unit long and one short, each stock by its rank less the mean rank.
+    """
+    sections = score.sections
+    score = score.among(outcome)
+    outcome = outcome.among(score)
+    rank_ic = rank_ics(score, outcome)
+    scores = sections.centred(score.values)
+    outcomes = sections.centred(outcome.values)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ic = sections.sums(scores * outcomes) / np.sqrt(sections.sums(scores**2) * sections.sums(outcomes**2))
+        spread = 2 * sections.sums(score.centred * outcomes) / sections.sums(np.abs(score.centred))
+    figures = {
+        "ic": np.where(rank_ic.isna(), np.nan, ic),
+        "rank_ic": rank_ic,
+        "spread": np.where(outcome.counts > 0, spread, np.nan),
+    }
+    return pd.DataFrame(figures, sections.dates)
 
 
 def ties_warning(tied_share: float) -> str | None:
@@ -71,49 +151,24 @@ def ties_warning(tied_share: float) -> str | None:
     )
 
 
-def _rank_ics(scores: np.ndarray, score_ranks: np.ndarray, outcome_ranks: np.ndarray) -> np.ndarray:
-    """NaN on a date that has too few stocks, or on which all scores or all outcomes are equal."""
-    stocks = (~np.isnan(scores)).sum(axis=1)
-    with np.errstate(invalid="ignore"):
-        return np.where(stocks >= MIN_STOCKS_FOR_IC, _correlations(score_ranks, outcome_ranks), np.nan)
+def _lower_and_tied(grid: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each cell of a flat grid: how many of its date are lower, and how many equal it.
 
+    `order` is [dates, stocks]: each date's cells, from the lowest value up.
+    """
+    lower = np.empty(len(grid), np.int32)
+    lower[order] = np.arange(order.shape[1], dtype=np.int32)
+    tied = np.ones(len(grid), np.int32)
 
-def _rank_ranges(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Within each row: how many values are lower than each, and how many are no higher. NaN stays NaN."""
-    is_blank = np.isnan(grid)
-    # With NaN in it, NumPy's fast sort is not used. The largest number but infinity stands in for infinity.
-    sortable = np.where(is_blank, np.inf, np.minimum(grid, np.finfo(grid.dtype).max))
-    order = sortable.argsort()
-    ordered = np.take_along_axis(sortable, order, axis=1)
-    lower = np.empty(grid.shape)
-    higher = np.empty(grid.shape)
-    np.put_along_axis(lower, order, _first_of_ties(ordered), axis=1)
-    np.put_along_axis(higher, order[:, ::-1], _first_of_ties(ordered[:, ::-1]), axis=1)
-    lower[is_blank] = np.nan
-    higher[is_blank] = np.nan
-    return lower, grid.shape[1] - higher
-
-
-def _first_of_ties(ordered: np.ndarray) -> np.ndarray:
-    """For each value of sorted rows, the place of the first that equals it."""
-    places = np.zeros(ordered.shape, np.int32)
-    places[:, 1:] = np.arange(1, ordered.shape[1]) * (ordered[:, 1:] != ordered[:, :-1])
-    return np.maximum.accumulate(places, axis=1)
-
-
-def _correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Row by row, between two grids that are already centred."""
-    return np.vecdot(first, second) / np.sqrt(np.vecdot(first, first) * np.vecdot(second, second))
-
-
-def _centred_ranks(grid: np.ndarray) -> np.ndarray:
-    lower, no_higher = _rank_ranges(grid)
-    return _centred((lower + no_higher) / 2)
-
-
-def _centred(grid: np.ndarray) -> np.ndarray:
-    """The values less their row's mean. NaN becomes 0, so that it adds nothing to a sum."""
-    known = ~np.isnan(grid)
-    filled = np.where(known, grid, 0)
-    means = filled.sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(1)
-    return (filled - means) * known
+    # Ties are rare, so only their cells are visited.
+    ordered = grid[order]
+    repeats = np.zeros(order.shape, bool)
+    repeats[:, 1:] = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] < np.inf)
+    is_repeat = repeats.ravel()
+    places = np.flatnonzero(is_repeat | np.roll(is_repeat, -1))
+    starts_tie = ~is_repeat[places]
+    tie = np.cumsum(starts_tie) - 1
+    cells = order.ravel()[places]
+    lower[cells] = lower[cells[starts_tie]][tie]
+    tied[cells] = np.bincount(tie)[tie]
+    return lower, tied

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import scipy.stats
-from sklearn.metrics import matthews_corrcoef
+from scipy import special  # scipy.stats would take a quarter of a second report's time to import
 from statsmodels.stats.sandwich_covariance import S_hac_simple
 
 # With fewer dates than this for each lag, Newey and West's variance is too low, so no t-statistic is given.
 MIN_DATES_PER_LAG = 3
+_LEAST_OBSERVATIONS = 12  # for a regression
 _ROUNDING = 1e-6  # a series that varies by less than this share of its mean is constant, and has no t
 _LEAST_PROBABILITY = 1e-15  # keeps the loss of a forecast that is sure, and wrong, finite
 
@@ -19,13 +19,19 @@ class Estimate:
     mean: float
     t: float
 
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(self.mean * factor, self.t)
+
+
+UNKNOWN = Estimate(np.nan, np.nan)
+
 
 def newey_west(series: pd.Series, lags: int) -> Estimate:
     """The mean and its t-statistic, with Bartlett weights over `lags` autocovariances."""
     values = series.dropna().to_numpy(np.float64)
     count = len(values)
     if count == 0:
-        return Estimate(np.nan, np.nan)
+        return UNKNOWN
     mean = values.mean()
     variance_of_sum = S_hac_simple(values - mean, min(lags, count)).item()
     if count >= MIN_DATES_PER_LAG * lags and variance_of_sum > (_ROUNDING * mean * count) ** 2:
@@ -35,8 +41,31 @@ def newey_west(series: pd.Series, lags: int) -> Estimate:
 
 def t_limit(level: float, dates: int, lags: int) -> float:
     """The one-sided critical value of a Newey-West t. Its variance is itself uncertain, so the limit is Student's."""
-    degrees_of_freedom = max(1, 1.5 * dates / (lags + 1) - 1)
-    return float(scipy.stats.t.isf(level, degrees_of_freedom))
+    return float(special.stdtrit(_degrees_of_freedom(dates, lags), 1 - level))
+
+
+def p_value(t: float, dates: int, lags: int) -> float:
+    """One-sided, of a Newey-West t, by the same distribution as `t_limit`."""
+    return float(special.stdtr(_degrees_of_freedom(dates, lags), -t))
+
+
+def _degrees_of_freedom(dates: int, lags: int) -> float:
+    return max(1, 1.5 * dates / (lags + 1) - 1)
+
+
+def regress(y: pd.Series, regressors: pd.DataFrame, lags: int) -> tuple[Estimate, list[Estimate]] | None:
+    """The intercept and the slopes of least squares, with Newey and West's t. None if there are too few rows."""
+    x = np.column_stack([np.ones(len(y)), regressors])
+    if len(y) < max(_LEAST_OBSERVATIONS, MIN_DATES_PER_LAG * lags, x.shape[1] + 2):
+        return None
+    solver = np.linalg.pinv(x)
+    slopes = solver @ y.to_numpy()
+    residuals = y.to_numpy() - x @ slopes
+    errors = np.sqrt(np.diag(S_hac_simple(solver.T * residuals[:, None], lags)))
+    is_exact_fit = residuals.std() <= _ROUNDING * y.std()
+    t = np.divide(slopes, errors, out=np.full(len(slopes), np.nan), where=(errors > 0) & (not is_exact_fit))
+    intercept, *others = [Estimate(float(slope), float(its_t)) for slope, its_t in zip(slopes, t, strict=True)]
+    return intercept, others
 
 
 def overlap_lags(horizon: int, days: int) -> int:
@@ -52,6 +81,10 @@ def log_losses(probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def matthews(confusion: np.ndarray) -> float:
-    """Matthews' correlation. Each cell counts as one weighted sample, which saves a pass over the real ones."""
-    true, predicted = np.indices(confusion.shape).reshape(2, -1)
-    return matthews_corrcoef(true, predicted, sample_weight=confusion.ravel())
+    """Matthews' correlation, from a confusion matrix. It is 0 if only one class occurs or is predicted."""
+    shares = confusion / confusion.sum()
+    true = shares.sum(axis=1)
+    predicted = shares.sum(axis=0)
+    if min(np.count_nonzero(true), np.count_nonzero(predicted)) < 2:
+        return 0.0
+    return float((np.trace(shares) - true @ predicted) / np.sqrt((1 - true @ true) * (1 - predicted @ predicted)))

@@ -8,10 +8,10 @@ from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import confusion_matrix
 
 from stocklstm.data.table import ClassValue, Table
 from stocklstm.evaluation.baselines import FOR_CLASSES, FOR_NUMBERS, MEAN, PRIOR, ZERO, Baseline
+from stocklstm.evaluation.cross_sections import CrossSections, Ranked
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
 from stocklstm.evaluation.statistics import Estimate, log_losses, matthews, newey_west
 
@@ -64,9 +64,11 @@ class Task(ABC):
     forecast_columns: ClassVar[str]  # matches the columns of `predict` that forecast the target
 
     @abstractmethod
-    def losses(self, frame: pd.DataFrame, forecasters: Sequence[Forecaster], lags: int) -> Losses: ...
+    def losses(
+        self, frame: pd.DataFrame, sections: CrossSections, forecasters: Sequence[Forecaster], lags: int
+    ) -> Losses: ...
 
-    def contradicts_returns(self, frame: pd.DataFrame) -> bool:
+    def contradicts_returns(self, frame: pd.DataFrame, returns: Ranked) -> bool:
         """Whether the labels show that `forward_return` is not the return that they were made from."""
         return False
 
@@ -83,8 +85,11 @@ class Classification(Task):
     chance = PRIOR
     forecast_columns = r"^p_\d+$"
 
-    def losses(self, frame: pd.DataFrame, forecasters: Sequence[Forecaster], lags: int) -> Losses:
-        truth = frame[self.column].to_numpy()
+    def losses(
+        self, frame: pd.DataFrame, sections: CrossSections, forecasters: Sequence[Forecaster], lags: int
+    ) -> Losses:
+        truth = frame[self.column].to_numpy(np.intp)
+        classes = len(self.values)
         by_date = {}
         overall = {}
         matrices = {}
@@ -93,8 +98,10 @@ class Classification(Task):
             if probabilities is None:
                 continue
             losses = log_losses(probabilities, truth)
-            matrix = confusion_matrix(truth, probabilities.argmax(axis=1), labels=np.arange(len(self.values)))
-            by_date[forecaster.key] = pd.Series(losses, frame.index).groupby(frame["date"]).mean()
+            matrix = np.bincount(truth * classes + probabilities.argmax(axis=1), minlength=classes**2).reshape(
+                classes, -1
+            )
+            by_date[forecaster.key] = sections.means(losses)
             overall[forecaster.key] = (losses.mean(), np.trace(matrix) / len(truth), matthews(matrix))
             matrices[forecaster.key] = matrix
 
@@ -104,12 +111,15 @@ class Classification(Task):
         confusion = Confusion(self.values, matrices[MODEL_KEY])
         return Losses(by_date, table, confusion, collapse=_collapse_note(confusion))
 
-    def contradicts_returns(self, frame: pd.DataFrame) -> bool:
+    def contradicts_returns(self, frame: pd.DataFrame, returns: Ranked) -> bool:
         """If classes were cut from these returns, a higher return on the same date never has a lower class."""
-        order = ["date", "forward_return", self.column]
-        ordered = frame[order].dropna().sort_values(order)
-        class_steps = ordered.groupby("date")[self.column].diff().dropna()
-        return bool((class_steps < 0).mean() > OUT_OF_ORDER_SHARE)
+        sections = returns.sections
+        is_known = ~np.isnan(returns.values)
+        # [dates, ranks]. Of tied returns, one stands for all.
+        classes = np.full((len(sections.dates), sections.stocks.max()), np.nan, np.float32)
+        classes[sections.day[is_known], returns.lower[is_known]] = frame[self.column].to_numpy()[is_known]
+        steps = np.diff(classes)
+        return bool(np.count_nonzero(steps < 0) > OUT_OF_ORDER_SHARE * np.count_nonzero(~np.isnan(steps)))
 
 
 @dataclass(frozen=True)
@@ -123,7 +133,9 @@ class Regression(Task):
     chance = ZERO
     forecast_columns = r"^score$"
 
-    def losses(self, frame: pd.DataFrame, forecasters: Sequence[Forecaster], lags: int) -> Losses:
+    def losses(
+        self, frame: pd.DataFrame, sections: CrossSections, forecasters: Sequence[Forecaster], lags: int
+    ) -> Losses:
         truth = frame[self.column].astype(np.float64)
         errors_of_zero = (truth**2).sum()
         by_date = {}
@@ -133,7 +145,7 @@ class Regression(Task):
             if value is None:
                 continue
             errors = (truth - value) ** 2
-            by_date[forecaster.key] = errors.groupby(frame["date"]).mean()
+            by_date[forecaster.key] = sections.means(errors.to_numpy())
             overall[forecaster.key] = (errors.mean() ** 0.5, 1 - errors.sum() / errors_of_zero)
 
         table = pd.DataFrame.from_dict(overall, "index", columns=["rmse", "r2"])

@@ -14,7 +14,9 @@ from stocklstm.objectives import OutputWords
 from stocklstm.run_store.checkpoints import StoredCheckpoint
 from stocklstm.training.assembly import load_weights
 
+_FILTERS = ("data.universe", "data.common_stocks", "data.min_price", "data.min_market_cap")
 _NO_LIMIT = float(np.finfo(np.float32).max)  # JSON has no infinity
+METADATA_KEYS = {"features", "classes", "look_back", "scaling", "input", "output"}  # by which an export is known
 _BUILT_IN_FEATURES = " Built-in features are in the table.parquet of `stocklstm prepare`, run on the whole market."
 
 
@@ -33,6 +35,7 @@ class Exportable:
     fitted: FittedData
     look_back: int
     target: str
+    filters: list[str]  # the options that decide which stocks are ranked
 
     @property
     def features(self) -> list[str]:
@@ -54,7 +57,7 @@ class Exportable:
     def input_description(self) -> str:
         scaler = self.fitted.scaler
         shape = f"float32 [batch, {self.look_back}, {len(self.features)}]"
-        values = _rank_recipe(scaler) if scaler.method == "rank" else "the raw features."
+        values = _rank_recipe(scaler, self.filters) if scaler.method == "rank" else "the raw features."
         description = f"{shape}, oldest row first, NaN for a blank: {values}"
         if self.fitted.kind != FEATURE_FILE:
             description += _BUILT_IN_FEATURES
@@ -88,7 +91,8 @@ def load_exportable(settings: Settings, saved: StoredCheckpoint) -> Exportable:
         target_scale=saved.fitted.target_scale,
     )
     load_weights(model, saved)
-    return Exportable(model.eval(), saved.fitted, look_back, settings.data.target)
+    filters = [f"{key} {settings[key]}" for key in _FILTERS if settings[key]]
+    return Exportable(model.eval(), saved.fitted, look_back, settings.data.target, filters)
 
 
 def _is_scaled(scaler: Scaler, feature: str) -> bool:
@@ -98,10 +102,12 @@ def _is_scaled(scaler: Scaler, feature: str) -> bool:
     return bool(scaler.center)
 
 
-def _rank_recipe(scaler: Scaler) -> str:
+def _rank_recipe(scaler: Scaler, filters: list[str]) -> str:
+    passing = f" and pass the run's filters ({', '.join(filters)})" if filters else ""
     recipe = (
-        "each feature's rank among all of that date's stocks, which needs the whole market. Give "
-        "((2 * rank - 1) / stocks - 1) * sqrt(3), with ranks from 1 and ties averaged."
+        f"each feature's rank among the stocks that trade on that date{passing}: the rows marked `eligible`, where "
+        "the table has that column. That needs the whole market. Give ((below + at_or_below) / stocks - 1) * sqrt(3), "
+        "counting only those stocks that have a value. A row that is not among them is ranked against them too."
     )
     if scaler.market_wide:
         recipe += f" Give these raw: {', '.join(scaler.market_wide)}."

@@ -6,11 +6,10 @@ from stocklstm import console
 from stocklstm.config.settings import Settings
 from stocklstm.errors import UserError
 from stocklstm.exchange.exportable import load_exportable
-from stocklstm.exchange.to_onnx import write_onnx
-from stocklstm.exchange.to_pytorch import metadata_file, write_pytorch
+from stocklstm.exchange.to_onnx import is_exported_graph, write_onnx
+from stocklstm.exchange.to_pytorch import exported_metadata, is_exported_weights, metadata_file, write_pytorch
 from stocklstm.run_store.checkpoints import checkpoint_at
 from stocklstm.run_store.folds import is_study
-from stocklstm.storage import read_bytes
 from stocklstm.training import inheritance
 
 _WRITERS = {".onnx": write_onnx, ".pth": write_pytorch, ".pt": write_pytorch}
@@ -20,8 +19,8 @@ def export(run: str, output: Path, settings: Settings, overwrite: bool) -> None:
     write = _WRITERS.get(output.suffix.lower())
     if write is None:
         raise UserError(f"--output is {str(output)!r}. Give a name that ends in .onnx or .pth.")
-    if output.exists() and not overwrite and not _is_earlier_export(output):
-        raise UserError(f"{output}: it exists, and is no earlier export. Choose another --output, or pass --overwrite.")
+    if not overwrite:
+        _refuse_to_replace_others_files(output)
     if is_study(Path(run).expanduser()):
         raise UserError(f"{run}: it holds several models. Give one of the runs inside it.")
 
@@ -38,8 +37,12 @@ def export(run: str, output: Path, settings: Settings, overwrite: bool) -> None:
     console.path_item("Saved", output)
 
 
-def _is_earlier_export(output: Path) -> bool:
-    """Plain weights have their metadata beside them, and an ONNX file has it inside."""
-    if metadata_file(output).exists():
-        return True
-    return output.is_file() and b"look_back" in read_bytes(output)
+def _refuse_to_replace_others_files(output: Path) -> None:
+    fix = "Choose another --output, or pass --overwrite."
+    is_onnx = output.suffix.lower() == ".onnx"
+    is_ours = is_exported_graph if is_onnx else is_exported_weights
+    if output.exists() and not is_ours(output):
+        raise UserError(f"{output}: it exists, and is no earlier export. {fix}")
+    beside = metadata_file(output)
+    if not is_onnx and beside.exists() and not exported_metadata(output):
+        raise UserError(f"{beside}: it exists, and is of no earlier export. {fix}")

@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from stocklstm.errors import UserError
-from stocklstm.exchange.exportable import Exportable, Scaling
+from stocklstm.exchange.exportable import METADATA_KEYS, Exportable, Scaling
 from stocklstm.model.module import StockLSTM
-from stocklstm.storage import write_bytes
+from stocklstm.storage import read_bytes, write_bytes
 
 _INPUT_NAME = "features"
 # The graph is checked on another batch size than it is traced on, since tracing can fix a size in it.
@@ -58,6 +58,18 @@ def write_onnx(exportable: Exportable, output: Path) -> None:
     if not np.allclose(from_onnx, model(example).detach(), atol=1e-4):
         raise UserError("In ONNX this network gives other results on another batch size. Use `stocklstm predict`.")
     write_bytes(output, graph)
+
+
+def is_exported_graph(path: Path) -> bool:
+    _require_onnx()
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        properties = onnx.load_from_string(read_bytes(path)).metadata_props
+    except DecodeError:
+        return False
+    return {each.key for each in properties} >= METADATA_KEYS
 
 
 def _require_onnx() -> None:

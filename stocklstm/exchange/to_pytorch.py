@@ -1,20 +1,40 @@
 """Write weights for torch's own LSTM or GRU, and print the lines that use them without stocklstm."""
 
+import hashlib
 import io
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from stocklstm import console
 from stocklstm.errors import UserError
-from stocklstm.exchange.exportable import Exportable
-from stocklstm.storage import write_bytes, write_json
+from stocklstm.exchange.exportable import METADATA_KEYS, Exportable
+from stocklstm.storage import parse_json, read_bytes, write_bytes, write_json
 
 
 def metadata_file(weights_file: Path) -> Path:
     return weights_file.with_name(f"{weights_file.name}.json")
+
+
+def exported_metadata(weights_file: Path) -> dict[str, Any]:
+    """Empty unless `export` wrote it."""
+    try:
+        metadata = parse_json(metadata_file(weights_file))
+    except UserError:
+        return {}
+    return metadata if isinstance(metadata, dict) and metadata.keys() >= METADATA_KEYS else {}
+
+
+def is_exported_weights(path: Path) -> bool:
+    """The user may have saved other weights over an export, and left its metadata."""
+    metadata = exported_metadata(path)
+    if "sha256" in metadata:
+        return bool(metadata["sha256"] == hashlib.sha256(read_bytes(path)).hexdigest())
+    # Earlier releases stored no hash. They wrote the metadata after the weights.
+    return bool(metadata) and path.stat().st_mtime <= metadata_file(path).stat().st_mtime + 1
 
 
 def write_pytorch(exportable: Exportable, output: Path) -> None:
@@ -24,7 +44,8 @@ def write_pytorch(exportable: Exportable, output: Path) -> None:
     content = io.BytesIO()
     torch.save(_plain_weights(exportable, kind), content)
     write_bytes(output, content.getvalue())
-    write_json(metadata_file(output), exportable.metadata() | asdict(exportable.scaling()))
+    checksum = {"sha256": hashlib.sha256(content.getvalue()).hexdigest()}
+    write_json(metadata_file(output), exportable.metadata() | asdict(exportable.scaling()) | checksum)
     console.say(_usage_code(exportable, kind, output))
 
 

@@ -8,29 +8,24 @@ import torch
 from torch.nn import functional
 
 from stocklstm import console
-from stocklstm.data.module import StockDataModule
+from stocklstm.data.windows.panel import load_panel
 from stocklstm.data.windows.samples import Samples
 from stocklstm.evaluation.baseline_inputs import BaselineInputs
 from stocklstm.evaluation.baselines import BaselineForecasts, baseline_forecasts
 from stocklstm.evaluation.tasks import task_of
 from stocklstm.hardware.memory import release_freed_memory
-from stocklstm.report.kept_baselines import kept_forecasts
 
 _WINDOWS_AT_A_TIME = 10_000
 
 
 @dataclass(frozen=True)
 class PanelWindows:
-    """Hands a data module's windows to the baselines as arrays. torch gathers them, on all cores."""
+    """Hands the windows to the baselines as arrays. torch gathers them, on all cores."""
 
-    data: StockDataModule
-
-    @property
-    def samples(self) -> Samples:
-        return self.data.samples
+    samples: Samples
 
     def block_means(self, end_rows: np.ndarray, edges: np.ndarray) -> Iterator[np.ndarray]:
-        panel = self.data.windows(torch.device("cpu"), torch.float32).panel
+        panel = load_panel(self.samples.table, self.samples.fitted.scaler, torch.float32)
         days = int(edges[-1])
         has_a_block_for_each_day = len(edges) - 1 == days
         for start in range(0, len(end_rows), _WINDOWS_AT_A_TIME):
@@ -56,22 +51,15 @@ def _means_over_blocks(panel: torch.Tensor, end_rows: torch.Tensor, edges: torch
     return means.view(*block_starts.shape, -1)
 
 
-def baseline_inputs(data: StockDataModule, end_rows: np.ndarray, training: StockDataModule | None) -> BaselineInputs:
-    """The baselines learn from `training`, if there is any, and score the windows of `data` that end on these rows."""
+def baseline_inputs(test: Samples, end_rows: np.ndarray, training: Samples | None) -> BaselineInputs:
+    """The baselines learn from `training`, if there is any, and score the windows of `test` that end on these rows."""
     training_windows = None if training is None else PanelWindows(training)
-    return BaselineInputs(PanelWindows(data), end_rows, training_windows, torch.get_num_threads())
+    return BaselineInputs(PanelWindows(test), end_rows, training_windows, torch.get_num_threads())
 
 
-def fitted_baselines(
-    data: StockDataModule, end_rows: np.ndarray, training: StockDataModule | None
-) -> BaselineForecasts:
-    """Their forecasts for the windows of `data` that end on these rows."""
-
-    def fit() -> BaselineForecasts:
-        console.say("Fitting the baselines.")
-        release_freed_memory()
-        forecasts = baseline_forecasts(task_of(data.samples.table).baselines, baseline_inputs(data, end_rows, training))
-        release_freed_memory()
-        return forecasts
-
-    return kept_forecasts(data.samples, end_rows, training.samples if training else None, fit)
+def fit_baselines(test: Samples, end_rows: np.ndarray, training: Samples | None) -> BaselineForecasts:
+    console.say("Fitting the baselines.")
+    release_freed_memory()
+    forecasts = baseline_forecasts(task_of(test.table).baselines, baseline_inputs(test, end_rows, training))
+    release_freed_memory()
+    return forecasts

@@ -8,19 +8,21 @@ from typing import Any
 
 import pandas as pd
 
+from stocklstm import console
 from stocklstm.config.assignments import Source
 from stocklstm.config.commands import ReportOptions
 from stocklstm.config.options import iso_date
 from stocklstm.config.settings import Settings
-from stocklstm.data.store.frames import store_frame
 from stocklstm.errors import UserError
-from stocklstm.python_calls import Overrides, settings_of_call, with_scored_data
-from stocklstm.report import sources
+from stocklstm.evaluation.alphas import Factors
+from stocklstm.python_calls import Overrides, as_path, own_values, settings_of_call, with_scored_data
+from stocklstm.report import sources, unused_options
 from stocklstm.report.factor_files import read_factors
+from stocklstm.report.file_source import of_file
 from stocklstm.report.judging import Report, Subject, judge
-from stocklstm.run_store.folds import is_study, stored_folds
-from stocklstm.run_store.run import find_run
-from stocklstm.storage import plain, read_json
+from stocklstm.run_store.checkpoints import StoredCheckpoint, best_of
+from stocklstm.run_store.folds import is_study, stored_folds, trials_of_sweep, with_studys_options
+from stocklstm.run_store.run import Run, find_run
 
 PathLike = str | os.PathLike
 
@@ -38,37 +40,14 @@ def report(
         run: A run, a walk-forward, their folder, or a file or DataFrame of predictions.
         data: As --data.path: a file, folder, glob or DataFrame. Default: the data that it was trained on.
         overrides: Other options, as for `fit`.
-        options: start, end, groups, top, costs, factors, against, importance and output, as on the command line.
+        options: Those of the command line, such as start, top, hold, costs, factors, against and output.
     """
     with tempfile.TemporaryDirectory() as scratch:
-        values = _option_values(options, Path(scratch))
+        values = own_values("report", options, Path(scratch))
         if isinstance(run, pd.DataFrame):  # its file is temporary, so the report cannot go beside it
             values.setdefault("output", "dataframe-report")
         settings = settings_of_call("report", None, overrides).with_values(values, Source.PYTHON)
-        return make_report(Path(_as_path(run, Path(scratch))), with_scored_data(settings, data))
-
-
-def _option_values(options: dict[str, Any], scratch: Path) -> dict[str, Any]:
-    """The options that were given. A DataFrame in place of a file is written into `scratch`."""
-    declared = ReportOptions.declared()
-    values = {}
-    for name, given in options.items():
-        if name not in declared:
-            raise UserError(f"report has no option {name!r}. It takes: {', '.join(declared)}.")
-        if given is None:
-            continue
-        value = plain(given)
-        if declared[name].names_files:
-            files = value if isinstance(value, list) else [value]
-            value = [_as_path(file, scratch) for file in files]
-        values[name] = value
-    return values
-
-
-def _as_path(file: PathLike | pd.DataFrame, scratch: Path) -> str:
-    if isinstance(file, pd.DataFrame):
-        return store_frame(file, scratch)
-    return os.fspath(file)
+        return make_report(Path(as_path(run, Path(scratch))), with_scored_data(settings, data))
 
 
 def make_report(path: Path, settings: Settings) -> Report:
@@ -83,39 +62,36 @@ def make_report(path: Path, settings: Settings) -> Report:
     if path.is_file():
         if options.importance:
             raise UserError(f"{path}: --importance needs a model, and this is a file. Give a run.")
-        subject = _file_of_scores(path, settings)
+        settings = unused_options.for_a_file(settings)
+        subject = Subject(
+            of_file(path, settings), title=path.name, config="", folder=path.with_name(f"{path.stem}-report")
+        )
     elif is_study(path):
-        options = _with_studys_options(options, path)
-        subject = _walk_forward(path, settings)
+        folds = stored_folds(path)
+        options = with_studys_options(options, settings.is_given, path)
+        factors = factors or _remembered_factors(options)
+        first_run = next(iter(folds[0].runs.values()))
+        settings = unused_options.for_a_run(settings, _checkpoint_of(first_run))
+        config = (path / "base.yaml").read_text(encoding="utf-8")
+        subject = Subject(sources.of_walk_forward(folds, settings), path.resolve().name, config, path)
     else:
-        subject = _run(path, settings, start)
+        run = find_run(path)
+        options = replace(options, trials=options.trials or trials_of_sweep(run))
+        settings = unused_options.for_a_run(settings, _checkpoint_of(run))
+        name_and_version = "/".join(run.folder.resolve().parts[-2:])
+        predictions = sources.of_run(run, settings, start)
+        subject = Subject(
+            predictions, name_and_version, (run.folder / "config.yaml").read_text(encoding="utf-8"), run.folder
+        )
     return judge(subject, settings, options, factors)
 
 
-def _file_of_scores(path: Path, settings: Settings) -> Subject:
-    folder = path.with_name(f"{path.stem}-report")
-    return Subject(sources.of_file(path, settings), title=path.name, config="", folder=folder)
+def _remembered_factors(options: ReportOptions) -> Factors | None:
+    factors = read_factors(options.factors)
+    return replace(factors, were_asked_for=False) if factors else None
 
 
-def _walk_forward(folder: Path, settings: Settings) -> Subject:
-    predictions = sources.of_walk_forward(stored_folds(folder), settings)
-    config = (folder / "base.yaml").read_text(encoding="utf-8")
-    return Subject(predictions, title=folder.resolve().name, config=config, folder=folder)
-
-
-def _run(path: Path, settings: Settings, start: str | None) -> Subject:
-    run = find_run(path)
-    predictions = sources.of_run(run, settings, start)
-    name_and_version = "/".join(run.folder.resolve().parts[-2:])
-    config = (run.folder / "config.yaml").read_text(encoding="utf-8")
-    return Subject(predictions, title=name_and_version, config=config, folder=run.folder)
-
-
-def _with_studys_options(options: ReportOptions, folder: Path) -> ReportOptions:
-    """A walk-forward keeps its own costs and sort, unless others are given. --groups or --top replaces both."""
-    stored = read_json(folder / "study.json", "study").get("report", {})
-    if not options.costs:
-        options = replace(options, costs=stored.get("costs", []))
-    if not options.groups and not options.top:
-        options = replace(options, groups=stored.get("groups"), top=stored.get("top"))
-    return options
+def _checkpoint_of(run: Run) -> StoredCheckpoint:
+    _ = run.summary  # a folder that is no run is told by this first
+    with console.muted():  # any warning comes when it is scored
+        return best_of(run, with_weights=False)

@@ -1,17 +1,25 @@
-"""Read Kenneth French's factor files as they are downloaded, or WRDS's table of the same factors."""
+"""Read files of factors' returns: Kenneth French's as they are downloaded, WRDS's table, or any other by date."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from stocklstm.config.options import ReadingOptions
 from stocklstm.data.convert.column_names import simple_name
 from stocklstm.data.periods import Period
+from stocklstm.data.read.header import Header, fold_name, read_header
 from stocklstm.data.read.side_files import SideFile, side_header
+from stocklstm.data.read.text_header import MAX_TITLE_LINES
 from stocklstm.errors import UserError
-from stocklstm.evaluation.alphas import Factors
+from stocklstm.evaluation.alphas import OF_FIVE_FACTOR_FILE, Factors
 
-# Our name for each factor, by the name of its column.
+MOST_FACTORS = 40
+# Our name for each usual factor, by the name of its column. Any other goes by its column's.
 _FACTOR_OF = {
     "mktrf": "mkt",
     "smb": "smb",
@@ -22,6 +30,8 @@ _FACTOR_OF = {
     "rmw": "rmw",
     "cma": "cma",
 }
+_NO_FACTORS = {"rf", "riskfree", "date", "dateff", "year", "month", "day", "yyyymm", "index"}
+_DATED_ROW = re.compile(r'[\s"]*\d[\d/.-]{5,}')
 _MISSING = (-99.99, -999)  # French's marks for a missing value
 # Tells per cents from fractions. As a fraction, even a monthly factor has a standard deviation below this. In per
 # cent, even a daily one has a standard deviation above it.
@@ -29,21 +39,31 @@ _LEAST_SPREAD_IN_PER_CENT = 0.12
 
 
 def read_factors(paths: Sequence[str]) -> Factors | None:
-    """The factors of all files, side by side. Where two files have the same factor, the first one's is used."""
+    """The factors of all files, side by side. Where two files have the same usual factor, the first one's is used."""
     if not paths:
         return None
-    tables = [_read_file(path) for path in paths]
+    notes: list[str] = []
+    tables = [_read_file(path, notes) for path in paths]
     period = _common_period(paths, tables)
     if period.name == "month":
         tables = [table.set_axis(table.index + pd.offsets.MonthEnd(0)) for table in tables]
-    returns = pd.concat(tables, axis=1, sort=True)
-    returns = returns.loc[:, ~returns.columns.duplicated()]
-    if "mkt" not in returns:
-        raise UserError(f"{', '.join(paths)}: no market factor (Mkt-RF). Add the three-factor file to --factors.")
-    if "smb5" in returns and "smb" not in returns:
-        note = "The three- and four-factor alphas use the five-factor file's SMB. The three-factor file has their own."
-        return Factors(returns.assign(smb=returns["smb5"]), period, [note])
-    return Factors(returns, period, [])
+    usual = {*_FACTOR_OF.values(), *OF_FIVE_FACTOR_FILE.values()}
+    factors: dict[str, pd.Series] = {}
+    for number, table in enumerate(tables, start=1):
+        for name, returns in table.items():
+            is_namesake = name in factors and name not in usual and not returns.equals(factors[name])
+            factors.setdefault(f"{name}_{number}" if is_namesake else name, returns)
+
+    if "smb5" in factors and "smb" not in factors:
+        notes.append(
+            "The three- and four-factor alphas use the five-factor file's SMB. The three-factor file has their own."
+        )
+    for name, own_name in OF_FIVE_FACTOR_FILE.items():
+        if own_name in factors:
+            factors.setdefault(name, factors[own_name])
+    if "mkt" not in factors:
+        notes.append("No file of --factors has the market (Mkt-RF), so the alphas do not allow for it.")
+    return Factors(pd.concat(factors, axis=1, sort=True), period, notes)
 
 
 def _common_period(paths: Sequence[str], tables: list[pd.DataFrame]) -> Period:
@@ -57,33 +77,66 @@ def _common_period(paths: Sequence[str], tables: list[pd.DataFrame]) -> Period:
     return first
 
 
-def _read_file(path: str) -> pd.DataFrame:
+def _read_file(path: str, notes: list[str]) -> pd.DataFrame:
     """The file's factors as fractions, by date."""
-    with side_header(path, "factors", None, _is_factor, least_names=1) as header:
-        columns = {_FACTOR_OF[simple_name(name)]: name for name in header.names if _is_factor(name)}
-        if not columns:
-            raise header.error("no factor, such as Mkt-RF or Mom", "Give a file from Kenneth French's data library.")
+    with side_header(path, "factors", None, _is_usual, least_names=1) as header:
+        if not header.format and not any(map(_is_usual, header.names)):
+            header = _header_above_first_date(header)
         date = header.lookup("date") or header.cells[0] or "date"  # French leaves the heading of the dates blank
-        if header.format:
-            file = SideFile.read(header, [date, *columns.values()], None)
-        else:
-            file = SideFile.first_table(header, date)
-        numbers = {factor: file.numbers(name) for factor, name in columns.items()}
+        names = [name for name in header.names if name != date and simple_name(name) not in _NO_FACTORS]
+        if len(names) > MOST_FACTORS:
+            raise header.error(f"{len(names)} factors, and the limit is {MOST_FACTORS}", "Keep those that you need.")
+        file = SideFile.read(header, [date, *names], None) if header.format else SideFile.first_table(header, date)
+        of_text = [name for name in names if not _is_usual(name) and np.isnan(file.parse(name).values).all()]
+        names = [name for name in names if name not in of_text]
+        if not names:
+            raise header.error("no factor", "Give a date and factors' returns, as in Kenneth French's data library.")
+        if of_text:
+            notes.append(f"{Path(path).name}: these columns hold no number, and are no factors: {', '.join(of_text)}.")
+
+        numbers = {_FACTOR_OF.get(simple_name(name), fold_name(name)): file.numbers(name) for name in names}
         values = pd.DataFrame(numbers, pd.DatetimeIndex(file.dates(date)))
         repeated = np.flatnonzero(values.index.duplicated())
         if len(repeated):
-            raise UserError(f"{file.rows.place(repeated[0], date)}: this date is there twice. Delete one row.")
+            raise UserError(f"{file.rows.place(repeated[0], date)}: this date is there twice. Give one row a date.")
         # A cell such as 1.5% has already been read as a fraction.
-        has_per_cent_signs = any("%" in str(file.rows.columns[name][0]) for name in columns.values())
+        has_per_cent_signs = any("%" in str(file.rows.columns[name][0]) for name in names)
 
     values = values.mask(values.isin(_MISSING)).sort_index()
-    if not has_per_cent_signs and values.std().max() > _LEAST_SPREAD_IN_PER_CENT:
+    # Usual factors decide for the whole file, since another column may be in other units.
+    known = values.filter(set(_FACTOR_OF.values()))
+    spread = (values if known.empty else known).std().max()
+    if not has_per_cent_signs and spread > _LEAST_SPREAD_IN_PER_CENT:
         values = values / 100
+    return _as_models_name_them(_without_levels(values, path, notes))
+
+
+def _without_levels(values: pd.DataFrame, path: str, notes: list[str]) -> pd.DataFrame:
+    """A price, an index or a row's number is no return, and compounding it would give nonsense."""
+    is_level = (values.abs().median() > 0.25) | (values.min() <= -1)
+    if is_level.all():
+        raise UserError(f"{path}: its columns are no returns. Give each period's return, as a fraction or in per cent.")
+    if is_level.any():
+        levels = ", ".join(values.columns[is_level])
+        notes.append(f"{Path(path).name}: these columns are no returns, and so no factors: {levels}.")
+    return values.loc[:, ~is_level]
+
+
+def _as_models_name_them(values: pd.DataFrame) -> pd.DataFrame:
     is_five_factor_file = "rmw" in values
-    if is_five_factor_file:
-        return values.rename(columns={"smb": "smb5"})
-    return values
+    return values.rename(columns=OF_FIVE_FACTOR_FILE) if is_five_factor_file else values
 
 
-def _is_factor(name: str) -> bool:
+def _header_above_first_date(header: Header) -> Header:
+    """Without a usual name to go by, a line of the text above French's tables could pass for the header."""
+    with replace(header, last_line=0).open_rows() as (text, _):
+        lines = [line for line in islice(text, MAX_TITLE_LINES) if line.strip(",;\t\r\n ")]
+    first_row = next((number for number, line in enumerate(lines) if _DATED_ROW.match(line)), 0)
+    if not first_row:
+        return header
+    names = {name.strip(' "\r\n\ufeff') for name in re.split(r"[,;\t|]", lines[first_row - 1])} - {""}
+    return read_header(header.source, ReadingOptions(), names.__contains__, least_names=1)
+
+
+def _is_usual(name: str) -> bool:
     return simple_name(name) in _FACTOR_OF

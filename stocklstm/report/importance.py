@@ -1,39 +1,61 @@
-"""How much the loss rises when one feature is shuffled among a date's stocks."""
+"""How much the loss rises, and the rank IC falls, when one feature is shuffled among a date's stocks."""
 
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
 from stocklstm import console
-from stocklstm.config.settings import Settings
 from stocklstm.data.batches.batch import Batch
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.table import Table
+from stocklstm.evaluation.cross_sections import CrossSections, rank_ics
+from stocklstm.evaluation.evaluate import Evaluation
+from stocklstm.model.batch import ScoredBatch
 from stocklstm.model.module import StockLSTM
 from stocklstm.report.predictions import Importance, Predictions
 from stocklstm.run_store.run import Run
 from stocklstm.training.trained import Trained, ensemble
 
-# For each feature, the networks of all runs together read about this many days. It bounds the time taken.
-DAYS_READ = 400_000
+# For each feature, the networks of all runs together read about this many values, a day counting as its features
+# plus `_WORK_IN_NETWORK`. A wider day takes longer to read, so fewer are read.
+# The time then grows only as the features do.
+VALUES_READ = 16_000_000
+_WORK_IN_NETWORK = 8
+_LEAST_STOCKS = 30  # for a rank IC. Below that, dates are left out instead.
+_DAYS_IN_STRETCH = 84
 
 
-def measure_importance(predictions: Predictions, frame: pd.DataFrame, settings: Settings) -> Importance:
-    """On some of the samples in `frame`. Each run of a walk-forward is measured on its own test period."""
-    share_of_each_run = 1 / len(predictions.runs)
-    sums = []
+@dataclass(frozen=True)
+class _Passes:
+    """The first pass shuffles nothing, and each later one a feature."""
+
+    end_rows: np.ndarray
+    losses: np.ndarray  # [passes], summed over the samples
+    scores: np.ndarray  # [passes, samples]
+
+
+def measure_importance(predictions: Predictions, evaluation: Evaluation) -> Importance:
+    """On some of the samples that were judged. Each run of a walk-forward is measured on its own test period."""
+    frame = evaluation.frame
+    outcome = pd.Series(evaluation.outcome.values, frame["end_row"].to_numpy())
+    increases = []
+    falls = []
     samples = 0
     for run, end_rows in _end_rows_by_run(predictions, frame).items():
         if len(end_rows) == 0:  # --start or --end has cut its period off
             continue
         random = np.random.default_rng(0)
-        with ensemble(settings, [str(run.folder)]) as (trained,):
-            chosen = _some_stocks(trained.data, np.sort(end_rows), share_of_each_run * DAYS_READ, random)
-            sums.append(_summed_increases(trained, chosen, random))
-        samples += len(chosen)
-    return Importance(pd.concat(sums, axis=1).sum(axis=1) / samples, samples)
+        with ensemble(predictions.settings, [str(run.folder)]) as (trained,):
+            most_days = VALUES_READ / (trained.data.num_features + _WORK_IN_NETWORK) / len(predictions.runs)
+            passes = _passes(trained, _some_samples(trained.data, np.sort(end_rows), most_days, random), random)
+        features = trained.data.samples.features
+        increases.append(pd.Series(passes.losses[1:] - passes.losses[0], features))
+        falls.append(_falls_by_date(passes, predictions.samples.table, outcome).set_axis(features, axis=1))
+        samples += len(passes.end_rows)
+    return Importance(pd.concat(increases, axis=1).sum(axis=1) / samples, pd.concat(falls).mean(), samples)
 
 
 def _end_rows_by_run(predictions: Predictions, frame: pd.DataFrame) -> dict[Run, np.ndarray]:
@@ -47,24 +69,31 @@ def _end_rows_by_run(predictions: Predictions, frame: pd.DataFrame) -> dict[Run,
     return by_run
 
 
-def _some_stocks(
+def _some_samples(
     data: StockDataModule, end_rows: np.ndarray, most_days: float, random: np.random.Generator
 ) -> np.ndarray:
-    """The windows of random stocks, as many as the network can score by reading `most_days` days.
+    """As many windows as the network can score by reading `most_days` days.
 
-    Whole stocks are taken, since neighbouring windows share their days and so come cheaper.
+    Whole stocks and stretches of dates are taken, since neighbouring windows share their days and so come cheaper.
     """
     table = data.samples.table
     days_for_each_sample = 1 + (data.options.look_back - 1) / data.scored_per_sequence
-    share = min(1, most_days / days_for_each_sample / len(end_rows))
-    place_of_stock = random.permutation(len(table.ids))  # in a random order of the stocks
-    places = place_of_stock[table.stock_of(end_rows)]
-    return end_rows[places <= np.quantile(places, share)]
+    wanted = most_days / days_for_each_sample
+    stocks_on_date = len(end_rows) / len(np.unique(table.index["day"][end_rows]))
+    share_of_stocks = max(wanted / len(end_rows), _LEAST_STOCKS / stocks_on_date)
+    end_rows = end_rows[_in_random_groups(table.stock_of(end_rows), share_of_stocks, random)]
+    stretch = table.index["day"][end_rows] // min(_DAYS_IN_STRETCH, 2 * data.scored_per_sequence)
+    return end_rows[_in_random_groups(stretch, wanted / len(end_rows), random)]
+
+
+def _in_random_groups(group: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
+    """Picks about this share of the samples, in whole groups."""
+    places = random.permutation(group.max() + 1)[group]  # in a random order of the groups
+    return places <= np.quantile(places, min(share, 1))
 
 
 @torch.inference_mode()
-def _summed_increases(trained: Trained, end_rows: np.ndarray, random: np.random.Generator) -> pd.Series:
-    """By feature, the rise in the loss, summed over these windows."""
+def _passes(trained: Trained, end_rows: np.ndarray, random: np.random.Generator) -> _Passes:
     data = trained.data
     table = data.samples.table
     device = trained.placement.device
@@ -74,27 +103,47 @@ def _summed_increases(trained: Trained, end_rows: np.ndarray, random: np.random.
     source = data.windows(torch.device("cpu"), torch.float32)
     plan = data.scoring_plan(end_rows, model.micro_batch_size or 1024)
 
-    increases = np.zeros(data.num_features)
-    for batch in console.progress("Permuting features", len(plan.starts), " batches", iterable=source.batches(plan)):
-        first_rows = batch.first - (data.options.look_back - 1)
-        rows = (first_rows + torch.arange(len(batch.x))[:, None]).clamp(max=table.rows - 1)  # [days, sequences]
-        of_partners = source.panel[partners[rows]].to(device)  # [days, sequences, features]
-        batch = batch.to(device)
-        loss = _summed_loss(model, batch)
-        for feature in range(data.num_features):
-            x = batch.x.clone()
-            x[..., feature] = of_partners[..., feature]
-            increases[feature] += _summed_loss(model, replace(batch, x=x)) - loss
-    return pd.Series(increases, data.samples.features)
+    losses = np.zeros(1 + data.num_features)
+    scores = np.full((len(losses), len(end_rows)), np.nan, np.float32)
+    with console.progress("Shuffling features", len(plan.starts) * data.num_features, " passes") as bar:
+        for batch in source.batches(plan):
+            first_rows = batch.first - (data.options.look_back - 1)
+            rows = (first_rows + torch.arange(len(batch.x))[:, None]).clamp(max=table.rows - 1)  # [days, sequences]
+            of_partners = source.panel[partners[rows]].to(device)  # [days, sequences, features]
+            places = np.searchsorted(end_rows, batch.end_rows[batch.is_labelled()].numpy())
+            batch = batch.to(device)
+            loss, scores[0, places] = _loss_and_scores(model, batch)
+            losses[0] += loss
+            for feature in range(data.num_features):
+                own = batch.x[..., feature].clone()  # one column is swapped, since a copy of all would take longer
+                batch.x[..., feature] = of_partners[..., feature]
+                loss, scores[1 + feature, places] = _loss_and_scores(model, batch)
+                losses[1 + feature] += loss
+                batch.x[..., feature] = own
+                bar.update()
+    return _Passes(end_rows, losses, scores)
 
 
-def _summed_loss(model: StockLSTM, batch: Batch) -> float:
+def _loss_and_scores(model: StockLSTM, batch: Batch) -> tuple[float, np.ndarray]:
     """A portfolio's loss is no sum over samples, so how well the scores go with their labels stands in for it."""
-    if not model.objective.is_for_portfolio:
-        return float(model.summed_loss(batch))
-    middle_class = (model.hparams["num_classes"] - 1) / 2  # 0 for a number
-    products = model.ranking_scores(batch) * (batch.y - middle_class)
-    return -float(products[batch.is_labelled()].sum())
+    objective: Any = model.objective
+    scored = ScoredBatch(model(batch.x, len(batch.y)).float(), batch)
+    is_labelled = batch.is_labelled()
+    scores = objective.columns(objective.predictions(scored.flat_outputs))["score"].view(batch.y.shape)[is_labelled]
+    if objective.is_for_portfolio:
+        middle_class = (model.hparams["num_classes"] - 1) / 2  # 0 for a number
+        loss = -(scores * (batch.y[is_labelled] - middle_class)).sum()
+    else:
+        loss = objective.summed_loss(scored)
+    return float(loss), scores.cpu().numpy()
+
+
+def _falls_by_date(passes: _Passes, table: Table, outcome: pd.Series) -> pd.DataFrame:
+    """A column for each feature. Scores that have all become equal rank as chance does."""
+    sections = CrossSections(pd.Series(table.index["day"][passes.end_rows]))
+    ranked_outcome = sections.rank(outcome[passes.end_rows])
+    unshuffled, *shuffled = [rank_ics(sections.rank(scores), ranked_outcome) for scores in passes.scores]
+    return pd.concat([unshuffled - each.fillna(0) for each in shuffled], axis=1)
 
 
 def _partners(table: Table, last_day: int, random: np.random.Generator) -> np.ndarray:

@@ -9,21 +9,21 @@ import pandas as pd
 
 from stocklstm import console
 from stocklstm.config.commands import ReportOptions
-from stocklstm.config.options import iso_date
 from stocklstm.config.settings import Settings
-from stocklstm.errors import UserError
 from stocklstm.evaluation.alphas import Factors
 from stocklstm.evaluation.evaluate import evaluate
 from stocklstm.evaluation.forecasters import line_up
+from stocklstm.evaluation.holdings import Holding
 from stocklstm.evaluation.tasks import task_of
 from stocklstm.report.contents import Contents, compile_contents
-from stocklstm.report.files import write_files
-from stocklstm.report.importance import measure_importance
+from stocklstm.report.files import holds_whole_report, write_files
 from stocklstm.report.page import render_page
 from stocklstm.report.predictions import Predictions
-from stocklstm.report.rivals import with_rivals
 from stocklstm.report.section import Findings
+from stocklstm.report.selection import Selection, select
 from stocklstm.storage import write_text
+
+PARTS = "reports"  # the folder for reports on a part of the test
 
 
 @dataclass(frozen=True)
@@ -57,54 +57,54 @@ class Report:
 
 
 def judge(subject: Subject, settings: Settings, options: ReportOptions, factors: Factors | None) -> Report:
-    """`settings` say where the data is and what runs a model, for rivals and for importance."""
-    contents = _contents(subject.predictions, settings, options, factors)
-    folder = Path(options.output).expanduser() if options.output else subject.folder
+    """`settings` hold the filters, and say where a rival's data is and what runs its model."""
+    selection = select(subject.predictions, settings, options)
+    contents = compile_contents(_findings(subject.predictions, selection, options, factors))
+    folder = _folder(subject, selection, options)
     write_files(folder, contents)
     page = render_page(contents, subject.title, subject.config)
     write_text(folder / "report.html", page)
     _tell(contents, folder / "report.html")
-
-    evaluation = contents.findings.evaluation
     return Report(
         folder=folder,
-        answer=asdict(evaluation.answer),
+        answer=asdict(contents.answer),
         notes=contents.notes,
         method=contents.method,
         tables={key: table.frame for key, table in contents.tables.items()},
-        predictions=evaluation.frame.drop(columns="end_row").reset_index(drop=True),
+        predictions=selection.frame.drop(columns="end_row").reset_index(drop=True),
         page=page,
     )
 
 
-def _contents(
-    predictions: Predictions, settings: Settings, options: ReportOptions, factors: Factors | None
-) -> Contents:
-    table = predictions.samples.table
-    common = with_rivals(_between_dates(predictions.frame, options), table, settings, options)
-    forecasters = line_up(predictions.model, task_of(table).baselines, common.rivals)
-    evaluation = evaluate(common.frame, predictions.holding, forecasters, options, factors)
-    importance = measure_importance(predictions, common.frame, settings) if options.importance else None
-    findings = Findings(predictions, evaluation, importance)
-    return compile_contents(findings, sample_notes=[*predictions.notes, *common.notes])
+def _findings(
+    predictions: Predictions, selection: Selection, options: ReportOptions, factors: Factors | None
+) -> Findings:
+    samples = predictions.samples
+    frame = selection.frame
+    forecasters = line_up(predictions.model, task_of(samples.table).baselines, selection.rivals)
+    holding = Holding.of(samples.table, samples.options.label_lag, frame["end_row"].to_numpy())
+    evaluation = evaluate(frame, holding, forecasters, options, factors)
+    importance = None
+    if options.importance:
+        from stocklstm.report.importance import measure_importance  # it loads torch
+
+        importance = measure_importance(predictions, evaluation)
+    return Findings(predictions, selection, evaluation, importance)
 
 
-def _between_dates(frame: pd.DataFrame, options: ReportOptions) -> pd.DataFrame:
-    first = frame["date"].min()
-    last = frame["date"].max()
-    start = iso_date("start", options.start) or first
-    end = iso_date("end", options.end) or last
-    frame = frame[frame["date"].between(start, end)]
-    if frame.empty:
-        raise UserError(f"No test sample lies between --start and --end. The test runs from {first:%F} to {last:%F}.")
-    return frame
+def _folder(subject: Subject, selection: Selection, options: ReportOptions) -> Path:
+    """A report on a part of the test never replaces one on all of it."""
+    if options.output:
+        return Path(options.output).expanduser()
+    if selection.part and holds_whole_report(subject.folder):
+        return subject.folder / PARTS / selection.part
+    return subject.folder
 
 
 def _tell(contents: Contents, page: Path) -> None:
-    answer = contents.findings.evaluation.answer
-    console.item("Answer", f"{answer.headline} {answer.detail}")
+    console.item("Answer", f"{contents.answer.headline} {contents.answer.detail}")
     if contents.findings.predictions.facts["synthetic"]:
         console.item("Note", "The data is synthetic.")
     for note in contents.notes:
         console.item("Note", note)
-    console.say(f"{'Report':<11}{page}")  # on one line, however long, so that the path can be copied
+    console.path_item("Report", page)

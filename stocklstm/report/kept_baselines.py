@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -19,16 +18,14 @@ from stocklstm.storage import atomic_file, short_hash
 
 FILES_KEPT = 64  # enough for the folds of a long walk-forward
 _SAMPLES_KEY = b"stocklstm.baseline_samples"
-_CODE = ("baselines.py", "baseline_inputs.py", "trees.py", "past_returns.py")
+_CODE = ("baselines.py", "baseline_inputs.py", "linear_models.py", "trees.py", "past_returns.py")
 
 
-def kept_forecasts(
-    test: Samples, end_rows: np.ndarray, training: Samples | None, fit: Callable[[], BaselineForecasts]
-) -> BaselineForecasts:
-    """`fit` is called only if no earlier run, seed or report has needed the same."""
+def baselines_for(test: Samples, end_rows: np.ndarray, training: Samples | None) -> BaselineForecasts:
+    """For the windows that end on these rows. They are fitted only if no run, seed or report needed the same."""
     rows = hashlib.sha256(np.ascontiguousarray(end_rows, np.int64).data).hexdigest()
     learnt_from = training and [_as_read(training), training.dates]
-    key = short_hash([_as_read(test), rows, learnt_from, _hash_of_code()])
+    key = short_hash([_as_read(test), rows, learnt_from, hash_of_baselines()])
     path = test.table.folder / f"baselines-{key}.parquet"
     forecasts = _read(path)
     if forecasts:
@@ -36,7 +33,9 @@ def kept_forecasts(
     with build_lock(path):
         forecasts = _read(path)  # another process may have fitted them meanwhile
         if forecasts is None:
-            forecasts = fit()
+            from stocklstm.report.baseline_windows import fit_baselines  # it loads torch
+
+            forecasts = fit_baselines(test, end_rows, training)
             _write(path, forecasts)
     return forecasts
 
@@ -49,7 +48,7 @@ def _as_read(samples: Samples) -> list[object]:
 
 
 @cache
-def _hash_of_code() -> str:
+def hash_of_baselines() -> str:
     folder = Path(__file__).parents[1] / "evaluation"
     return short_hash([(folder / name).read_text(encoding="utf-8") for name in _CODE])
 

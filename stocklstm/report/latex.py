@@ -1,4 +1,10 @@
-"""A table as LaTeX, for the booktabs package. Whatever a cell holds stays text."""
+"""A table as LaTeX, for the booktabs package. Whatever a cell holds stays text.
+
+It fits the text of a plain article: a table that would be wider is cut into panels, one below another.
+"""
+
+import textwrap
+from dataclasses import dataclass
 
 from stocklstm.report.section import Cells
 
@@ -25,28 +31,98 @@ _ESCAPES = str.maketrans(
         "\r": " ",
     }
 )
+# In points, at \footnotesize in a 10-point article.
+_TEXT_WIDTH = 345
+_CHARACTER_WIDTH = 4.3
+_CAPITAL_WIDTH = 7  # and that of a minus or a per cent sign
+_COLUMN_GAP = 8
+_LONGEST_LINE = 26  # characters in a cell
+
+
+@dataclass(frozen=True)
+class _Column:
+    heading: list[str]  # its lines
+    cells: list[list[str]]  # each one's lines
+    is_numeric: bool
+
+    @classmethod
+    def of(cls, heading: str, texts: list[str], is_numeric: bool) -> "_Column":
+        cells = [[text] if is_numeric else _wrapped(text, _LONGEST_LINE) for text in texts]
+        longest = max((len(line) for lines in cells for line in lines), default=0)
+        longest_word = max(map(len, heading.split()), default=1)
+        return cls(_wrapped(heading, min(max(longest, longest_word, 8), _LONGEST_LINE)), cells, is_numeric)
+
+    @property
+    def width(self) -> float:
+        lines = sorted({*self.heading, *(line for lines in self.cells for line in lines)}, key=len)
+        return _COLUMN_GAP + max(map(_width, lines[-50:]))
+
+    @property
+    def alignment(self) -> str:
+        return "r" if self.is_numeric else "l"
+
+    def latex(self, lines: list[str]) -> str:
+        escaped = [_escaped(line, self.is_numeric) for line in lines]
+        if len(escaped) == 1:
+            return escaped[0]
+        stacked = r"\\".join(escaped)
+        return rf"\begin{{tabular}}[b]{{@{{}}{self.alignment}@{{}}}}{stacked}\end{{tabular}}"
 
 
 def latex_table(cells: Cells) -> str:
-    alignment = "".join("r" if is_numeric else "l" for is_numeric in cells.is_numeric)
-    lines = [
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        _line([heading.translate(_ESCAPES) for heading in cells.headings]),
-        r"\midrule",
+    columns = [
+        _Column.of(heading, [row[place] for row in cells.rows], cells.is_numeric[place])
+        for place, heading in enumerate(cells.headings)
     ]
-    for row in cells.rows:
-        lines.append(_line([_cell(text, is_numeric) for text, is_numeric in zip(row, cells.is_numeric, strict=True)]))
-    lines += [r"\bottomrule", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
+    panels = [_tabular(panel) for panel in _panels(columns, cells.key_columns)]
+    body = panels[0]
+    if len(panels) > 1:
+        body = "\\begin{tabular}{@{}l@{}}\n" + " \\\\ \\addlinespace\n".join(panels) + "\n\\end{tabular}"
+    return f"{{\\footnotesize\\setlength{{\\tabcolsep}}{{{_COLUMN_GAP // 2}pt}}%\n{body}}}%\n"
 
 
-def _line(cells: list[str]) -> str:
-    return " & ".join(cells) + r" \\"
+def _panels(columns: list[_Column], key_columns: int) -> list[list[_Column]]:
+    """Each panel repeats the columns that say whose row it is."""
+    keys = columns[:key_columns]
+    # A table has no gap at its two ends.
+    room = _TEXT_WIDTH + _COLUMN_GAP - sum(column.width for column in keys)
+    panels: list[list[_Column]] = [[]]
+    used = 0.0
+    for column in columns[key_columns:]:
+        if panels[-1] and used + column.width > room:
+            panels.append([])
+            used = 0.0
+        panels[-1].append(column)
+        used += column.width
+    return [[*keys, *panel] for panel in panels]
 
 
-def _cell(text: str, is_numeric: bool) -> str:
+def _tabular(columns: list[_Column]) -> str:
+    alignment = "".join(column.alignment for column in columns)
+    rows = zip(*([column.latex(lines) for lines in column.cells] for column in columns), strict=True)
+    lines = [
+        rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
+        r"\toprule",
+        " & ".join(column.latex(column.heading) for column in columns) + r" \\",
+        r"\midrule",
+        *(" & ".join(row) + r" \\" for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines)
+
+
+def _wrapped(text: str, characters: int) -> list[str]:
+    return [text] if len(text) <= characters else textwrap.wrap(text, characters) or [""]
+
+
+def _width(line: str) -> float:
+    return sum(_CAPITAL_WIDTH if each.isupper() or each in "%-+mw" else _CHARACTER_WIDTH for each in line)
+
+
+def _escaped(text: str, is_numeric: bool) -> str:
     escaped = text.translate(_ESCAPES)
-    if is_numeric and escaped.startswith("-"):
-        return f"$-${escaped[1:]}"  # a minus sign, and not a hyphen
-    return escaped
+    if not is_numeric:
+        return escaped
+    escaped = escaped.replace("(-", "($-$")  # a minus sign, and not a hyphen
+    return f"$-${escaped[1:]}" if escaped.startswith("-") else escaped

@@ -9,7 +9,7 @@ import jinja2
 
 from stocklstm.report.contents import Contents
 from stocklstm.report.pictures import Picture, draw_learning_curves, draw_time_spent
-from stocklstm.report.section import Cells, Chapter, View
+from stocklstm.report.section import LEAD, Cells, Chapter, View
 from stocklstm.run_store.run import Run
 
 TRAINING = Chapter(90, "Training")
@@ -31,13 +31,15 @@ def render_page(contents: Contents, title: str, config: str) -> str:
     )
     environment.filters["thousands"] = "{:,}".format
     environment.filters["periods"] = evaluation.period.count
+    chapters = _chapters(contents)
     template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
     return template.render(
         title=title,
-        answer=evaluation.answer,
+        answer=contents.answer,
         method=contents.method,
-        warnings=[*contents.notes, *predictions.facts["warnings"]],
-        chapters=_chapters(contents),
+        notes=contents.notes,
+        lead=chapters.pop(LEAD),
+        chapters=chapters,
         data=predictions.facts,
         has_one_split=not predictions.folds,
         config=config,
@@ -63,6 +65,6 @@ def _training_views(runs: list[Run]) -> list[View]:
     summaries = [run.summary for run in trained]
     pictures = [
         Picture("Training and validation loss by epoch", partial(draw_learning_curves, metrics)),
-        Picture("Seconds spent in each phase", partial(draw_time_spent, summaries)),
+        Picture("Seconds spent in each phase", partial(draw_time_spent, summaries), left_margin=1.2),
     ]
     return [View(chapter=TRAINING, pictures=pictures)]

@@ -1,6 +1,7 @@
 """The report's pictures. The page embeds them, so they leave no files."""
 
 import base64
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -15,29 +16,42 @@ from stocklstm.charts import COLOURS, new_figure, png_bytes
 from stocklstm.data.periods import Period
 from stocklstm.evaluation.performance import wealth
 
+_WIDTH = 5.4  # inches
+_LEGEND_ROW = 0.19
+_LONGEST_PAIRED_LABEL = 32  # characters
+
 
 @dataclass(frozen=True)
 class Picture:
     description: str  # for a reader who cannot see it
     draw: Callable[[Axes], None]
+    # In inches. The margins are fixed, since measuring them takes as long as drawing.
+    height: float = 2.9  # without the legend
+    left_margin: float = 0.7
 
     def as_base64_png(self) -> str:
-        with new_figure(5.4, 3.5) as figure:
+        with new_figure(_WIDTH, self.height, layout="none") as figure:
             axes = figure.subplots()
             self.draw(axes)
-            labelled_lines, _ = axes.get_legend_handles_labels()
-            if labelled_lines:
-                figure.legend(loc="outside lower center", ncols=2)
+            _, labels = axes.get_legend_handles_labels()
+            columns = 2 if max(map(len, labels), default=0) <= _LONGEST_PAIRED_LABEL else 1
+            legend_height = _LEGEND_ROW * math.ceil(len(labels) / columns)
+            if labels:
+                figure.legend(loc="lower center", ncols=columns, borderaxespad=0)
+            height = self.height + legend_height
+            bottom = legend_height + (0.5 if axes.get_xlabel() else 0.35)
+            figure.set_figheight(height)
+            figure.subplots_adjust(self.left_margin / _WIDTH, bottom / height, right=0.97, top=1 - 0.3 / height)
             return base64.b64encode(png_bytes(figure)).decode()
 
 
-def draw_cumulative_returns(returns: pd.DataFrame, emphasised: Collection[str], axes: Axes) -> None:
+def draw_cumulative_returns(returns: pd.DataFrame, emphasised: Collection[str], title: str, axes: Axes) -> None:
     """`returns` has a row for each date and a column for each line."""
     for name, column in returns.items():
         gain = wealth(column.fillna(0)) - 1
         axes.plot(returns.index, gain, label=_as_label(name), linewidth=2 if name in emphasised else 1)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _finish_time_series(axes, "Cumulative long-short return, before costs")
+    _finish_time_series(axes, title)
 
 
 def _as_label(name: str) -> str:

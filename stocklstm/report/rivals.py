@@ -9,14 +9,16 @@ import pandas as pd
 from stocklstm.config.commands import ReportOptions
 from stocklstm.config.options import iso_date
 from stocklstm.config.settings import Settings
-from stocklstm.data.read.side_files import ABSENT, matching_key
+from stocklstm.data.finding_rows import NO_ROW, same_rows
+from stocklstm.data.outcomes import LabelFacts
 from stocklstm.data.table import Table
 from stocklstm.errors import UserError
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
 from stocklstm.evaluation.tasks import task_of
 from stocklstm.report import sources
+from stocklstm.report.file_source import require_same_period
 from stocklstm.report.predictions import Predictions
-from stocklstm.report.score_files import NO_ROW, find_rows, read_scores
+from stocklstm.report.score_files import read_scores
 from stocklstm.run_store.folds import is_study, stored_folds
 from stocklstm.run_store.run import find_run
 
@@ -40,16 +42,19 @@ class _Rival:
 def with_rivals(frame: pd.DataFrame, table: Table, settings: Settings, options: ReportOptions) -> CommonSamples:
     """Add each rival's forecasts to `frame`, and keep only the samples that all of them score."""
     rivals = []
-    notes = []
+    notes: list[str] = []
     for number, name in enumerate(options.against, start=_FIRST_KEY_NUMBER):
         path = Path(name).expanduser()
         key = f"rival{number}"
         if path.is_dir():
             theirs = _predictions_in(path, settings, iso_date("start", options.start))
+            require_same_period(path, LabelFacts.of(theirs.samples), table)
             rival = _from_model(key, _folder_name(path), theirs, frame, table)
         else:
+            require_same_period(path, LabelFacts.in_file(path), table)
             scores = read_scores(path, table, frame["end_row"].to_numpy())
-            rival = _Rival(Forecaster(key, path.stem), scores.by_end_row.to_frame(key))
+            rival = _Rival(Forecaster(key, path.stem), scores.by_end_row["score"].to_frame(key))
+            notes += scores.notes
 
         common = frame.join(rival.columns, on="end_row", how="inner")
         if common.empty:
@@ -95,11 +100,7 @@ def _from_model(key: str, name: str, predictions: Predictions, frame: pd.DataFra
 
 def _by_our_end_rows(predictions: Predictions, table: Table, end_rows: np.ndarray) -> pd.DataFrame:
     """Their samples that we have too, matched by stock and date, since their table may have other rows."""
-    their_table = predictions.samples.table
-    their_frame = predictions.frame
-    our_number = {matching_key(stock): number for number, stock in enumerate(table.ids)}
-    our_stock_of_theirs = np.array([our_number.get(matching_key(stock), ABSENT) for stock in their_table.ids])
-    stock = our_stock_of_theirs[their_table.stock_of(their_frame["end_row"].to_numpy())]
-    rows = find_rows(table, end_rows, stock, their_frame["date"].to_numpy("datetime64[D]"))
-    is_matched = rows != NO_ROW
-    return their_frame[is_matched].set_axis(rows[is_matched])
+    theirs = predictions.frame
+    rows = same_rows(table, end_rows, predictions.samples.table, theirs["end_row"].to_numpy())
+    is_matched = (rows != NO_ROW) & ~pd.Index(rows).duplicated()
+    return theirs[is_matched].set_axis(rows[is_matched])

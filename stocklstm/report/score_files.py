@@ -1,4 +1,4 @@
-"""Match scores that were made elsewhere to our samples."""
+"""Match scores that were made elsewhere, or by `predict`, to our samples."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,22 +8,28 @@ import pandas as pd
 
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.convert.column_names import BASIC_NAMES, names_in, simple_name
-from stocklstm.data.convert.roles import find_roles, id_columns
+from stocklstm.data.convert.roles import Roles, find_roles, id_columns
+from stocklstm.data.finding_rows import NO_ROW, days_of, find_rows
+from stocklstm.data.read.raw_chunk import folded
 from stocklstm.data.read.side_files import SideFile, side_header
 from stocklstm.data.table import Table
+from stocklstm.data.windows.seen import SEEN_PERIODS
 from stocklstm.errors import UserError
 
-NO_ROW = -1
-_NAMES = {
+_NEEDED_NAMES = {
     "date": f"{BASIC_NAMES['date']} yyyymm month",
     "score": "score prediction pred signal forecast yhat",
 }
+_NAMES = _NEEDED_NAMES | {"period": "period", "forward_return": "forwardreturn", "label": "label"}
 
 
 @dataclass(frozen=True)
 class Scores:
-    by_end_row: pd.Series  # those that belong to one of our samples
-    in_file: int  # how many the file holds
+    # Of those that belong to one of our samples: the `score` and, in a file from `predict`, its `forward_return`.
+    by_end_row: pd.DataFrame
+    unmatched: int
+    has_periods: bool  # the file says which rows its model has seen
+    notes: list[str]
 
 
 def read_scores(path: Path, table: Table, end_rows: np.ndarray) -> Scores:
@@ -32,44 +38,72 @@ def read_scores(path: Path, table: Table, end_rows: np.ndarray) -> Scores:
     with side_header(str(path), "against", None, lambda name: simple_name(name) in known) as header:
         roles = find_roles(header, ReadingOptions(), _NAMES)
         ids = id_columns(header)
-        if not ids or roles.keys() != _NAMES.keys():
+        if not ids or not roles.keys() >= _NEEDED_NAMES.keys():
             raise header.error("this is no file of predictions", "It needs the columns id, date and score.")
         file = SideFile.read(header, [*ids, *roles.values()], None)
-        stocks = file.stocks(ids, table.ids)
-        dates = file.dates(roles["date"])
-        scores = file.numbers(roles["score"])
+        rows = _rows_with_scores(file, ids, roles, table)
+        notes: list[str] = []
+        has_periods = bool(rows["is_seen"].any() or rows["is_unseen"].any())
+        rows = _without_seen(rows, path, notes)
 
-        has_score = np.isfinite(scores)
-        stocks = stocks[has_score[stocks["row"]]]
-        file_rows = stocks["row"].to_numpy()
-        our_rows = find_rows(table, end_rows, stocks["stock"].to_numpy(), dates[file_rows])
-        is_matched = our_rows != NO_ROW
-        file_rows = file_rows[is_matched]
-        our_rows = our_rows[is_matched]
-
-        repeated = file_rows[pd.Index(our_rows).duplicated()]
-        if len(repeated):
-            place = file.rows.place(repeated[0], roles["date"])
-            raise UserError(f"{place}: this stock has two scores for that date. Keep one.")
-    if len(our_rows) == 0:
+        dates = rows["date"].to_numpy("datetime64[D]")
+        day = days_of(table, dates)
+        rows["end_row"] = find_rows(table, end_rows, rows["stock"].to_numpy(), day)
+        rows["is_moved"] = (table.calendar[day] != dates) & (table.period.calendar_days < 28)
+        matched = _one_for_each_sample(rows[rows["end_row"] != NO_ROW], file, roles["date"])
+    if matched.empty:
         ours = table.calendar[table.index["day"][end_rows]]
         raise UserError(
             f"{path}: no sample in common: its scores run from {dates.min()} to {dates.max()}, and the samples from "
             f"{ours.min()} to {ours.max()}. A score's date is the last day that it used."
         )
-    return Scores(pd.Series(scores[file_rows], our_rows).sort_index(), int(has_score.sum()))
+    moved_dates = matched["date"][matched["is_moved"]].nunique()
+    if moved_dates:
+        notes.append(
+            f"{path.name} has {moved_dates:,} dates on which the market was closed. Each counts as the last day "
+            "before it on which it was open."
+        )
+    by_end_row = matched.set_index("end_row").sort_index().filter(["score", "forward_return"])
+    return Scores(by_end_row, rows["row"].nunique() - matched["row"].nunique(), has_periods, notes)
 
 
-def find_rows(table: Table, end_rows: np.ndarray, stock: np.ndarray, dates: np.ndarray) -> np.ndarray:
-    """For each stock and date, the one of `end_rows` that it means, or NO_ROW. `stock` is a place in `table.ids`."""
-    is_monthly_or_longer = table.period.calendar_days > 27
-    unit = "datetime64[M]" if is_monthly_or_longer else "datetime64[D]"  # any day stands for its month
-    our_dates = table.calendar.astype(unit)[table.index["day"][end_rows]]
-    our_keys = _as_one_number(table.stock_of(end_rows), our_dates)
-    row_by_key = pd.Series(end_rows, our_keys).groupby(level=0).last()
-    return row_by_key.reindex(_as_one_number(stock, dates.astype(unit)), fill_value=NO_ROW).to_numpy()
+def _rows_with_scores(file: SideFile, ids: list[str], roles: Roles, table: Table) -> pd.DataFrame:
+    rows = file.stocks(ids, table.ids)[["row", "stock"]]
+    row = rows["row"].to_numpy()
+    rows["date"] = file.dates(roles["date"])[row]
+    rows["score"] = file.numbers(roles["score"])[row]
+    period = pd.Series("", rows.index)
+    if "period" in roles:
+        period = folded(file.rows.columns[roles["period"]]).take(row).to_pandas().set_axis(rows.index)
+    rows["is_seen"] = period.isin(SEEN_PERIODS)
+    rows["is_unseen"] = period.isin(("test", "new"))
+    if {"forward_return", "label"} <= roles.keys():
+        rows["forward_return"] = file.parse(roles["forward_return"]).values[row]
+    if rows["score"].isna().all():
+        raise UserError(f"{file.header.source}: the column {roles['score']!r} holds no number. Export it again.")
+    return rows.dropna(subset="score")
 
 
-def _as_one_number(stock: np.ndarray, dates: np.ndarray) -> np.ndarray:
-    """Looking up one integer is far faster than looking up a pair."""
-    return (stock.astype(np.int64) << 32) + dates.astype(np.int64)
+def _without_seen(rows: pd.DataFrame, path: Path, notes: list[str]) -> pd.DataFrame:
+    is_seen = rows["is_seen"]
+    if is_seen.all():
+        fix = "Predict dates after those, or train with --data.split=date."
+        raise UserError(f"{path}: every row's `period` is train or validation, so none tests the model. {fix}")
+    if is_seen.any():
+        notes.append(
+            f"{is_seen.sum():,} scores in {path.name} are left out, since its model was trained or validated on "
+            "their dates."
+        )
+    return rows[~is_seen]
+
+
+def _one_for_each_sample(rows: pd.DataFrame, file: SideFile, date_column: str) -> pd.DataFrame:
+    """A weekend's score gives way to that of the Friday, which cannot have known more than the prices."""
+    if not rows["end_row"].duplicated().any():
+        return rows
+    moved_date = rows["date"].where(rows["is_moved"])
+    repeated = rows["row"][rows.assign(moved_date=moved_date).duplicated(["end_row", "moved_date"])]
+    if len(repeated):
+        place = file.rows.place(repeated.iloc[0], date_column)
+        raise UserError(f"{place}: this stock has two scores for one row of the data. Keep one, such as the last.")
+    return rows.sort_values("date", kind="stable").drop_duplicates("end_row")

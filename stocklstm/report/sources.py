@@ -1,74 +1,149 @@
-"""Get out-of-sample predictions from a run, a walk-forward or a file of scores, with the baselines' beside them."""
+"""Get out-of-sample predictions from a run or a walk-forward, with the baselines' beside them."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from stocklstm import console
-from stocklstm.compat.upgrade import BASELINE_SAMPLES, has_weaker_baselines
 from stocklstm.config.options import NETWORKS
 from stocklstm.config.settings import Settings
-from stocklstm.data.module import StockDataModule
-from stocklstm.data.overview import data_facts
+from stocklstm.data.outcomes import as_frame
+from stocklstm.data.overview import data_facts, tell_of_scored_data
 from stocklstm.data.windows.samples import Samples
 from stocklstm.errors import UserError
 from stocklstm.evaluation.forecasters import Model
-from stocklstm.evaluation.tasks import task_of
 from stocklstm.objectives import is_portfolio_loss
-from stocklstm.report.baseline_windows import fitted_baselines
-from stocklstm.report.out_of_sample import training_data, unseen_samples
-from stocklstm.report.predictions import Predictions
-from stocklstm.report.score_files import read_scores
+from stocklstm.report.filters import without_filters
+from stocklstm.report.kept_baselines import baselines_for, hash_of_baselines
+from stocklstm.report.kept_predictions import KeptPredictions
+from stocklstm.report.out_of_sample import Unseen, training_samples, unseen_samples, what_has_changed
+from stocklstm.report.predictions import Predictions, with_truth
 from stocklstm.run_store.checkpoints import StoredCheckpoint, best_of
-from stocklstm.run_store.folds import TEST_PREDICTIONS, Fold
+from stocklstm.run_store.folds import Fold
 from stocklstm.run_store.run import Run
-from stocklstm.storage import atomic_file
-from stocklstm.training.assembly import load_data
-from stocklstm.training.scoring import as_frame, outcomes, scored_tables
-from stocklstm.training.trained import ensemble, load_trained_data
+from stocklstm.training.inheritance import samples_to_score
 
 _MODEL_COLUMNS = r"^(p_\d+|score)$"
-# For a file of scores, baselines are fitted only if more periods than this, besides the two purges, come before it.
-_LEAST_HISTORY = 12
+# Attributes of a kept frame.
+_SCORING = "scoring"
+_BASELINES = "baselines"  # the hash of the code that made them
+_BASELINE_SAMPLES = "baseline_samples"
 
 
-def of_run(run: Run, settings: Settings, start: str | None = None, baselines: bool = True) -> Predictions:
+def of_run(
+    run: Run, settings: Settings, start: str | None = None, baselines: bool = True, is_fold: bool = False
+) -> Predictions:
     """`start` is the first date to score in a file that the run was not trained on."""
     summary = run.summary
-    if summary["status"] != "finished":
+    is_finished = summary["status"] == "finished"
+    if not is_finished:
         console.warn(f"{run.folder} has not finished; this is its best checkpoint so far.")
-    with ensemble(settings, [str(run.folder)]) as (trained,):
-        data = trained.data
-        unseen = unseen_samples(run, trained, start)
-        frame = as_frame(scored_tables([trained], unseen.end_rows))
-        frame = _with_truth(frame, data.samples, unseen.end_rows)
+    saved = best_of(run, with_weights=False)
+    settings = without_filters(settings, saved)
+    samples = samples_to_score(settings, saved)
+    if is_fold and samples.is_new_data:
+        raise UserError(
+            f"Not the data that the walk-forward was trained on: {what_has_changed(samples, saved)}. "
+            "Give that data with --data.path, and no other way to read it; `stocklstm predict` takes any."
+        )
+    unseen = unseen_samples(run, saved, samples, start)
+    notes = list(unseen.notes)
+    if summary.get("assumed"):
+        notes.append(f"The import of these weights assumed this. {summary['assumed'][-1]}")
 
-        notes = list(unseen.notes)
-        if summary.get("assumed"):
-            notes.append(f"The import of these weights assumed this. {summary['assumed'][-1]}")
-        baseline_samples = {}
-        if baselines:
-            training = training_data(trained, unseen)
-            if training is None:
-                path = data.options.path if unseen.has_training_rows else trained.saved.data["options"]["path"]
-                notes.append(f"The training data, {path}, has changed or gone, so no baseline could learn from it.")
-            forecasts = fitted_baselines(data, unseen.end_rows, training)
-            frame = frame.assign(**forecasts.columns)
-            baseline_samples = forecasts.samples
+    kept = KeptPredictions.of(run, saved, samples, settings, unseen.start, has_ended=is_finished or is_fold)
+    stored = kept.read()
+    frame: pd.DataFrame = _scored(run, settings, unseen.end_rows()) if stored is None else stored
+    if stored is not None:  # as scoring would have done
+        tell_of_scored_data(samples, saved.fitted)
+    if baselines and frame.attrs.get(_BASELINES) != hash_of_baselines():
+        frame = _with_baselines(frame, samples, saved, unseen, notes)
+    if frame is not stored:
+        kept.write(frame)
+
+    attributes = frame.attrs
+    frame.attrs = {}  # pandas would copy them in every operation
+    scoring = attributes.get(_SCORING, samples.options.scoring)
+    if scoring != samples.options.scoring:
+        notes.append("data.scoring is shared, but a model trained on exact windows is scored on exact windows.")
     return Predictions(
         frame=frame,
-        samples=data.samples,
-        model=_model_of(trained.saved),
-        facts=_facts(data.samples, summary["data"]),
-        scoring=data.scoring,
+        samples=samples,
+        settings=settings,
+        model=_model_of(saved),
+        facts=_facts(samples, summary["data"]),
+        scoring=scoring,
         notes=notes,
         runs=[run],
-        baseline_samples=baseline_samples,
-        trained_for_cost_bps=_trained_for_cost(trained.saved),
+        baseline_samples=attributes.get(_BASELINE_SAMPLES, {}),
+        trained_for_cost_bps=_trained_for_cost(saved),
     )
+
+
+def of_fold(run: Run, settings: Settings) -> Predictions:
+    with console.muted(keep_progress=True):
+        return of_run(run, settings, is_fold=True)
+
+
+def of_walk_forward(folds: list[Fold], settings: Settings) -> Predictions:
+    """The folds' test periods, joined. The model's forecast is the average over the seeds."""
+    runs = [run for fold in folds for run in fold.runs.values()]
+    baseline_samples: Counter[str] = Counter()
+    by_seed = {}
+    for seed in folds[0].runs:
+        frames = []
+        for fold in folds:
+            last = of_fold(fold.runs[seed], settings)
+            baseline_samples |= Counter(last.baseline_samples)
+            frames.append(last.frame)
+        frame = pd.concat(frames, ignore_index=True)
+        by_seed[seed] = frame.filter(regex=_MODEL_COLUMNS)
+    # All seeds read one table with one split, so they have the same samples in the same order, and the same baselines.
+    average = pd.DataFrame(sum(by_seed.values()) / len(by_seed))
+    return Predictions(
+        frame=frame.assign(**average),
+        samples=last.samples,
+        settings=last.settings,
+        model=last.model,
+        facts=runs[0].summary["data"],
+        scoring=last.scoring,
+        notes=last.notes,
+        runs=runs,
+        baseline_samples=dict(baseline_samples),
+        trained_for_cost_bps=last.trained_for_cost_bps,
+        folds=folds,
+        by_seed=by_seed,
+    )
+
+
+def _scored(run: Run, settings: Settings, end_rows: np.ndarray) -> pd.DataFrame:
+    # Imported here, since they load torch.
+    from stocklstm.training.scoring import scored_tables
+    from stocklstm.training.trained import ensemble
+
+    with ensemble(settings, [str(run.folder)]) as (trained,):
+        frame = as_frame(scored.table for scored in scored_tables([trained], [end_rows]))
+        frame = with_truth(frame, trained.data.samples, end_rows)
+        frame.attrs[_SCORING] = trained.data.scoring
+    return frame
+
+
+def _with_baselines(
+    frame: pd.DataFrame, samples: Samples, saved: StoredCheckpoint, unseen: Unseen, notes: list[str]
+) -> pd.DataFrame:
+    """Today's, in place of any that an earlier release stored. The model's own forecasts stay as they are."""
+    training = training_samples(samples, saved, unseen)
+    forecasts = baselines_for(samples, frame["end_row"].to_numpy(), training)
+    frame = frame.assign(**forecasts.columns)
+    frame.attrs[_BASELINE_SAMPLES] = forecasts.samples
+    if training is None:  # it may be back for the next report
+        path = samples.options.path if unseen.has_training_rows else saved.data["options"]["path"]
+        notes.append(f"The training data, {path}, has changed or gone, so no baseline could learn from it.")
+    else:
+        frame.attrs[_BASELINES] = hash_of_baselines()
+    return frame
 
 
 def _facts(samples: Samples, of_training: dict[str, Any]) -> dict[str, Any]:
@@ -77,121 +152,6 @@ def _facts(samples: Samples, of_training: dict[str, Any]) -> dict[str, Any]:
         return of_training
     split = {key: of_training[key] for key in ("split", "labels", "class_shares")}
     return data_facts(samples) | split
-
-
-def of_walk_forward(folds: list[Fold], settings: Settings) -> Predictions:
-    """The folds' test periods, joined. The model's forecast is the average over the seeds."""
-    runs = [run for fold in folds for run in fold.runs.values()]
-    first_checkpoint = best_of(runs[0])
-    samples = load_trained_data(settings, first_checkpoint).samples
-    if samples.is_new_data:
-        raise UserError(
-            f"{samples.options.file_names}: not the data that the walk-forward was trained on. "
-            "Give that with --data.path; `stocklstm predict` takes any."
-        )
-    frames = {}
-    baseline_samples: Counter[str] = Counter()
-    for seed in folds[0].runs:
-        by_fold = [fold_predictions(fold.runs[seed], settings) for fold in folds]
-        for frame in by_fold:
-            baseline_samples |= Counter(frame.attrs.pop(BASELINE_SAMPLES))
-        frames[seed] = pd.concat(by_fold, ignore_index=True)
-    by_seed = {seed: frame.filter(regex=_MODEL_COLUMNS) for seed, frame in frames.items()}
-    average = pd.DataFrame(sum(by_seed.values()) / len(by_seed))
-    of_any_seed = next(iter(frames.values()))  # the samples and the baselines do not depend on the seed
-    return Predictions(
-        frame=of_any_seed.assign(**average),
-        samples=samples,
-        model=_model_of(first_checkpoint),
-        facts=runs[0].summary["data"],
-        scoring=runs[-1].summary["settings"]["scoring"],
-        runs=runs,
-        baseline_samples=dict(baseline_samples),
-        trained_for_cost_bps=_trained_for_cost(first_checkpoint),
-        folds=folds,
-        by_seed=by_seed,
-    )
-
-
-def fold_predictions(run: Run, settings: Settings) -> pd.DataFrame:
-    """The frame of a fold's test period. It is made once, in fp32, and kept in the run's folder."""
-    path = run.folder / TEST_PREDICTIONS
-    if not path.exists():
-        with console.muted(keep_progress=True):
-            predictions = of_run(run, settings.without(["trainer.precision"]))
-        predictions.frame.attrs[BASELINE_SAMPLES] = predictions.baseline_samples
-        with atomic_file(path) as file:
-            predictions.frame.to_parquet(file, index=False)
-    frame = pd.read_parquet(path)
-    return _with_todays_baselines(frame, run, settings) if has_weaker_baselines(frame.attrs) else frame
-
-
-def _with_todays_baselines(frame: pd.DataFrame, run: Run, settings: Settings) -> pd.DataFrame:
-    """The model's own forecasts stay as they were stored."""
-    with console.muted(keep_progress=True):
-        data = load_trained_data(settings, best_of(run))
-        forecasts = fitted_baselines(data, frame["end_row"].to_numpy(), training=data)
-    frame = frame.assign(**forecasts.columns)
-    frame.attrs[BASELINE_SAMPLES] = forecasts.samples
-    return frame
-
-
-def of_file(path: Path, settings: Settings) -> Predictions:
-    """The baselines learn from the data before the file's first date."""
-    if settings.data.path is None:
-        raise UserError(f"{path}: a file of predictions needs the data that it predicts. Add --data.path=FILE.")
-    if not settings.is_given("data.look_back"):  # so that a young stock's scores count too
-        settings = settings.with_values({"data.look_back": 1})
-    samples = load_data(settings.with_values({"data.split": "none"})).samples
-    scores = read_scores(path, samples.table, samples.all_end_rows(labelled=True))
-    end_rows = scores.by_end_row.index.to_numpy()
-
-    notes = ["These scores come from a file, so nothing here can show that they were made without look-ahead."]
-    left_out = scores.in_file - len(end_rows)
-    if left_out > 0:
-        notes.append(
-            f"{left_out:,} of its {scores.in_file:,} scores are left out: they have no labelled sample in the data."
-        )
-    training = _split_before(end_rows, samples, settings)
-    if training is None:
-        notes.append("The data has too few dates before the first score for a baseline to learn from.")
-        data = StockDataModule(**samples.options.as_dict() | {"scaling": "none"})
-    else:
-        data = training
-
-    frame = as_frame(table for _, table in outcomes(data.load(), end_rows))
-    frame = _with_truth(frame.assign(score=scores.by_end_row.to_numpy()), samples, end_rows)
-    forecasts = fitted_baselines(data, end_rows, training)
-    return Predictions(
-        frame=frame.assign(**forecasts.columns),
-        baseline_samples=forecasts.samples,
-        samples=data.samples,
-        model=Model.named(path.stem),
-        facts=data_facts(data.samples),
-        notes=notes,
-    )
-
-
-def _split_before(end_rows: np.ndarray, samples: Samples, settings: Settings) -> StockDataModule | None:
-    """The data, split so that its test period starts with these windows. None if too few dates come before them."""
-    table = samples.table
-    first_day = int(table.index["day"][end_rows].min())
-    purge = settings.data.label_lag + table.horizon
-    if first_day <= 2 * purge + _LEAST_HISTORY:
-        return None
-    first_validation_day = first_day * 5 // 6
-    split = {
-        "data.split": "date",
-        "data.val_start": str(table.calendar[first_validation_day]),
-        "data.test_start": str(table.calendar[first_day]),
-    }
-    return load_data(settings.with_values(split))
-
-
-def _with_truth(frame: pd.DataFrame, samples: Samples, end_rows: np.ndarray) -> pd.DataFrame:
-    """Add the two columns that `evaluate` needs beyond those of `predict`: the label, and `end_row`."""
-    columns = {task_of(samples.table).column: samples.labels[end_rows], "end_row": end_rows}
-    return frame.assign(**columns)
 
 
 def _model_of(checkpoint: StoredCheckpoint) -> Model:

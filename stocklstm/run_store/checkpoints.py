@@ -1,15 +1,17 @@
-"""Write checkpoints whole or not at all, and read them without running their code."""
+"""Write checkpoints whole or not at all, and read them without running their code.
+
+torch is imported only where weights are needed, which spares a later report most of its time.
+"""
 
 import io
 import pickle
 import zipfile
 import zlib
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from stocklstm import console
 from stocklstm.compat.upgrade import checkpoint_options, upgrade_checkpoint
@@ -61,6 +63,8 @@ class StoredCheckpoint:
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     """The last.ckpt that it replaces is kept as previous.ckpt."""
+    import torch
+
     content = io.BytesIO()
     torch.save(checkpoint, content)
     if path.name == LAST and path.exists():
@@ -68,10 +72,10 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     write_bytes(path, content.getvalue())
 
 
-def read_checkpoint(path: Path) -> StoredCheckpoint:
+def read_checkpoint(path: Path, with_weights: bool = True) -> StoredCheckpoint:
     if not path.is_file():
         raise UserError(f"{path}: no such checkpoint. Give a .ckpt file or a run folder.")
-    stored = _load(path)
+    stored = _load(path, with_weights)
     check_stamp(path, stored, "checkpoint")
     try:
         content = upgrade_checkpoint(stored)
@@ -86,18 +90,52 @@ def read_checkpoint(path: Path) -> StoredCheckpoint:
     return StoredCheckpoint(path, content, fitted, options, newer_options)
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path, with_weights: bool) -> Any:
     read_bytes(path, 0)  # report a permission error as such, and not as a damaged checkpoint
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch.load ignores the checksums
                 raise zipfile.BadZipFile("a checksum is wrong")
+            if not with_weights:
+                (name,) = [name for name in archive.namelist() if name.endswith("/data.pkl")]
+                return _WithoutTensors(io.BytesIO(archive.read(name))).load()
+        import torch
+
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         fix = "Give a checkpoint that stocklstm wrote."
         raise UserError(f"{path}: refused: it holds objects that could run code. {fix}") from error
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError, ValueError, KeyError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        RuntimeError,
+        OSError,
+        EOFError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+    ) as error:
         raise DamagedCheckpoint(f"{path}: damaged, or not a checkpoint. Copy it again, or use another.") from error
+
+
+class _WithoutTensors(pickle.Unpickler):
+    """Reads a checkpoint's plain values. It imports nothing that the file names, so it can run no code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("collections", "OrderedDict"):
+            return OrderedDict
+        return _Skipped
+
+    def persistent_load(self, saved_id: Any) -> None:
+        return None
+
+
+class _Skipped:
+    """Stands for a tensor, or any other object."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
 
 
 def read_latest(run: Run) -> StoredCheckpoint | None:
@@ -134,9 +172,9 @@ def checkpoint_at(path: Path) -> StoredCheckpoint:
     return best_of(Run(path)) if path.is_dir() else read_checkpoint(path)
 
 
-def best_of(run: Run) -> StoredCheckpoint:
+def best_of(run: Run, with_weights: bool = True) -> StoredCheckpoint:
     if run.best_checkpoint.exists():
-        return read_checkpoint(run.best_checkpoint)
+        return read_checkpoint(run.best_checkpoint, with_weights)
     saved = _require_latest(run)
     console.warn(f"{run.folder} has no best.ckpt yet. Using {saved.path.name}.")
     return saved

@@ -1,14 +1,20 @@
 """The runs in a walk-forward's folder."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
+from stocklstm import console
+from stocklstm.config.commands import PositionOptions
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import Run
 from stocklstm.storage import read_json
 
 TEST_PREDICTIONS = "test_predictions.parquet"  # in each run's folder
+
+SomeOptions = TypeVar("SomeOptions", bound=PositionOptions)
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,30 @@ class Fold:
 
 def is_study(folder: Path) -> bool:
     return (folder / "study.json").exists()
+
+
+def with_studys_options(options: SomeOptions, is_given: Callable[[str], bool], folder: Path) -> SomeOptions:
+    """A walk-forward keeps its portfolios' options, unless others are given. --groups or --top replaces both."""
+    stored: dict[str, Any] = read_json(folder / "study.json", "study").get("report", {})
+    given = {each.name for each in fields(options) if is_given(each.name)}
+    if given & {"groups", "top"}:
+        given |= {"groups", "top"}
+    if options.weighting == "score":
+        given |= {"top", "buffer"}
+    if given & {"top", "buffer"} and stored.get("weighting") == "score":
+        given.add("weighting")
+    kept = {each.name: stored[each.name] for each in fields(options) if each.name in stored.keys() - given}
+    missing = [path for path in kept.get("factors", []) if not Path(path).exists()]
+    if missing:
+        console.warn(f"{missing[0]}: the study's factors are gone, so alphas are missing. Give them with --factors.")
+        del kept["factors"]
+    return replace(options, **kept)
+
+
+def trials_of_sweep(run: Run) -> int | None:
+    """How many trials were begun in the sweep that the run belongs to, if it belongs to one."""
+    path = run.folder.resolve().parent.parent / "trials.json"
+    return len(read_json(path, "trials")["trials"]) if path.exists() else None
 
 
 def fold_name(number: int, seed: int) -> str:

@@ -41,6 +41,7 @@ class Study:
         for key, option in OPTIONS.items():
             if option.policy.per_machine and "predict" in option.policy.commands and self.base[key] is not None:
                 values[key] = self.base[key]
+        values.pop("trainer.precision", None)  # predictions are made in fp32
         return Settings.of("report").with_values(values, Source.PYTHON)
 
     def settings_with(self, overrides: Mapping[str, Any]) -> Settings:

@@ -3,17 +3,25 @@
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from stocklstm import console
-from stocklstm.config.commands import JobOptions, ReportOptions, WalkForwardOptions
+from stocklstm.config.commands import JobOptions, PortfolioOptions, ReportOptions, WalkForwardOptions
 from stocklstm.config.settings import Settings
+from stocklstm.data.outcomes import LabelFacts
 from stocklstm.data.overview import data_facts, show_data
+from stocklstm.data.sectors import find_sectors
 from stocklstm.errors import UserError
+from stocklstm.evaluation.holdings import require_possible_hold
 from stocklstm.hardware.memory import release_freed_memory
 from stocklstm.python_calls import ConfigSource, Overrides, settings_of_call
 from stocklstm.report import sources
 from stocklstm.report.factor_files import read_factors
 from stocklstm.report.judging import Report, Subject, judge
+from stocklstm.report.predictions import Predictions
 from stocklstm.run_store.folds import Fold, fold_name
 from stocklstm.run_store.run import Run
 from stocklstm.storage import atomic_file
@@ -49,20 +57,36 @@ def run_walk_forward(settings: Settings) -> Report:
     planned = plan_folds(samples.table, samples.options, options)
     fold_dates, samples = trainable_folds(planned, samples.options, options)
     show_data(samples, data_facts(samples))
+    # So that these too are refused before the work.
+    find_sectors(options.sectors, samples.table, np.arange(1), options.neutral)
+    require_possible_hold(samples.table, options.hold)
     choose_monitor(settings.run.monitor, samples)  # for its warning, since the folds train in silence
     seeds = list(dict.fromkeys(options.seeds)) or [int(settings.run.seed_everything)]
 
     # The study records these, so that a later `stocklstm report` on its folder forms the same portfolios.
-    recorded = {"groups": options.groups, "top": options.top, "costs": options.costs}
+    recorded = _portfolio_options(options)
     with open_study(settings, samples, {"the folds": fold_dates}, report=recorded) as study:
         folds = _train_folds(study, fold_dates, seeds, options)
         predictions = sources.of_walk_forward(folds, study.scoring)
-        with atomic_file(study.folder / "predictions.parquet") as file:
-            predictions.frame.drop(columns="end_row").to_parquet(file, index=False)
+        _write_predictions(predictions, study.folder / "predictions.parquet")
         release_freed_memory()
         subject = Subject(predictions, title=study.folder.name, config=settings.as_yaml(), folder=study.folder)
-        report_options = ReportOptions(groups=options.groups, top=options.top, costs=options.costs)
-        return judge(subject, study.scoring, report_options, factors)
+        return judge(subject, study.scoring, ReportOptions(**recorded), factors)
+
+
+def _portfolio_options(options: PortfolioOptions) -> dict[str, Any]:
+    """With absolute paths, so that they are found from any folder."""
+    values = {name: getattr(options, name) for name in PortfolioOptions.declared()}
+    values["factors"] = [str(Path(path).expanduser().absolute()) for path in options.factors]
+    values["sectors"] = options.sectors and str(Path(options.sectors).expanduser().absolute())
+    return values
+
+
+def _write_predictions(predictions: Predictions, path: Path) -> None:
+    frame = predictions.frame.drop(columns="end_row").assign(period="test")
+    frame.attrs = LabelFacts.of(predictions.samples).as_attributes()
+    with atomic_file(path) as file:
+        frame.to_parquet(file, index=False)
 
 
 def _train_folds(study: Study, fold_dates: list[FoldDates], seeds: list[int], options: JobOptions) -> list[Fold]:
@@ -82,7 +106,7 @@ def _train_fold(study: Study, number: int, dates: FoldDates, seed: int) -> _Fini
     """Train, or continue, and store the test period's predictions in the run's folder."""
     split = {f"data.{key}": date for key, date in dates.items()}
     run = study.train(fold_name(number, seed), {**split, "seed_everything": seed})
-    sources.fold_predictions(run, study.scoring)
+    sources.of_fold(run, study.scoring)
     return _FinishedRun(number, seed, run)
 
 

@@ -9,8 +9,8 @@ from stocklstm.config.options import NETWORKS, OPTIONS, default_val_stride
 from stocklstm.config.policies import Rule
 from stocklstm.config.settings import Settings
 from stocklstm.data.table import FACTS
-from stocklstm.errors import UserError
-from stocklstm.model.networks.custom import must_be_named
+from stocklstm.data.windows.samples import Samples
+from stocklstm.errors import UserError, must_be_named
 from stocklstm.run_store.checkpoints import StoredCheckpoint
 from stocklstm.storage import plain
 
@@ -63,6 +63,12 @@ def for_scoring(settings: Settings, saved: StoredCheckpoint, needs_model: bool =
     settings = _scoring_as_it_was(settings, saved)
     _refuse_changes(settings, saved, rules, "Remove the option; the checkpoint brings its own.")
     return settings
+
+
+def samples_to_score(settings: Settings, saved: StoredCheckpoint) -> Samples:
+    """The data as the checkpoint would score it. This needs no model, so a network of the user's need not be named."""
+    options = for_scoring(settings, saved, needs_model=False).data.with_absolute_paths()
+    return Samples(options, saved.fitted, same_file=options.path == saved.data["options"]["path"])
 
 
 def naming_its_network(settings: Settings, saved: StoredCheckpoint) -> Settings:

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from stocklstm import console
 from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
-from stocklstm.data.overview import warn_of_unlike_data
+from stocklstm.data.overview import tell_of_scored_data
 from stocklstm.errors import UserError
 from stocklstm.hardware.machine import compute_settings
 from stocklstm.model.module import StockLSTM
@@ -37,17 +36,12 @@ def load_trained(settings: Settings, saved: StoredCheckpoint) -> Trained:
     settings = inheritance.for_scoring(settings, saved)
     accelerator = assembly.accelerator_for(settings)
     data = assembly.load_data(settings, saved)
-    _tell_about_data(data, saved)
+    tell_of_scored_data(data.samples, saved.fitted)
     model = assembly.make_model(settings, data, saved)
     placement = assembly.placement_for(settings, accelerator, data)
     sequences = placement.micro_batch_size(data, model, data.scored_per_sequence, scoring=True)
     assembly.prepare_kernel(model, placement, sequences)
     return Trained(settings, saved, model, data, placement)
-
-
-def load_trained_data(settings: Settings, saved: StoredCheckpoint) -> StockDataModule:
-    """Without the model, so a network of the user's own need not be named."""
-    return assembly.load_data(inheritance.for_scoring(settings, saved, needs_model=False), saved)
 
 
 @contextmanager
@@ -67,18 +61,6 @@ def ensemble(settings: Settings, ckpt_paths: Sequence[str | None]) -> Iterator[l
             members.append(load_trained(own_settings, saved))
             _require_same_target(members[0], members[-1], path)
         yield members
-
-
-def _tell_about_data(data: StockDataModule, saved: StoredCheckpoint) -> None:
-    """Training has already shown the warnings about the run's own data, so only other data gets them all."""
-    samples = data.samples
-    if data.options.path is None:
-        console.say("Scoring the built-in SYNTHETIC sample. Pass --data.path=FILE for your own data.")
-    for warning in samples.table.warnings:
-        if samples.is_new_data or warning in samples.table.kept_faults:
-            console.warn(warning)
-    if samples.is_new_data:
-        warn_of_unlike_data(samples, saved.fitted)
 
 
 def _require_same_target(first: Trained, other: Trained, path: str | None) -> None:

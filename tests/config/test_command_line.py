@@ -124,6 +124,5 @@ def test_bad_words_are_named(command, line, message):
         parse_settings(command, line.split())
 
 
-def test_report_refuses_a_typed_option_that_it_would_ignore(command):
-    assert "does not use --model.dropout" in command("report", "runs/a", "--model.dropout=0.1", status=2)
+def test_a_run_after_a_list_is_missed(command):
     assert "No run was given" in command("report", "--factors", "a.csv", "runs/a", status=2)

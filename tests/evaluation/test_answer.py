@@ -37,7 +37,7 @@ def planted(score, volatility, signal=0.0):
     frame = frame.assign(p_0=(1 - middle) / 2, p_1=middle, p_2=(1 - middle) / 2, score=frame.eval(score))
     frame = frame.assign(prior_0=1 / 3, prior_1=1 / 3, prior_2=1 / 3)
     frame = frame.assign(logistic_0=1 / 3 - frame.x / 100, logistic_1=1 / 3, logistic_2=1 / 3 + frame.x / 100)
-    return evaluate(frame, Holding(table, lag=1), [Model.named("LSTM"), PRIOR, LOGISTIC])
+    return evaluate(frame, Holding.of(table, lag=1), [Model.named("LSTM"), PRIOR, LOGISTIC])
 
 
 def test_a_lower_log_loss_is_no_skill_and_beats_nothing():

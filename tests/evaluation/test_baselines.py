@@ -16,7 +16,7 @@ def test_the_logistic_baseline_learns_from_training_windows_alone():
     frame["cumret_5d_y"] = np.where((frame.x.shift(1) > 0) ^ is_reversed, 2, 0)
     data = loaded(StockDataModule(saved(frame), classes=[0, 1, 2], val_start="2020-10-01"))
     end_rows = data.samples.end_rows("test")
-    found = LOGISTIC.forecast(baseline_inputs(data, end_rows, training=data)).columns
+    found = LOGISTIC.forecast(baseline_inputs(data.samples, end_rows, training=data.samples)).columns
     assert np.corrcoef(found["logistic_2"], frame.x[end_rows])[0, 1] > 0.95
     np.testing.assert_allclose(sum(found.values()), 1, atol=1e-6)
 
@@ -32,20 +32,20 @@ def test_the_logistic_baseline_learns_from_training_windows_alone():
 def test_the_baselines_find_what_lies_earlier_in_the_window_or_is_not_linear(rule, baseline, look_back):
     data = loaded(StockDataModule(**planted_features(rule, look_back=look_back)))
     end_rows = data.samples.end_rows("test")
-    found = baseline_forecasts([baseline], baseline_inputs(data, end_rows, training=data)).columns
+    found = baseline_forecasts([baseline], baseline_inputs(data.samples, end_rows, training=data.samples)).columns
     assert np.corrcoef(found[baseline.key], data.samples.labels[end_rows])[0, 1] > 0.7
 
 
 def test_a_short_window_is_read_day_by_day_from_its_last():
     data = loaded(StockDataModule(saved(price_frame(periods=200)), look_back=3))
-    inputs = baseline_inputs(data, np.array([50, 333]), training=data)
+    inputs = baseline_inputs(data.samples, np.array([50, 333]), training=data.samples)
     panel = data.windows().panel.numpy()
     np.testing.assert_array_equal(next(inputs.test_inputs()), panel[[[50, 49, 48], [333, 332, 331]]])
 
 
 def test_a_long_window_is_read_in_blocks():
     data = loaded(StockDataModule(saved(price_frame(periods=200)), look_back=21))
-    inputs = baseline_inputs(data, np.array([50, 333]), training=data)
+    inputs = baseline_inputs(data.samples, np.array([50, 333]), training=data.samples)
     panel = data.windows().panel.numpy()
     assert inputs.edges.tolist() == [0, 1, 2, 5, 10, 21]
     np.testing.assert_allclose(next(inputs.test_inputs())[1, 3], panel[324:329].mean(axis=0), atol=1e-6)

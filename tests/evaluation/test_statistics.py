@@ -4,7 +4,7 @@ import pytest
 import scipy.stats
 import sklearn.metrics
 
-from stocklstm.evaluation.cross_sections import CrossSections
+from stocklstm.evaluation.cross_sections import CrossSections, ranking_figures
 from stocklstm.evaluation.forecasters import Model
 from stocklstm.evaluation.statistics import matthews, newey_west, overlap_lags
 from stocklstm.evaluation.tasks import Classification
@@ -38,7 +38,9 @@ def test_class_losses_match_scikit_learn_and_count_a_class_that_never_occurs(ran
     frame = pd.DataFrame(probabilities, columns=["p_0", "p_1", "p_2"]).assign(p_3=0.0, date=0)
     frame["class"] = truth
 
-    losses = Classification(["a", "b", "c", "never"]).losses(frame, [Model.named("model")], lags=0)
+    losses = Classification(["a", "b", "c", "never"]).losses(
+        frame, CrossSections(frame.date), [Model.named("model")], lags=0
+    )
 
     counts = [[np.sum((truth == row) & (predicted == column)) for column in range(4)] for row in range(4)]
     assert losses.confusion.counts.tolist() == counts
@@ -62,5 +64,6 @@ def test_daily_ic_matches_scipy(random, figure, reference):
     frame.loc[::9, "y"] = np.nan
     frame.loc[frame.date == 5, "x"] = 0.1  # a date with one score for all has no IC
     expected = [reference(day.x, day.y)[0] for _, day in frame.dropna().query("date < 5").groupby("date")]
-    found = CrossSections(frame.date).figures(frame.x, frame.y)
+    sections = CrossSections(frame.date)
+    found = ranking_figures(sections.rank(frame.x), sections.rank(frame.y))
     np.testing.assert_allclose(found[figure], [*expected, np.nan])

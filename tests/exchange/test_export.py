@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import ROOT, TINY
+import torch
+from helpers import ROOT, TINY, saved
 from plain_windows import FRAME, windows
 
 import stocklstm
@@ -48,6 +50,28 @@ def test_an_export_gives_what_exact_scoring_gives(command, network, target, scal
     names = {}
     exec(printed_code, names)
     np.testing.assert_allclose(names["predict"](x).detach(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["model.pth", "model.onnx"])
+def test_only_an_earlier_export_is_replaced(command, name):
+    words = ["export", ROOT / "tests/stored/version_1/run", f"--output={name}"]
+    command(*words)
+    command(*words)
+    torch.save({"look_back": 21}, name)
+    own = Path(name).read_bytes()
+    assert "no earlier export" in command(*words, status=2)
+    assert Path(name).read_bytes() == own
+    command(*words, "--overwrite")
+
+
+def test_the_recipe_for_ranks_counts_only_the_universe(command):
+    members = saved("PERMNO,start,end\n10001,2020-01-01,\n10002,2020-01-01,\n", "members.csv")
+    options = {"data.path": FRAME, "data.look_back": 4, "data.scaling": "rank", "data.universe": members}
+    run = stocklstm.fit(None, TINY | options)
+    assert "members.csv" in command("export", run.folder)
+    x = windows(ranked_as_the_export_asks(FRAME[FRAME.PERMNO < 10003]), 4)
+    found = onnxruntime.InferenceSession("model.onnx").run(None, {"features": x.numpy()})[0]
+    np.testing.assert_allclose(found, stocklstm.predict(run).filter(regex="^p_"), atol=1e-5)
 
 
 def test_a_run_of_the_first_release_is_exported(command):

@@ -10,12 +10,12 @@ import torch
 from helpers import TINY, loaded, price_frame, rows_of, saved
 from hypothesis import given
 from hypothesis import strategies as st
+from report_helpers import backtest
 
 import stocklstm
 from stocklstm import StockDataModule, UserError
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.blocks import BlockPlan
-from stocklstm.evaluation.backtest import Sort, score_weighted_backtest
 from stocklstm.evaluation.holdings import Holding
 from stocklstm.portfolio_loss import net_sharpe
 
@@ -97,14 +97,14 @@ def test_the_loss_is_the_sharpe_ratio_that_the_report_shows(frequency, as_featur
     scores = torch.randn(batch.y.shape, generator=torch.Generator().manual_seed(0))
 
     table = data.samples.table
-    holding = Holding(table, lag=1)
+    holding = Holding.of(table, lag=1)
     end_rows = batch.end_rows.flatten().numpy()
     columns = {
         "date": table.calendar[table.index["day"][end_rows]],
         "forward_return": holding.forward_returns(end_rows),
     }
     samples = pd.DataFrame({"id": table.stock_of(end_rows), "end_row": end_rows, "score": scores.flatten(), **columns})
-    report = score_weighted_backtest(samples, Sort(2), holding)
+    report = backtest(samples, holding, "score")
     # The report also pays for buying its first portfolios, which a block leaves out.
     net_return = report.annualised(report.long_short) - 1e-3 * report.annualised(report.traded[3:])
     assert float(net_sharpe(scores, batch.block, 10)) == pytest.approx(net_return / report.volatility, abs=1e-3)
@@ -176,8 +176,8 @@ def test_a_run_validates_reports_and_exports(command, target):
 
     report = stocklstm.report(run, importance=True)
     assert "LSTM" not in report.tables["forecasts"].forecaster.tolist()
-    shown = report.tables["portfolios"].set_index(["forecaster", "weighting"]).sharpe_net_10bps["LSTM", "score"]
-    assert any(f"Sharpe ratio of {shown:z.2f}" in note for note in report.notes)
+    shown = report.tables["portfolios"].set_index(["forecaster", "weighting"]).return_net_10bps["LSTM", "score"]
+    assert any(f"earns {shown:z.1%} a year" in note for note in report.notes)
     assert "in proportion" in command("export", run.folder, "--output=model.onnx")
 
 

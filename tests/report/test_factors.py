@@ -26,15 +26,16 @@ def test_a_planted_alpha_and_planted_loadings_are_found(frequency, horizon, per_
     scores = scores_by_id(prices)
     date_format = "%Y%m" if per_year == 12 else "%Y%m%d"
     five = factors[["Mkt-RF", "SMB5", "HML", "RMW", "CMA"]].rename(columns={"SMB5": "SMB"})
+    five["HML"] = five.HML[::-1].to_numpy()  # so that it shows if a model takes this from the other file
     files = [
-        french_file("five", five, date_format),
         french_file("three", factors[["Mkt-RF", "SMB", "HML"]], date_format),
+        french_file("five", five, date_format),
         french_file("mom", factors[["Mom"]], date_format),
     ]
 
     found = stocklstm.report(scores, prices, factors=files, overrides={"data.horizon": horizon})
     rows = found.tables["alphas"].query("forecaster == 'scores' and weighting == 'equal'").set_index("factors")
-    assert list(rows.index) == ["CAPM", "three-factor", "four-factor", "five-factor"]
+    assert list(rows.index) == ["CAPM", "three-factor", "four-factor", "five-factor", "five-factor with momentum"]
     assert rows.loc["four-factor", ["mkt", "smb", "mom"]].tolist() == pytest.approx([0.5, 0, -0.3], abs=0.02)
     assert rows.annual_alpha["four-factor"] == pytest.approx(0.002 * per_year, rel=0.05)
 
@@ -49,6 +50,43 @@ def test_a_planted_alpha_and_planted_loadings_are_found(frequency, horizon, per_
     if per_year == 12:
         with pytest.raises(UserError, match="too few months in common"):
             stocklstm.report(scores, prices, factors=french_file("old", factors[:5], date_format))
+
+
+def test_any_factor_is_taken_and_alphas_are_given_after_costs():
+    prices = price_frame("B", 4, 200)
+    factors = pd.DataFrame(np.random.default_rng(1).normal(0, 0.01, (200, 3)), prices.date.unique())
+    factors.columns = ["Mkt-RF", "ST_Rev", "t"]
+    prices["ret"] = prices.ret / 100 + (prices.id > 1) * 0.7 * factors.ST_Rev[prices.date].to_numpy()
+    # As in French's file, a line of the text above the table has more commas than the header.
+    rows = [f"{date:%Y%m%d},{100 * value:.5f}" for date, value in factors.ST_Rev.items()]
+    reversal = saved("\n".join(["Synthetic, as if of NYSE, AMEX, and NASDAQ", "", ",ST_Rev", *rows]), "reversal.csv")
+    own = factors[["Mkt-RF", "t"]].assign(RF=0.0001, source="made up").rename_axis("date")
+
+    found = stocklstm.report(scores_by_id(prices), prices, factors=[own, reversal], overrides={"data.horizon": 1})
+    rows = found.tables["alphas"].query("forecaster == 'scores' and weighting == 'equal'").set_index("factors")
+    assert list(rows.index) == ["CAPM", "all factors"]
+    row = rows.loc["all factors"]
+    assert [row.st_rev, row.mkt, row.factor_t] == pytest.approx([0.7, 0, 0], abs=0.01)
+    assert "no factors: source" in " ".join(found.notes)
+    ours = found.tables["portfolios"].iloc[0]
+    assert row.annual_alpha - row.annual_alpha_net_20bps == pytest.approx(
+        ours.annual_return - ours.return_net_20bps, rel=0.25
+    )
+    assert row.t_net_20bps < row.t
+    assert "no market" not in " ".join(found.notes)
+    assert read_factors([str(reversal)]).models == {"all factors": ["st_rev"]}
+
+
+def test_a_no_beside_a_significant_alpha_says_why():
+    """The strategy earns a steady alpha, and loses it again by being short the market."""
+    prices = price_frame("B", 4, 300)
+    market = pd.Series(np.random.default_rng(1).normal(0.002, 0.01, 300), prices.date.unique(), name="Mkt-RF")
+    prices["ret"] = prices.ret / 30 + (prices.id > 1) * (market.mean() - market[prices.date].to_numpy())
+    factors = french_file("market", market.to_frame())
+    answer = stocklstm.report(scores_by_id(prices), prices, factors=factors, overrides={"data.horizon": 1}).answer
+    assert answer["headline"].startswith("No.")
+    assert "Its alpha (CAPM" in answer["detail"]
+    assert "hedged in hindsight" in answer["detail"]
 
 
 def test_monthly_factors_serve_daily_prices():

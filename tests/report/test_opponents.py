@@ -30,6 +30,7 @@ def test_they_are_fitted_once_for_all_runs_that_share_the_data_and_the_split(fit
 
     (kept,) = Path("stocklstm_cache").glob("*/baselines-*.parquet")
     kept.write_bytes(kept.read_bytes()[:100])
+    (other_model.folder / "test_predictions.parquet").unlink()
     assert stocklstm.report(other_model).predictions.trees.equals(first.predictions.trees)
     changes = [
         {"data.val_start": "2001-04-02", "data.test_start": first.method["first_date"]},

@@ -1,6 +1,5 @@
 """The report's figures against slow computations from the raw rows."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -45,8 +44,8 @@ def slow_strategy(scores, returns, sizes, horizon, lag):
     final_weights = {}
     for t, today in scores.items():
         order = sorted(today, key=today.get)
-        half = math.ceil(len(order) / 2)
-        for sign, members in ((-1, order[:half]), (1, order[half:])):
+        half = len(order) // 2
+        for sign, members in ((-1, order[:half]), (1, order[-half:])):
             total_size = sum(sizes[stock, t] for stock in members)
             value = {stock: sizes[stock, t] / total_size for stock in members}
             replaced = final_weights.get((t - horizon, sign), {})

@@ -30,16 +30,24 @@ def files_in_folder():
 
 def files_of(report):
     tables = {f"tables/{key}.{suffix}" for key in report.tables for suffix in ("csv", "tex")}
-    return {"report.html", "evaluation.json", *tables}
+    holdings = ["holdings.parquet"] if "portfolios" in report.tables else []
+    return {"report.html", "evaluation.json", *holdings, *tables}
 
 
 def breadth(findings):
     """A toy section."""
     stocks = findings.evaluation.frame.groupby("date").size()
     frame = pd.DataFrame({"what": ["stocks"], "mean_share": [stocks.mean() / 9], "dates": [len(stocks)]})
-    columns = {"mean_share": Column("share of nine", ".1%"), "dates": Column("dates", in_latex=False)}
+    columns = {"mean_share": Column("share of nine", ".1%")}
     view = View(chapter=Chapter(15, "Toys"), title="Breadth", explanation="Stocks on a date.", rows=frame)
-    return ReportTable(frame, columns, [view], notes=["The market is narrow."], method={"nine": 9})
+    return ReportTable(
+        frame,
+        columns,
+        [view],
+        notes=["The market is narrow."],
+        method={"nine": 9},
+        in_paper=frame[["what", "mean_share"]],
+    )
 
 
 def test_one_declaration_puts_a_table_in_every_output(monkeypatch, capsys):
@@ -55,7 +63,7 @@ def test_one_declaration_puts_a_table_in_every_output(monkeypatch, capsys):
     assert "The market is narrow." in capsys.readouterr().out
 
     latex = (FOLDER / "tables/breadth.tex").read_text().splitlines()
-    assert latex[2:5] == [r"what & share of nine \\", r"\midrule", r"stocks & 66.7\% \\"]
+    assert latex[4:6] == [r"\midrule", r"stocks & 66.7\% \\"]
 
     page = page_in(FOLDER)
     in_order = [">Forecasts<", ">Toys<", ">Breadth<", "Stocks on a date.", ">share of nine<", ">Portfolios<"]
@@ -96,7 +104,7 @@ def test_the_tables_of_a_released_report_go_too():
 
     without_returns = PRICES[["id", "date"]].assign(x=PRICES.ret, cumret_1d_y=PRICES.id % 2)
     found = stocklstm.report(random_scores(PRICES), without_returns, output=FOLDER)
-    assert list(found.tables) == ["forecasts", "daily_ic", "ic", "against_baselines"]
+    assert list(found.tables) == ["overview", "forecasts", "daily_ic", "ic", "against_baselines", "robustness"]
     assert files_in_folder() == files_of(found)
 
 
@@ -105,6 +113,16 @@ def test_a_first_report_deletes_nothing():
     (FOLDER / "tables/alphas.tex").write_text("the user's")
     report_into_folder()
     assert (FOLDER / "tables/alphas.tex").read_text() == "the user's"
+
+
+def test_latex_has_t_in_parentheses_and_cuts_a_wide_table_into_panels():
+    found = report_into_folder(costs=[1, 2, 3, 4, 5, 6])
+    latex = (FOLDER / "tables/portfolios.tex").read_text()
+    ours = found.tables["portfolios"].iloc[0]
+    assert f"{abs(ours.annual_return):.1%} ({ours.t:.2f})".replace("%", r"\%").replace("-", "$-$") in latex
+    rows = [line for line in latex.splitlines() if line.startswith("scores & equal")]
+    assert len(rows) >= 3
+    assert sum(row.count("&") - 1 for row in rows) == 6 + 2 * 6  # every figure, once
 
 
 def test_latex_keeps_text_as_text():

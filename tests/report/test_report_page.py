@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-from helpers import TINY, price_frame, saved
+from helpers import TINY, price_frame, saved, table_of
 from report_helpers import evaluation_json, page_in
 
 import stocklstm
+from stocklstm.data.overview import survivors_warning
 from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
 from stocklstm.report.section import Column
@@ -58,8 +59,11 @@ def test_the_report_finds_the_planted_signal_and_no_skill_in_random_walks(signal
     assert "Synthetic data" in page
     assert result["answer"]["headline"] in page
     assert result["data"]["fingerprint"] in page
-    assert f">{np.mean(rank_ic):.4f}</td>" in page
-    assert_whole_offline(page, pictures=5)
+    assert f">{np.mean(rank_ic):.4f} ({result['ic'][0]['rank_ic_t']:.2f})</td>" in page
+    assert_whole_offline(page, pictures=6)
+    lead = page.split("<details>")[0]
+    assert [lead.count(tag) for tag in ("<img", "<table")] == [1, 1]
+    assert "Confusion" not in lead
 
     in_notebook = found._repr_html_()
     assert "srcdoc" in in_notebook
@@ -102,7 +106,7 @@ def test_the_page_names_the_period_the_same_close_and_the_survivors(command):
     output = command("report", run.folder)
     assert "with a month's delay" in output
     assert "only survivors" in output
-    page_without_config = page_in(run.folder).split("<details>")[0]
+    page_without_config = page_in(run.folder).split("<pre>")[0]
     assert "held for 1 month" in page_without_config
     assert " days" not in page_without_config
     assert ">volatility<" in page_without_config
@@ -114,6 +118,25 @@ def test_the_page_names_the_period_the_same_close_and_the_survivors(command):
     long_short = ranked.apply(lambda later: later[-5:].mean() - later[:5].mean())
     assert result["portfolios_delayed"][0]["annual_return"] == pytest.approx(12 * long_short.mean())
     assert {"equal_t", "value_t"} <= result["groups"][0].keys()
+
+
+def test_two_months_show_no_sharpe_ratio():
+    prices = price_frame(periods=305)  # to the start of March 2002
+    scores = prices[["id", "date"]].assign(score=prices.ret)
+    whole = stocklstm.report(scores, prices)
+    assert whole.tables["years"].query("weighting == 'equal'").sharpe.isna().tolist() == [False, True]
+    assert f">{whole.tables['portfolios'].sharpe[0]:.2f}<" in whole.page
+
+    short = stocklstm.report(scores, prices, start="2002-01-01")
+    assert f">{short.tables['portfolios'].sharpe[0]:.2f}<" not in short.page
+    assert "shows no Sharpe ratio" in short.page
+
+
+@pytest.mark.parametrize(("stocks", "exits", "is_warned_of"), [(12, 0, True), (250, 1, True), (12, 1, False)])
+def test_survivors_are_judged_by_the_rate_at_which_stocks_leave(stocks, exits, is_warned_of):
+    prices = price_frame(stocks=stocks, periods=200)
+    prices = prices[(prices.id >= exits) | (prices.date < "2001-09-01")]
+    assert bool(survivors_warning(table_of(prices, features=["ret_1"]))) == is_warned_of
 
 
 @pytest.mark.parametrize(("number_format", "text"), [(".4f", "0.0000"), ("+.4f", "+0.0000"), (".1%", "0.0%")])

@@ -5,7 +5,9 @@ what that release predicted, and figures.json the evaluation.json of its report.
 """
 
 import json
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +15,7 @@ import pytest
 from helpers import ROOT
 
 import stocklstm
+from stocklstm.evaluation.weights import Candidates, Sort
 
 PRICES = {"data.path": "prices.csv"}
 SIDE_FILES = {"data.join": ["weekly.csv"], "data.universe": "members.csv"}
@@ -21,6 +24,29 @@ SIDE_FILES = {"data.join": ["weekly.csv"], "data.universe": "members.csv"}
 @pytest.fixture
 def enter(monkeypatch):
     return lambda name: monkeypatch.chdir(shutil.copytree(ROOT / "tests/stored" / name, name))
+
+
+class LargerSide(Sort):
+    def stocks_on_side(self, stocks):
+        return super().stocks_on_side(stocks) if self.top else -(-stocks // self.groups)
+
+    stocks_in_band = stocks_on_side
+
+
+@pytest.fixture(autouse=True)
+def lopsided_groups(monkeypatch):
+    """That release rounded every border up, and so held more stocks short than long. All else must match it."""
+    sides = Candidates.sides
+
+    def released_sides(candidates, score):
+        larger = replace(candidates, sort=LargerSide(candidates.sort.groups, candidates.sort.top))
+        return sides(candidates, score)[0], sides(larger, score)[1]
+
+    def released_ranks(sort, group, stocks):
+        return [-(-border * stocks // sort.groups) for border in (group, group + 1)]
+
+    monkeypatch.setattr(Candidates, "sides", released_sides)
+    monkeypatch.setattr(Sort, "ranks_of_group", released_ranks)
 
 
 def assert_same_scores(run, options):
@@ -49,6 +75,8 @@ def figures(content, place=""):
 
 def assert_same_figures(report):
     expected = figures(json.loads(Path("figures.json").read_text()))
+    # These tests are under half a year long, and a year that short no longer gets a Sharpe ratio.
+    expected = {place: value for place, value in expected.items() if not re.fullmatch(r"/years/\d+/sharpe", place)}
     found = figures(json.loads((report.folder / "evaluation.json").read_text()))
     assert {place: found.get(place) for place in expected} == pytest.approx(expected, rel=1e-3, abs=1e-4)
 

@@ -31,7 +31,7 @@ def test_predictions_match_a_window_scored_by_hand(command, run, small_file):
     command("predict", "--ckpt_path", run.best_checkpoint, "--data.path", small_file, "--output=p.parquet")
     predictions = pd.read_parquet("p.parquet")
     frame = pd.read_csv(small_file)
-    assert list(predictions) == [*FORECAST_COLUMNS, "label", "forward_return"]
+    assert list(predictions) == [*FORECAST_COLUMNS, "label", "forward_return", "period"]
     assert len(predictions) == (frame.groupby("PERMNO").size() - 20).sum()
 
     scaler = torch.load(run.best_checkpoint, weights_only=True)["StockDataModule"]["scaler"]
@@ -51,7 +51,9 @@ def test_features_are_found_by_name_and_need_no_label(command, run, small_file):
     frame = pd.read_csv(small_file)
     bare = frame.drop(columns=["cumret_5d_y", "cumret_20d_y", "forward_return"])
     shuffled = bare.iloc[:, ::-1].rename(columns=str.upper)
-    pd.testing.assert_frame_equal(stocklstm.predict(run, shuffled), stocklstm.predict(run)[FORECAST_COLUMNS])
+    pd.testing.assert_frame_equal(
+        stocklstm.predict(run, shuffled)[FORECAST_COLUMNS], stocklstm.predict(run)[FORECAST_COLUMNS]
+    )
 
     output = command("predict", "--ckpt_path", run.folder, "--data.path", saved(frame.drop(columns="gap")), status=2)
     assert "no column 'gap'. The checkpoint was trained with it" in output

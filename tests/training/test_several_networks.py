@@ -44,5 +44,6 @@ def test_each_run_gets_its_own_class_of_those_that_are_named(command, monkeypatc
     in_python = stocklstm.report(wide, against=narrow, overrides={"model.network": CLASSES})
     assert in_python.tables["ic"].rank_ic.iloc[-1] == pytest.approx(narrow_ic)
 
+    (narrow.folder / "test_predictions.parquet").unlink()  # with those, its class is not needed
     unnamed = command("report", wide.folder, "--against", narrow.folder, f"--model.network={CLASSES[0]}", status=2)
     assert f"--model.network={CLASSES[1]}" in unnamed

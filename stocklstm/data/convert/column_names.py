@@ -63,6 +63,10 @@ CRSP_RETURN_NAMES = {"ret", "retx", "dlret", "dlretx", "dlyret", "dlyretx"}
 # In these columns CRSP writes a letter for a missing value.
 LETTER_CODED_NAMES = CRSP_RETURN_NAMES | {"mthret", "mthretx", "delret", "siccd", "hsiccd"}
 
+# The columns that the report selects stocks by. A feature file's `close` may be scaled, so only CRSP's names count.
+SIC_NAMES = {"sic": "siccd hsiccd sic"}
+CRSP_TRAIT_NAMES = {**SIC_NAMES, "close": "prc dlyprc mthprc", "volume": "vol dlyvol mthvol"}
+
 # Price files
 
 # Columns that give a better return than a raw close does.

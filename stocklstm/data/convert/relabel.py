@@ -3,6 +3,7 @@
 The result is the table that a conversion with the new options would give.
 """
 
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -17,7 +18,7 @@ from stocklstm.data.convert.feature_files.labels import whole_numbers_warning
 from stocklstm.data.convert.prices.labels import TOO_FEW_STOCKS, choose_label_maker
 from stocklstm.data.convert.rows import Labels, Rows
 from stocklstm.data.convert.writer import UNLABELLED, TableWriter
-from stocklstm.data.table import FEATURE_FILE, ClassValue, Table
+from stocklstm.data.table import FEATURE_FILE, TRAITS, ClassValue, Table
 from stocklstm.objectives import target_named
 
 LABEL_OPTIONS = ("target", "quantiles", "thresholds")  # these change nothing but the labels
@@ -54,6 +55,8 @@ def relabel(table: Table, options: ReadingOptions, folder: Path) -> None:
         written = writer.write(coming, folder, table.counts["rows read"])
     counts[UNLABELLED] = written.counts[UNLABELLED]
 
+    if (table.folder / TRAITS).exists():
+        shutil.copyfile(table.folder / TRAITS, folder / TRAITS)
     for scratch in folder.glob("*.tmp"):
         scratch.unlink()
     replace(

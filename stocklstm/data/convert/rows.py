@@ -1,7 +1,7 @@
 """What a pipeline gives back: finished rows, and what it knows about them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class Rows:
     extras: dict[str, np.ndarray]  # columns that are stored but never fed to the model
     traded: np.ndarray | bool = True  # a row that is not counts as a gap in its stock's history
     eligible: np.ndarray | bool = True  # the row passes the filters, and so may end a window
+    traits: dict[str, np.ndarray] = field(default_factory=dict)  # see `TRAITS`
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from stocklstm.data.convert.column_names import is_label_name
 from stocklstm.data.convert.feature_checks import FeatureChecks
 from stocklstm.data.convert.fingerprint import Fingerprint
 from stocklstm.data.convert.rows import Labels, Rows
-from stocklstm.data.table import INDEX, INDEX_ROW, PARQUET, ClassValue
+from stocklstm.data.table import INDEX, INDEX_ROW, PARQUET, TRAITS, ClassValue
 from stocklstm.errors import UserError
 from stocklstm.storage import FORMAT_VERSIONS, flush_to_disk
 
@@ -57,6 +57,7 @@ class TableWriter:
         fingerprint = Fingerprint()
         stock_rows = np.zeros(len(self._ids), np.int64)
         parquet = None
+        traits = None
         with ExitStack() as opened:
             index = opened.enter_context((folder / INDEX).open("wb"))
             for chunk in chunks:
@@ -68,6 +69,10 @@ class TableWriter:
                     parquet = opened.enter_context(_parquet_writer(folder / PARQUET, table.schema))
                     bar = opened.enter_context(console.progress("Writing Parquet", expected_rows, " rows"))
                 parquet.write_table(table, row_group_size=len(table))
+                if chunk.traits:
+                    columns = pa.table({name: values.astype(np.float32) for name, values in chunk.traits.items()})
+                    traits = traits or opened.enter_context(_parquet_writer(folder / TRAITS, columns.schema))
+                    traits.write_table(columns)
                 index.write(_index_rows(chunk).tobytes())
                 stock_rows += np.bincount(chunk.stock, minlength=len(self._ids))
                 counts[UNLABELLED] += int(chunk.labels.missing.sum())
@@ -76,6 +81,8 @@ class TableWriter:
             warnings = thread.submit(checks.warnings)
             flush_to_disk(folder / PARQUET)
         flush_to_disk(folder / INDEX)
+        if traits:
+            flush_to_disk(folder / TRAITS)
 
         ids = self._ids.to_pylist()
         return Written(

@@ -29,6 +29,7 @@ from stocklstm.errors import UserError
 ABSENT = -1  # in place of a stock that the main file lacks
 _MAY_BE_DATE = re.compile(r"(?i)(?!copyright).{0,10}\d")
 _COMPANY_AND_ISSUE = r"^(\d+)-\w+$"  # Compustat's gvkey and iid, such as 1690-01
+_ESCAPED_FORMULA = re.compile(r"^'\s*(?=[-=+@])")  # our own CSV puts an apostrophe before such a ticker
 _SCIENTIFIC_INTEGER = re.compile(r"\d(\.\d+)?[eE]\+\d\d")  # R writes 100000 as 1e+05
 
 
@@ -158,7 +159,7 @@ def side_header(
 
 def matching_key(stock: object) -> str:
     """One spelling for a stock in two files: 001690 and 1690 are the same, and so are BRK.B and brk-b."""
-    key = str(stock)
+    key = _ESCAPED_FORMULA.sub("", str(stock))
     if _SCIENTIFIC_INTEGER.fullmatch(key):
         key = str(round(float(key)))
     key = key.casefold().replace(".", "-").replace("/", "-")

@@ -1,6 +1,7 @@
 """Keep a DataFrame as a file in the cache."""
 
 import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from stocklstm.errors import UserError
 from stocklstm.storage import read_json, write_bytes
 
 DISPOSABLE_COPIES_KEPT = 3
+ATTRIBUTE = "stocklstm"  # our key in a DataFrame's `attrs`. Only this one goes into the copy.
+PANDAS_ATTRIBUTES = b"PANDAS_ATTRS"  # where pandas keeps `attrs` in a Parquet file
 _DISPOSABLE = "disposable"  # an empty file beside a copy that no run needs
 
 
@@ -22,7 +25,7 @@ def store_frame(frame: pd.DataFrame, cache: Path, keep: bool = True) -> str:
 
     A run needs its copy for good. Without `keep`, as for a prediction, only the latest few stay.
     """
-    content = _as_parquet(_with_index_as_columns(pd.DataFrame(frame)))
+    content = _as_parquet(_with_index_as_columns(pd.DataFrame(frame)), frame.attrs.get(ATTRIBUTE))
     digest = hashlib.sha256(content).hexdigest()[:16]
     path = cache / "frames" / digest / "dataframe.parquet"
     marker = path.with_name(_DISPOSABLE)
@@ -67,7 +70,7 @@ def _holds_dates(level: pd.Index) -> bool:
     return isinstance(level, pd.DatetimeIndex | pd.PeriodIndex) or level.inferred_type == "date"
 
 
-def _as_parquet(frame: pd.DataFrame) -> pa.Buffer:
+def _as_parquet(frame: pd.DataFrame, attribute: object) -> pa.Buffer:
     columns = {}
     for name, column in frame.items():
         if name in columns:
@@ -78,7 +81,8 @@ def _as_parquet(frame: pd.DataFrame) -> pa.Buffer:
             fix = "Change its type, or drop it."
             raise UserError(f"The DataFrame's column {name!r} ({column.dtype}) cannot be stored. {fix}") from error
     content = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), content, use_dictionary=False, compression="none")
+    metadata = {PANDAS_ATTRIBUTES: json.dumps({ATTRIBUTE: attribute}, default=str)} if attribute else None
+    pq.write_table(pa.table(columns, metadata=metadata), content, use_dictionary=False, compression="none")
     return content.getvalue()
 
 

@@ -11,20 +11,12 @@ import torch
 from torch import nn
 
 from stocklstm import console
-from stocklstm.errors import UserError
+from stocklstm.errors import UserError, must_be_named
 from stocklstm.model.networks.base import DataSizes, Network
 from stocklstm.model.networks.causality import Behaviour, UnfitModule, examine, outputs_of
 
 # True while a model is built whose class path came from a checkpoint, and not from the user.
 named_by_checkpoint = ContextVar("named_by_checkpoint", default=False)
-
-
-def must_be_named(class_path: str) -> str:
-    """The end of the message that refuses a checkpoint whose class the user has not named."""
-    return (
-        f"it was trained with the class {class_path}, and a checkpoint never imports code. If you trust that class, "
-        f"name it yourself: --model.network={class_path}"
-    )
 
 
 class Custom(Network):

@@ -6,11 +6,12 @@ import pandas as pd
 
 from stocklstm.evaluation.answer import Comparison
 from stocklstm.evaluation.forecasters import MODEL_KEY
+from stocklstm.evaluation.search import holm
 from stocklstm.evaluation.statistics import newey_west
 from stocklstm.report.pictures import Picture, draw_rank_ic
-from stocklstm.report.section import T_STATISTIC, Chapter, Column, Findings, ReportTable, Section, View
+from stocklstm.report.section import Chapter, Column, Findings, ReportTable, Section, View, t_of
 
-ANSWER = Chapter(0, "")  # follows the answer's box, with no heading of its own
+ANSWER = Chapter(5, "The tests behind the answer")
 FORECASTS = Chapter(10, "Forecasts")
 
 LOSS_COLUMNS = {
@@ -23,10 +24,11 @@ LOSS_COLUMNS = {
 }
 IC_COLUMNS = {
     "ic": Column("IC", ".4f"),
-    "ic_t": T_STATISTIC,
+    "ic_t": t_of("ic"),
     "rank_ic": Column("rank IC", ".4f"),
-    "rank_ic_t": T_STATISTIC,
+    "rank_ic_t": t_of("rank_ic"),
 }
+P_VALUES = {"p": Column("one-sided p", ".4f"), "p_holm": Column("p after Holm", ".4f")}
 
 
 def confusion(findings: Findings) -> ReportTable | None:
@@ -75,7 +77,7 @@ def diebold_mariano(findings: Findings) -> ReportTable | None:
         }
         for (first, second), saved in error_saved.items()
     )
-    columns = {"error_saved": Column("squared error saved", "+.3g"), "t": T_STATISTIC}
+    columns = {"error_saved": Column("squared error saved", "+.3g"), "t": t_of("error_saved")}
     title = "Diebold\N{EN DASH}Mariano tests: a positive t favours the first forecaster"
     return ReportTable(frame, columns, [View(chapter=FORECASTS, place=20, title=title, rows=frame)])
 
@@ -106,14 +108,15 @@ def against_baselines(findings: Findings) -> ReportTable:
     model = findings.evaluation.model.name
     loss_name = evidence.task.loss_name
     rows = [
-        *(_comparison_row(loss_name, comparison) for comparison in evidence.by_loss()),
-        *(_comparison_row("rank IC", comparison) for comparison in evidence.by_rank_ic()),
+        *_comparison_rows(findings, loss_name, evidence.by_loss()),
+        *_comparison_rows(findings, "rank IC", evidence.by_rank_ic()),
     ]
     frame = pd.DataFrame(rows)
     columns = {
         "advantage": Column(f"{model}'s advantage", evidence.task.loss_format),
-        "t": T_STATISTIC,
+        "t": t_of("advantage"),
         "model_is": Column(f"{model} is"),
+        **P_VALUES,
     }
 
     by_rank_ic = frame[frame["measure"] == "rank IC"].drop(columns="measure")
@@ -134,6 +137,18 @@ def against_baselines(findings: Findings) -> ReportTable:
     if not by_loss.empty:
         views.append(View(chapter=ANSWER, place=20, title=loss_name.capitalize(), rows=by_loss))
     return ReportTable(frame, columns, views)
+
+
+def _comparison_rows(findings: Findings, measure: str, comparisons: list[Comparison]) -> list[dict[str, object]]:
+    """Those with the rivals of --against also get Holm's correction for their number."""
+    rows = {each.opponent.key: _comparison_row(measure, each) for each in comparisons}
+    rival_keys = {rival.key for rival in findings.selection.rivals}
+    with_rivals = [each for each in comparisons if each.opponent.key in rival_keys]
+    if with_rivals:
+        p_values = [findings.evaluation.evidence.p_value(each.advantage) for each in with_rivals]
+        for comparison, p, p_holm in zip(with_rivals, p_values, holm(p_values), strict=True):
+            rows[comparison.opponent.key] |= {"p": p, "p_holm": p_holm}
+    return list(rows.values())
 
 
 def _comparison_row(measure: str, comparison: Comparison) -> dict[str, object]:

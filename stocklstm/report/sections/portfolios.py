@@ -8,27 +8,28 @@ import pandas as pd
 from stocklstm.evaluation.evaluate import Evaluation
 from stocklstm.evaluation.forecasters import MODEL_KEY
 from stocklstm.evaluation.performance import max_drawdown
-from stocklstm.evaluation.portfolios import BY_SCORE, DEFAULT_COSTS_BPS, Backtests, Portfolios, Strategy
+from stocklstm.evaluation.portfolios import DEFAULT_COSTS_BPS, Backtests, Portfolios
+from stocklstm.evaluation.weights import BY_SCORE
 from stocklstm.report.pictures import Picture, draw_cumulative_returns, draw_group_returns
-from stocklstm.report.section import T_STATISTIC, Chapter, Column, Findings, ReportTable, Section, View
+from stocklstm.report.section import Chapter, Column, Findings, ReportTable, Section, View, t_of
+from stocklstm.report.sections.strategies import (
+    PERFORMANCE_COLUMNS,
+    is_too_short_for_sharpe,
+    label,
+    named,
+    net,
+    sharpe,
+    sharpe_column,
+)
 
 PORTFOLIOS = Chapter(20, "Portfolios")
 
-PERFORMANCE_COLUMNS = {
-    "annual_return": Column("annual return", ".1%"),
-    "t": T_STATISTIC,
-    "volatility": Column("volatility", ".1%"),
-    "sharpe": Column("Sharpe", ".2f"),
-    "max_drawdown": Column("max drawdown", ".1%"),
-    "turnover": Column("turnover", ".1%"),
-}
 _MAIN_COLUMNS = ["forecaster", "weighting", *PERFORMANCE_COLUMNS]
-_FACTOR_HEADINGS = {"mkt": "market", "smb": "SMB", "hml": "HML", "mom": "momentum", "rmw": "RMW", "cma": "CMA"}
 
 
 def performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
     frame = _performance_frame(evaluation, portfolios.backtests, portfolios.costs_bps)
-    pictures = [_cumulative_picture(evaluation, portfolios), _groups_picture(portfolios)]
+    pictures = [_cumulative_picture(evaluation, portfolios)]
     warning = ""
     if evaluation.holding.lag == 0:
         warning = "These portfolios trade at the same close that made the signal, which nobody can do."
@@ -40,8 +41,8 @@ def performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
         warning=warning,
         rows=frame[_MAIN_COLUMNS],
     )
-    net_returns = [_net("return", cost) for cost in portfolios.costs_bps]
-    net_sharpes = [_net("sharpe", cost) for cost in portfolios.costs_bps]
+    net_returns = [net(figure, cost) for cost in portfolios.costs_bps for figure in ("return", "t")]
+    net_sharpes = [net("sharpe", cost) for cost in portfolios.costs_bps]
     sharpe_after_costs = View(
         chapter=PORTFOLIOS,
         place=45,
@@ -54,9 +55,20 @@ def performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
         title="Annual return after a cost on each purchase and sale",
         rows=frame[["forecaster", "weighting", *net_returns, "break_even_bps"]],
     )
+    notes = []
+    if is_too_short_for_sharpe(portfolios):
+        notes.append("The test is under half a year, so the page shows no Sharpe ratio.")
+    views = [before_costs, after_costs, sharpe_after_costs]
     return ReportTable(
-        frame, _performance_columns(portfolios.costs_bps), [before_costs, after_costs, sharpe_after_costs]
+        frame, _performance_columns(portfolios), views, notes, in_paper=_in_paper(frame, evaluation, portfolios)
     )
+
+
+def _in_paper(frame: pd.DataFrame, evaluation: Evaluation, portfolios: Portfolios) -> pd.DataFrame:
+    """The model with every weighting, and its opponents with the main one."""
+    is_shown = (frame["forecaster"] == evaluation.model.name) | (frame["weighting"] == portfolios.weighting)
+    after_costs = [net(figure, cost) for cost in portfolios.costs_bps if cost for figure in ("return", "t", "sharpe")]
+    return frame.loc[is_shown, [*_MAIN_COLUMNS, "break_even_bps", *after_costs]]
 
 
 def delayed_performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable | None:
@@ -65,42 +77,51 @@ def delayed_performance(evaluation: Evaluation, portfolios: Portfolios) -> Repor
     frame = _performance_frame(evaluation, portfolios.delayed, portfolios.costs_bps)
     title = f"The same, with a {evaluation.period.name}'s delay"
     view = View(chapter=PORTFOLIOS, place=20, title=title, rows=frame[_MAIN_COLUMNS])
-    return ReportTable(frame, _performance_columns(portfolios.costs_bps), [view])
+    return ReportTable(
+        frame, _performance_columns(portfolios), [view], in_paper=_in_paper(frame, evaluation, portfolios)
+    )
 
 
 def _performance_frame(evaluation: Evaluation, backtests: Backtests, costs_bps: list[float]) -> pd.DataFrame:
     rows = []
     for strategy, test in backtests.items():
         row = {
-            **_named(evaluation, strategy),
+            **named(evaluation, strategy),
             "periods": len(test.long_short),
             "annual_return": test.annual_return(),
             "t": test.t(test.long_short),
-            "sharpe": test.sharpe(),
+            "sharpe": sharpe(test),
             "max_drawdown": max_drawdown(test.returns),
             "turnover": test.turnover,
             "break_even_bps": test.break_even_bps,
         }
         # CSV and JSON always hold the default costs, so that a program can rely on their columns.
         for cost in [*DEFAULT_COSTS_BPS, *costs_bps]:
-            row[_net("return", cost)] = test.annual_return(cost)
-            row[_net("sharpe", cost)] = test.sharpe(cost)
+            row[net("return", cost)] = test.annual_return(cost)
+            row[net("sharpe", cost)] = sharpe(test, cost)
         row["volatility"] = test.volatility
+        for cost in [*DEFAULT_COSTS_BPS, *costs_bps]:
+            row[net("t", cost)] = test.t(test.after_costs(cost))
         rows.append(row)
     return pd.DataFrame(rows)
 
 
-def _performance_columns(costs_bps: list[float]) -> dict[str, Column]:
-    columns = {**PERFORMANCE_COLUMNS, "break_even_bps": Column("break-even cost, bp", ".1f")}
-    for cost in [*DEFAULT_COSTS_BPS, *costs_bps]:
-        is_asked_for = cost in costs_bps
-        columns[_net("return", cost)] = Column(f"net of {cost:g} bp", ".1%", in_latex=is_asked_for)
-        columns[_net("sharpe", cost)] = Column(f"Sharpe, net of {cost:g} bp", ".2f", in_latex=is_asked_for)
+def _performance_columns(portfolios: Portfolios) -> dict[str, Column]:
+    columns = {
+        **PERFORMANCE_COLUMNS,
+        "sharpe": sharpe_column("Sharpe", portfolios),
+        "break_even_bps": Column("break-even cost, bp", ".1f"),
+    }
+    for cost in [*DEFAULT_COSTS_BPS, *portfolios.costs_bps]:
+        columns[net("return", cost)] = Column(f"net of {cost:g} bp", ".1%")
+        columns[net("t", cost)] = t_of(net("return", cost))
+        columns[net("sharpe", cost)] = sharpe_column(f"Sharpe, net of {cost:g} bp", portfolios)
     return columns
 
 
 def _how_they_are_formed(evaluation: Evaluation, portfolios: Portfolios) -> str:
-    holding = evaluation.holding
+    holding = portfolios.holding
+    schedule = portfolios.main.schedule
     period = evaluation.period
     sort = portfolios.sort
     if sort.top:
@@ -108,15 +129,17 @@ def _how_they_are_formed(evaluation: Evaluation, portfolios: Portfolios) -> str:
     else:
         long_short = "the top group minus the bottom one"
     sentences = [
-        f"Each {period.name}, stocks are sorted by score into {sort.groups} groups, "
-        f"traded {period.count(holding.lag)} later, and held for {period.count(holding.table.span)}.",
+        f"On each date, stocks are sorted by score into {sort.groups} groups, "
+        f"traded {period.count(holding.lag)} later, and held for {period.count(holding.span)}.",
         f"Long-short is {long_short}.",
         f'The weighting "{BY_SCORE}" instead holds every stock, in proportion to its score less the mean score.',
         "Turnover is the share of each side that a new portfolio replaces.",
     ]
-    if holding.periods > 1:
+    if sort.buffer:
+        sentences.append(f"A stock that is held stays until it is {sort.buffer:.0%} of the stocks beyond its side.")
+    if schedule.open_at_once > 1:
         sentences.append(
-            f"The money is split over the {holding.periods} portfolios that are open at a time, "
+            f"The money is split over the {schedule.open_at_once} portfolios that are open at a time, "
             "as in Jegadeesh and Titman (1993)."
         )
         if not holding.has_returns_by_period:
@@ -129,16 +152,14 @@ def _how_they_are_formed(evaluation: Evaluation, portfolios: Portfolios) -> str:
 
 def _cumulative_picture(evaluation: Evaluation, portfolios: Portfolios) -> Picture:
     """The model with every weighting, and its opponents with equal weights only."""
-    ours = [_label(evaluation, each) for each in portfolios.backtests if each.forecaster == MODEL_KEY]
-    equal = [_label(evaluation, each) for each in portfolios.backtests if each.weighting == "equal"]
+    ours = [label(evaluation, each) for each in portfolios.backtests if each.forecaster == MODEL_KEY]
+    equal = [label(evaluation, each) for each in portfolios.backtests if each.weighting == "equal"]
     returns = _strategy_returns(evaluation, portfolios)
     shown = returns[[label for label in returns if label in ours or label in equal]]
     description = "Cumulative long-short return of the model and the baselines"
-    return Picture(description, partial(draw_cumulative_returns, shown, ours))
-
-
-def _groups_picture(portfolios: Portfolios) -> Picture:
-    return Picture("Annual return of each group by score", partial(draw_group_returns, _group_returns(portfolios)))
+    return Picture(
+        description, partial(draw_cumulative_returns, shown, ours, "Cumulative long-short return, before costs")
+    )
 
 
 def legs(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
@@ -147,7 +168,7 @@ def legs(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
         for side, leg in (("long", test.long), ("short", test.short)):
             beyond_market = test.beyond_market(leg)
             row = {
-                **_named(evaluation, strategy),
+                **named(evaluation, strategy),
                 "leg": side,
                 "annual_return": test.annualised(leg.earned),
                 "t": test.t(leg.earned),
@@ -156,39 +177,45 @@ def legs(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
                 "turnover": leg.turnover,
             }
             for cost in portfolios.costs_bps:
-                row[_net("return", cost)] = test.annualised(leg.after_costs(cost))
+                row[net("return", cost)] = test.annualised(leg.after_costs(cost))
             rows.append(row)
     frame = pd.DataFrame(rows)
     columns = {
-        **_performance_columns(portfolios.costs_bps),
+        **_performance_columns(portfolios),
         "beyond_market": Column("beyond market", ".1%"),
-        "beyond_market_t": T_STATISTIC,
+        "beyond_market_t": t_of("beyond_market"),
     }
     explanation = (
         "The short leg earns minus its stocks' return. "
         '"Beyond market" is against holding, or shorting, all stocks with the same weighting.'
     )
     view = View(chapter=PORTFOLIOS, place=50, title="The two legs apart", explanation=explanation, rows=frame)
-    return ReportTable(frame, columns, [view])
+    in_paper = frame[frame["forecaster"] == evaluation.model.name].drop(columns="forecaster")
+    return ReportTable(frame, columns, [view], in_paper=in_paper)
 
 
 def groups(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
-    frame = _group_returns(portfolios).reset_index()
+    returns = pd.DataFrame(index=pd.RangeIndex(1, portfolios.sort.groups + 1, name="group"))
+    t_statistics = {}
     columns = {}
-    for weighting, test in portfolios.sorts_of_model.items():
-        frame[f"{weighting}_t"] = test.groups.apply(test.t)
+    for weighting, backtester in portfolios.backtesters.items():
+        if weighting == BY_SCORE:  # it sorts nothing
+            continue
+        by_date = backtester.group_returns(evaluation.scores[MODEL_KEY])
+        estimates = [backtester.candidates.schedule.annual_mean(by_date[group]) for group in by_date]
+        returns[weighting] = [estimate.mean for estimate in estimates]
+        t_statistics[f"{weighting}_t"] = [estimate.t for estimate in estimates]
         columns[weighting] = Column(f"{weighting}-weighted", ".1%")
-        columns[f"{weighting}_t"] = T_STATISTIC
-    title = f"The {evaluation.model.name}'s groups: annual return, from the lowest score to the highest"
-    view = View(chapter=PORTFOLIOS, place=30, title=title, rows=frame[["group", *columns]])
+        columns[f"{weighting}_t"] = t_of(weighting)
+    frame = returns.assign(**t_statistics).reset_index()
+    view = View(
+        chapter=PORTFOLIOS,
+        place=30,
+        title=f"The {evaluation.model.name}'s groups: annual return, from the lowest score to the highest",
+        pictures=[Picture("Annual return of each group by score", partial(draw_group_returns, returns))],
+        rows=frame,
+    )
     return ReportTable(frame, columns, [view])
-
-
-def _group_returns(portfolios: Portfolios) -> pd.DataFrame:
-    """The model's annual returns: a row for each group, numbered from 1, and a column for each weighting."""
-    returns = {name: test.groups.mean() * test.holding.per_year for name, test in portfolios.sorts_of_model.items()}
-    numbers = pd.RangeIndex(1, portfolios.sort.groups + 1, name="group")
-    return pd.DataFrame(returns, range(len(numbers))).set_axis(numbers)
 
 
 def years(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
@@ -208,13 +235,14 @@ def years(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
     )
     columns = {**PERFORMANCE_COLUMNS, "return": Column("return", ".1%")}
     view = View(chapter=PORTFOLIOS, place=70, title=f"The {evaluation.model.name} by year, before costs", rows=frame)
-    return ReportTable(frame, columns, [view])
+    in_paper = frame[frame["weighting"] == portfolios.weighting].drop(columns="weighting")
+    return ReportTable(frame, columns, [view], in_paper=in_paper)
 
 
 def long_short(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
     """A row for each date's portfolio."""
-    returns = pd.DataFrame({_label(evaluation, each): test.long_short for each, test in portfolios.backtests.items()})
-    return ReportTable(returns.join(evaluation.holding.dates(returns.index)).reset_index())
+    returns = pd.DataFrame({label(evaluation, each): test.long_short for each, test in portfolios.backtests.items()})
+    return ReportTable(returns.join(portfolios.holding.dates(returns.index)).reset_index())
 
 
 def whole_strategy(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
@@ -223,48 +251,7 @@ def whole_strategy(evaluation: Evaluation, portfolios: Portfolios) -> ReportTabl
 
 
 def _strategy_returns(evaluation: Evaluation, portfolios: Portfolios) -> pd.DataFrame:
-    return pd.DataFrame({_label(evaluation, each): test.returns for each, test in portfolios.backtests.items()})
-
-
-def alphas(findings: Findings) -> ReportTable | None:
-    evaluation = findings.evaluation
-    if evaluation.alphas is None:
-        return None
-    rows = []
-    for regression in evaluation.alphas.regressions:
-        row = {
-            **_named(evaluation, regression.strategy),
-            "factors": regression.factor_model,
-            "annual_alpha": regression.annual_alpha.mean,
-            "t": regression.annual_alpha.t,
-            "periods": regression.periods,
-        }
-        for factor, loading in regression.loadings.items():
-            row[factor] = loading.mean
-            row[f"{factor}_t"] = loading.t
-        rows.append(row)
-    frame = pd.DataFrame(rows)
-    columns = {"annual_alpha": Column("annual alpha", ".1%"), "t": T_STATISTIC}
-    for factor, heading in _FACTOR_HEADINGS.items():
-        columns[factor] = Column(heading, ".2f")
-        columns[f"{factor}_t"] = T_STATISTIC
-    title = "Alphas and loadings of the long-short return, before costs"
-    return ReportTable(frame, columns, [View(chapter=PORTFOLIOS, place=60, title=title, rows=frame)])
-
-
-def _named(evaluation: Evaluation, strategy: Strategy) -> dict[str, object]:
-    """The columns that say whose row it is."""
-    return {"forecaster": evaluation.name_of(strategy.forecaster), "weighting": strategy.weighting}
-
-
-def _label(evaluation: Evaluation, strategy: Strategy) -> str:
-    """The heading of a strategy's series."""
-    return f"{evaluation.name_of(strategy.forecaster)}, {strategy.weighting}"
-
-
-def _net(figure: str, cost_bps: float) -> str:
-    """The name of the column that holds a figure after this cost."""
-    return f"{figure}_net_{cost_bps:g}bps"
+    return pd.DataFrame({label(evaluation, each): test.returns for each, test in portfolios.backtests.items()})
 
 
 def _if_traded(
@@ -288,6 +275,5 @@ SECTIONS = (
     Section("years", _if_traded(years)),
     Section("long_short", _if_traded(long_short), summed_up_in="portfolios"),
     Section("strategy", _if_traded(whole_strategy), summed_up_in="portfolios"),
-    Section("alphas", alphas),
     Section("portfolios_delayed", _if_traded(delayed_performance)),
 )

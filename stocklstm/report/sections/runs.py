@@ -4,14 +4,14 @@ import pandas as pd
 
 from stocklstm.evaluation.evaluate import Evaluation, evaluate
 from stocklstm.evaluation.forecasters import MODEL_KEY
-from stocklstm.evaluation.portfolios import BY_SCORE
 from stocklstm.evaluation.statistics import newey_west
 from stocklstm.report.section import Chapter, Column, Findings, ReportTable, Section, View
 from stocklstm.report.sections.forecasts import IC_COLUMNS, LOSS_COLUMNS
-from stocklstm.report.sections.portfolios import PERFORMANCE_COLUMNS
+from stocklstm.report.sections.strategies import PERFORMANCE_COLUMNS, sharpe, sharpe_column
 
 FEATURES = Chapter(30, "Features")
 WALK_FORWARD = Chapter(40, "Walk-forward")
+_MOST_ROWS_ON_A_PAGE = 45
 
 
 def folds(findings: Findings) -> ReportTable | None:
@@ -24,7 +24,12 @@ def folds(findings: Findings) -> ReportTable | None:
     )
     frame = frame.astype({"val_loss": float})  # it is None for a run that was never validated
     columns = {"val_loss": Column("validation loss", ".4f")}
-    return ReportTable(frame, columns, [View(chapter=WALK_FORWARD, place=10, rows=frame)])
+    in_paper = (
+        frame.drop(columns="seed")
+        .groupby(["fold", *findings.predictions.folds[0].dates], as_index=False, dropna=False)
+        .mean()
+    )
+    return ReportTable(frame, columns, [View(chapter=WALK_FORWARD, place=10, rows=frame)], in_paper=in_paper)
 
 
 def seeds(findings: Findings) -> ReportTable | None:
@@ -52,7 +57,10 @@ def seeds(findings: Findings) -> ReportTable | None:
         explanation="The rest of the page scores the average of the seeds' forecasts.",
         rows=frame,
     )
-    return ReportTable(frame, {**LOSS_COLUMNS, **IC_COLUMNS, **PERFORMANCE_COLUMNS}, [view])
+    columns = {**LOSS_COLUMNS, **IC_COLUMNS, **PERFORMANCE_COLUMNS}
+    if average.portfolios:
+        columns["sharpe"] = sharpe_column("Sharpe", average.portfolios)
+    return ReportTable(frame, columns, [view])
 
 
 def _main_figures(evaluation: Evaluation) -> dict[str, float]:
@@ -62,9 +70,9 @@ def _main_figures(evaluation: Evaluation) -> dict[str, float]:
         figures = evidence.losses.overall.loc[MODEL_KEY].filter(["log_loss", "mcc", "r2"]).to_dict()
     figures["rank_ic"] = newey_west(evidence.rankings[MODEL_KEY]["rank_ic"], evidence.lags).mean
     if evaluation.portfolios:
-        strategy = evaluation.portfolios.of_model["equal" if evaluation.model.predicts_target else BY_SCORE]
+        strategy = evaluation.portfolios.main
         figures["annual_return"] = strategy.annual_return()
-        figures["sharpe"] = strategy.sharpe()
+        figures["sharpe"] = sharpe(strategy)
     return figures
 
 
@@ -74,23 +82,25 @@ def importance(findings: Findings) -> ReportTable | None:
         return None
     increases = measured.loss_increase.sort_values(ascending=False)
     frame = increases.rename_axis("feature").reset_index(name="loss_increase")
+    frame["rank_ic_fall"] = measured.rank_ic_fall[increases.index].to_numpy()
     notes = []
     unmoved = increases.index[increases == 0].tolist()
     if unmoved:
         notes.append(f"Importance cannot be measured for what is the same for all stocks: {', '.join(unmoved)}.")
     explanation = (
-        f"The rise in the loss when one feature is shuffled among each date's stocks, on {measured.samples:,} test "
-        "samples. Features that are close copies hide each other, and one that is the same for all stocks shows "
-        "nothing."
+        "The rise in the loss, and the fall in rank IC, when one feature is shuffled among each date's stocks, on "
+        f"{measured.samples:,} test samples. Features that are close copies hide each other, and one that is the "
+        "same for all stocks shows nothing."
     )
     if not findings.evaluation.model.predicts_target:
         explanation += " For a model that is trained for a portfolio, the loss here is minus its score times the label."
     return ReportTable(
         frame,
-        columns={"loss_increase": Column("rise in loss", ".5f")},
+        columns={"loss_increase": Column("rise in loss", ".5f"), "rank_ic_fall": Column("fall in rank IC", ".4f")},
         views=[View(chapter=FEATURES, explanation=explanation, rows=frame)],
         notes=notes,
         method={"importance_samples": measured.samples},
+        in_paper=frame.head(_MOST_ROWS_ON_A_PAGE),
     )
 
 

@@ -11,7 +11,7 @@ from lightning.pytorch import Callback, Trainer
 
 from stocklstm.data.batches.batch import Batch
 from stocklstm.data.windows.samples import Samples
-from stocklstm.evaluation.cross_sections import CrossSections
+from stocklstm.evaluation.cross_sections import CrossSections, Ranked, rank_ics
 from stocklstm.evaluation.holdings import Holding
 
 
@@ -20,9 +20,8 @@ class _Truth:
     """What is known of the scored samples. It is the same in every validation, so it is kept."""
 
     frame: pd.DataFrame  # with the columns that a backtest needs, but for the score
-    cross_sections: CrossSections
-    has_outcome: pd.Series  # the forward return, or in a file without any the label
-    outcome_ranks: np.ndarray
+    outcome: Ranked  # the forward return, or in a file without any the label
+    holding: Holding
 
 
 class RankingScores(Callback):
@@ -33,7 +32,6 @@ class RankingScores(Callback):
         self.values: dict[str, float] = {}  # the latest, by name. NaN where one is undefined.
         self.tied_share = 0.0
         self._samples = samples
-        self._holding = Holding(samples.table, samples.options.label_lag)
         self._batches: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
         self._truth: _Truth | None = None
 
@@ -74,22 +72,23 @@ class RankingScores(Callback):
         if self._truth is None or not np.array_equal(self._truth.frame["end_row"], end_rows):
             self._truth = self._truth_of(end_rows)
         truth = self._truth
-        self.values["rank_ic"] = truth.cross_sections.mean_rank_ic(scores.where(truth.has_outcome), truth.outcome_ranks)
-        self.tied_share = truth.cross_sections.tied_share(scores)
+        ranked = truth.outcome.sections.rank(scores)
+        self.values["rank_ic"] = float(rank_ics(ranked, truth.outcome).mean())
+        self.tied_share = ranked.tied_share
         if "sharpe" in self.names and "forward_return" in truth.frame:
             # Imported here, since it loads statsmodels.
             from stocklstm.evaluation.portfolios import score_weighted_sharpe
 
-            self.values["sharpe"] = score_weighted_sharpe(truth.frame.assign(score=scores), self._holding, cost_bps)
+            self.values["sharpe"] = score_weighted_sharpe(truth.frame, ranked, truth.holding, cost_bps)
 
     def _truth_of(self, end_rows: np.ndarray) -> _Truth:
         table = self._samples.table
         date = table.calendar[table.index["day"][end_rows]]
-        frame = pd.DataFrame({"id": table.stock_of(end_rows), "date": date, "end_row": end_rows})
+        frame = pd.DataFrame({"date": date, "end_row": end_rows})
+        holding = Holding.of(table, self._samples.options.label_lag, end_rows)
         outcome = pd.Series(self._samples.labels[end_rows])
         if "forward_return" in table.columns:
-            frame["forward_return"] = self._holding.forward_returns(end_rows)
+            frame["forward_return"] = holding.forward_returns(end_rows)
             if frame["forward_return"].notna().any():
                 outcome = frame["forward_return"]
-        cross_sections = CrossSections(frame["date"])
-        return _Truth(frame, cross_sections, outcome.notna(), cross_sections.ranks(outcome))
+        return _Truth(frame, CrossSections(frame["date"]).rank(outcome), holding)

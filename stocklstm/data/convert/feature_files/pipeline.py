@@ -29,7 +29,11 @@ def convert_feature_file(job: Job) -> Converted:
     job.check_features(features, schema.label)
 
     sorted_rows = SortedRows(staged, job)
-    universe = Universe.read(job.options, sorted_rows, job.warnings) if job.options.universe else None
+    universe = (
+        Universe.read(job.options, sorted_rows.ids, sorted_rows.calendar, job.warnings)
+        if job.options.universe
+        else None
+    )
     classes = label_maker.find_classes()
     scan = FeatureScan(sorted_rows, schema, features, staged.text_columns, label_maker, universe)
     label_span = find_label_span(job, schema, sorted_rows.period, scan.first_rows)
@@ -67,6 +71,7 @@ def _wanted_columns(job: Job, schema: FeatureSchema, label_maker: LabelMaker) ->
         other_labels=schema.other_labels,
         numeric_labels=label_maker.numeric_columns,
         may_be_text=may_be_text,
+        traits=[*schema.traits.values()],
     )
 
 

@@ -13,6 +13,7 @@ from stocklstm.data.convert.layouts.returns import refuse_percentages
 from stocklstm.data.convert.rows import Rows
 from stocklstm.data.convert.side_files.universe import NOT_A_MEMBER, Universe
 from stocklstm.data.convert.staging.sorted_rows import SortedRows, StockChunk
+from stocklstm.data.convert.traits import traits_of
 
 _CRSP_MISSING_RETURNS = (-44, -55, -66, -77, -88, -99)
 _STORED_ROLES = ("forward_return", "market_cap", "eligible")
@@ -56,7 +57,9 @@ class FeatureScan:
             counts[NOT_A_MEMBER] += int((~is_member).sum())
             extras["eligible"] = is_member & extras.get("eligible", True)
         labels = labeller.labels_of(chunk)
-        return Rows(chunk.stock, chunk.day, features, labels, extras, eligible=extras.get("eligible", True))
+        traits = traits_of(chunk.stock, {role: chunk.values[name] for role, name in self.schema.traits.items()})
+        eligible = extras.get("eligible", True)
+        return Rows(chunk.stock, chunk.day, features, labels, extras, eligible=eligible, traits=traits)
 
     def _stored_columns(self, labeller: Labeller) -> dict[str, str]:
         """The columns that are stored beside the features, by their names in the table."""

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from stocklstm.compat.reading import Fault
 from stocklstm.config.options import ReadingOptions
-from stocklstm.data.convert.column_names import is_label_name
+from stocklstm.data.convert.column_names import CRSP_TRAIT_NAMES, is_label_name
 from stocklstm.data.convert.feature_files.original import AS_IN_THE_ORIGINAL, dropped_by_place
 from stocklstm.data.convert.job import Job
 from stocklstm.data.convert.roles import Roles, horizon_in_name, label_columns
+from stocklstm.data.convert.traits import trait_columns
 from stocklstm.data.read.header import Header
 from stocklstm.errors import UserError
 
@@ -38,6 +39,7 @@ class FeatureSchema:
     guessed: bool  # nobody listed the features, so those that turn out to be text are left out
     excluded: list[str]  # the columns that only `data.exclude` keeps from being features
     left_out: dict[str, str]  # column to reason
+    traits: Roles  # the columns that the report selects stocks by
 
 
 def make_schema(job: Job, roles: Roles) -> FeatureSchema:
@@ -75,6 +77,7 @@ def make_schema(job: Job, roles: Roles) -> FeatureSchema:
         guessed=guessed,
         excluded=list(dict.fromkeys(excluded)),
         left_out={name: reasons.get(name, "not in data.features") for name in header.names if name not in in_use},
+        traits=trait_columns(job.headers, CRSP_TRAIT_NAMES),
     )
 
 

@@ -69,7 +69,8 @@ class Cleaner:
 
     def _columns_by_role(self, chunk: StockChunk) -> Columns:
         """Copies, which may be mended in place, with NaN for infinities."""
-        raw = {role: chunk.values[name] for role, name in self.schema.roles.items() if name in chunk.values}
+        roles = self.schema.roles | self.schema.traits
+        raw = {role: chunk.values[name] for role, name in roles.items() if name in chunk.values}
         return {role: np.where(np.isfinite(values), values, np.nan) for role, values in raw.items()}
 
     def _passes_filters(

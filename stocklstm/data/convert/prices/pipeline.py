@@ -36,7 +36,7 @@ def convert_prices(job: Job) -> Converted:
     sorted_rows = SortedRows(staged, job)
     calendar = sorted_rows.calendar
     assert calendar is not None  # a price file is not recognised without dates
-    universe = Universe.read(options, sorted_rows, job.warnings) if options.universe else None
+    universe = Universe.read(options, sorted_rows.ids, calendar, job.warnings) if options.universe else None
     delistings = DelistingTable.read(options, sorted_rows, layout) if options.delistings else None
 
     label_maker = choose_label_maker(options, len(calendar), job.folder)

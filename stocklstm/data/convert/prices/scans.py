@@ -21,6 +21,7 @@ from stocklstm.data.convert.prices.cleaning import Cleaner, Prices
 from stocklstm.data.convert.prices.labels import TOO_FEW_STOCKS, Labeller, LabelMaker, forward_returns
 from stocklstm.data.convert.rows import Labels, Rows
 from stocklstm.data.convert.staging.sorted_rows import SortedRows
+from stocklstm.data.convert.traits import traits_of
 from stocklstm.data.periods import market_clock
 
 
@@ -89,7 +90,8 @@ class PriceScans:
         extras = {"ret": prices.columns["ret"], "forward_return": forward, "eligible": prices.eligible}
         if "market_cap" in prices.columns:
             extras["market_cap"] = prices.columns["market_cap"]
-        return Rows(prices.stock, prices.day, features, labels, extras, prices.traded, prices.eligible)
+        traits = traits_of(prices.stock, prices.columns)
+        return Rows(prices.stock, prices.day, features, labels, extras, prices.traded, prices.eligible, traits)
 
     def _features(self, prices: Prices, market: MarketMeans) -> dict[str, np.ndarray]:
         history = History(prices.stock, prices.columns, market.on(prices.day))

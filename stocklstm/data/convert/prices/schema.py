@@ -6,13 +6,14 @@ import numpy as np
 
 from stocklstm.compat.reading import Fault
 from stocklstm.config.options import ReadingOptions
-from stocklstm.data.convert.column_names import BASIC_NAMES, LABEL_LIKE_NAMES, simple_name
+from stocklstm.data.convert.column_names import BASIC_NAMES, LABEL_LIKE_NAMES, SIC_NAMES, simple_name
 from stocklstm.data.convert.features import BUILT_IN, supported_features
 from stocklstm.data.convert.job import Job
 from stocklstm.data.convert.layouts.base import Layout
 from stocklstm.data.convert.layouts.returns import ReturnSource
 from stocklstm.data.convert.roles import Roles, find_roles, horizon_in_name, require_same_horizon
 from stocklstm.data.convert.staging.cells import WantedColumns
+from stocklstm.data.convert.traits import trait_columns
 from stocklstm.data.read.header import Header
 from stocklstm.errors import UserError
 
@@ -28,6 +29,7 @@ class PriceSchema:
     own_features: list[str]  # those of `features` that are the file's columns, and not built in
     horizon: int
     left_out: dict[str, str]  # column to reason
+    traits: Roles  # the columns that only the report uses
 
     @property
     def label(self) -> str:
@@ -42,7 +44,9 @@ class PriceSchema:
     @property
     def wanted_columns(self) -> WantedColumns:
         # In float32, a return that is worked out from two prices would lose most of its digits.
-        return WantedColumns(self.roles, self.own_features, np.float64, flags=self.flags)
+        return WantedColumns(
+            self.roles, self.own_features, np.float64, flags=self.flags, traits=[*self.traits.values()]
+        )
 
 
 def make_schema(job: Job, layout: Layout, roles: Roles) -> PriceSchema:
@@ -60,7 +64,9 @@ def make_schema(job: Job, layout: Layout, roles: Roles) -> PriceSchema:
     own_features = [name for name in features if name not in BUILT_IN or name in overriding]
     in_use = {*roles.values(), *own_features, *flags}
     left_out = {name: "not needed" for name in header.names if name not in in_use}
-    return PriceSchema(layout, roles, flags, features, own_features, _horizon(options), left_out)
+    traits = trait_columns(job.headers, SIC_NAMES)
+    left_out |= {name: "for the report's sectors" for name in traits.values() if name in left_out}
+    return PriceSchema(layout, roles, flags, features, own_features, _horizon(options), left_out, traits)
 
 
 def require_same_returns(job: Job, schema: PriceSchema) -> None:

@@ -1,6 +1,7 @@
 """`data.universe`: which stocks are members of an index on each day."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from stocklstm.data.convert.column_names import UNIVERSE_NAMES, names_in, simple
 from stocklstm.data.convert.keys import stock_day_keys
 from stocklstm.data.convert.recognise.first_rows import holds_dates
 from stocklstm.data.convert.roles import find_roles, id_columns
-from stocklstm.data.convert.staging.sorted_rows import SortedRows
 from stocklstm.data.read.header import Header
 from stocklstm.data.read.side_files import ABSENT, SideFile, side_header
 from stocklstm.errors import UserError
@@ -26,12 +26,13 @@ class Universe:
     stops: np.ndarray  # the day after each spell's last
 
     @classmethod
-    def read(cls, options: ReadingOptions, rows: SortedRows, warnings: list[str]) -> "Universe":
-        calendar = rows.calendar
+    def read(
+        cls, options: ReadingOptions, ids: list[Any], calendar: np.ndarray | None, warnings: list[str]
+    ) -> "Universe":
         if calendar is None:
             raise UserError("--data.universe needs dates, and the data has none. Name them with --data.date_column.")
         with side_header(str(options.universe), "data.universe", options.encoding, _is_known_name) as header:
-            spells = _read_spells(_with_qlib_names(header), options, rows.ids, calendar)
+            spells = _read_spells(_with_qlib_names(header), options, ids, calendar)
 
         spells = spells[spells.stop > spells.start]
         absent_members = spells.key[spells.stock == ABSENT].nunique()
@@ -68,7 +69,7 @@ def _with_qlib_names(header: Header) -> Header:
     return header
 
 
-def _read_spells(header: Header, options: ReadingOptions, ids: list[str], calendar: np.ndarray) -> pd.DataFrame:
+def _read_spells(header: Header, options: ReadingOptions, ids: list[Any], calendar: np.ndarray) -> pd.DataFrame:
     """Each spell's `key` (its id in this file), `stock`, `start` and `stop`. The last two are days of the calendar."""
     roles = find_roles(header, ReadingOptions(), UNIVERSE_NAMES)
     id_names = id_columns(header, "name")

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,8 @@ class WantedColumns:
     numeric_labels: list[str] = field(default_factory=list)  # the label, if it is read as a number and not as a class
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # columns of words, as `flag_values` reads them
     may_be_text: set[str] = field(default_factory=set)  # if one holds mostly words, it is left out and not refused
+    # Only the report uses these, so they never stop a conversion: a word is a blank, and repeated rows may differ.
+    traits: list[str] = field(default_factory=list)
 
     @property
     def keys(self) -> list[str]:
@@ -40,6 +43,10 @@ class WantedColumns:
     @property
     def values(self) -> list[str]:
         """The columns that become numbers."""
+        return list(dict.fromkeys([*self.needed_values, *self.traits]))
+
+    @cached_property
+    def needed_values(self) -> list[str]:
         by_role = [name for role, name in self.roles.items() if role not in KEY_ROLES]
         return list(dict.fromkeys([*self.features, *self.other_labels, *by_role, *self.flags, *self.numeric_labels]))
 
@@ -67,6 +74,8 @@ class CellReader:
         column = self._without_units(chunk.columns[name], name)
         blanks = LETTER_CODES if simple_name(name) in LETTER_CODED_NAMES else MISSING_WORDS
         parsed = parse_numbers(column, decimal, blanks)
+        if name not in self._wanted.needed_values:
+            return parsed.values
         if name in self._may_hold_words:
             self._numbers[name] += len(column) - int(np.isnan(parsed.values).sum())
         if parsed.text is not None:

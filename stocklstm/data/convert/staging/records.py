@@ -31,6 +31,7 @@ class Staged:
 
     roles: Roles
     columns: list[str]  # the names of a record's `values`
+    needed_columns: int  # how many of them, from the first, are more than traits
     text_columns: list[str]  # those of them that turned out to hold words
     stocks: Vocabulary
     dates: Vocabulary
@@ -44,7 +45,7 @@ def stage(job: Job, wanted: WantedColumns, class_column: ClassColumn | None = No
     names = [*wanted.keys, *wanted.values]
     if class_column:
         names.append(str(class_column.name))
-    numeric = [name for name in wanted.values if name not in wanted.flags]
+    numeric = [name for name in wanted.needed_values if name not in wanted.flags]
     skipped: Counter[str] = Counter()
 
     with console.progress("Reading", sum(header.source.size for header in job.headers), "B") as bar:
@@ -62,7 +63,16 @@ def stage(job: Job, wanted: WantedColumns, class_column: ClassColumn | None = No
     job.counts["rows read"] += records.rows
     job.counts.update(skipped)
     text_columns = maker.cells.text_columns(decimal)
-    return Staged(wanted.roles, wanted.values, text_columns, maker.stocks, maker.dates, class_column, records)
+    return Staged(
+        wanted.roles,
+        wanted.values,
+        len(wanted.needed_values),
+        text_columns,
+        maker.stocks,
+        maker.dates,
+        class_column,
+        records,
+    )
 
 
 def stock_ranks(stocks: Vocabulary) -> np.ndarray:

@@ -88,6 +88,7 @@ class SortedRows:
         again = records[repeats]
         both_blank = np.isnan(first["values"]) & np.isnan(again["values"])
         values_differ = (first["values"] != again["values"]) & ~both_blank
+        values_differ[:, self._staged.needed_columns :] = False
         differs = np.column_stack([values_differ, first["label"] != again["label"]])
         if differs.any():
             repeat, column = np.argwhere(differs)[0]
