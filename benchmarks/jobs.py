@@ -12,6 +12,7 @@ from benchmarks.turns import order_in_round, ratio
 from stocklstm import Run
 
 ROUNDS = 3
+OTHER_REPORT = ["--top=2", "--costs=[5,25]"]
 LONG_WINDOWS = [
     "--data.look_back=240",
     "--data.features=[ret_1]",
@@ -102,13 +103,22 @@ def _prepare_fit_and_report(bench: Bench, source: Path, folder: Path) -> dict[st
     shutil.rmtree(folder)  # so that `fit` converts the file too
     fit = bench.run("stocklstm", "fit", *options, source=source)
     report = bench.run("stocklstm", "report", folder / "run", source=source)
+    again = bench.run("stocklstm", "report", folder / "run", source=source)
+    with_options = bench.run("stocklstm", "report", folder / "run", *OTHER_REPORT, source=source)
     both = Finished(
         seconds=fit.seconds + report.seconds,
         peak_gb=max(fit.peak_gb, report.peak_gb),
         own_gb=max(fit.own_gb, report.own_gb),
         output=fit.output + report.output,
     )
-    return {"`prepare`": prepare, "`fit` with `cpu.yaml`": fit, "`report`": report, "`fit`, then `report`": both}
+    return {
+        "`prepare`": prepare,
+        "`fit` with `cpu.yaml`": fit,
+        "`report`": report,
+        "`fit`, then `report`": both,
+        "a second `report`": again,
+        "a second `report`, with `--top` and `--costs`": with_options,
+    }
 
 
 def _four_folds(bench: Bench, source: Path, folder: Path) -> dict[str, Finished]:

@@ -28,7 +28,7 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def new_figure(width: float, height: float, layout: Literal["constrained", "none"] = "constrained") -> Iterator[Figure]:
+def new_figure(width: float, height: float, layout: Literal["constrained"] | None = "constrained") -> Iterator[Figure]:
     """Draw and save inside the block: some of the style is applied only when saving."""
     with matplotlib.rc_context(_STYLE):
         yield Figure((width, height), dpi=130, layout=layout)

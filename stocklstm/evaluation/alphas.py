@@ -76,12 +76,14 @@ def estimate_alphas(portfolios: Portfolios, factors: Factors) -> Alphas:
     """Regress each strategy on each model whose factors are given. A long-short return needs no risk-free rate."""
     regressions = []
     most_left_out = 0
+    spans = None
     for strategy, test in portfolios.backtests.items():
         observations = _observations(test, factors, portfolios.costs_bps)
-        compounded = _compounded(factors, observations.spans)
-        for factor_model, names in factors.models.items():
-            exposures = compounded[names].dropna().rename(columns=_USUAL_NAME)
-            most_left_out = max(most_left_out, len(compounded) - len(exposures))
+        if spans is None or not spans.equals(observations.spans):  # most strategies have the same dates
+            spans = observations.spans
+            by_model = _exposures(factors, spans)
+        for factor_model, exposures in by_model.items():
+            most_left_out = max(most_left_out, len(spans) - len(exposures))
             regression = _regress(strategy, factor_model, observations, exposures)
             if regression is not None:
                 regressions.append(regression)
@@ -101,6 +103,12 @@ def estimate_alphas(portfolios: Portfolios, factors: Factors) -> Alphas:
     return Alphas(regressions, notes)
 
 
+def _exposures(factors: Factors, spans: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """By factor model, its factors' returns in the spans that they cover."""
+    compounded = _compounded(factors, spans)
+    return {name: compounded[needed].dropna().rename(columns=_USUAL_NAME) for name, needed in factors.models.items()}
+
+
 def _regress(
     strategy: Strategy, factor_model: str, observations: _Observations, exposures: pd.DataFrame
 ) -> FactorRegression | None:
@@ -109,8 +117,8 @@ def _regress(
     earned = observations.earned.loc[exposures.index]
     annual_alphas = {}
     loadings = {}
-    for cost in earned:
-        fit = regress(earned[cost], exposures, lags)
+    for cost, returns in zip(earned.columns, earned.to_numpy().T, strict=True):
+        fit = regress(returns, exposures.to_numpy(), lags)
         if fit is None:
             return None
         alpha, loadings[cost] = fit

@@ -137,7 +137,10 @@ def conclude(evidence: Evidence) -> Answer:
     beaten = [name for key, name in names.items() if key in beaten_keys]
     unbeaten = [name for key, name in names.items() if key not in beaten_keys]
 
-    sentences = [*_on_ranking(against_chance.advantage, spread), *_on_loss(by_loss, evidence.task)]
+    sentences = _on_ranking(against_chance.advantage, spread)
+    if not has_skill and against_chance.advantage.t > 1:
+        sentences.append(f"Skill needs t above {evidence.t_limit():.2f} and {evidence.t_limit(SPREAD_LEVEL):.2f}.")
+    sentences += _on_loss(by_loss, evidence.task)
     if evidence.missing:
         sentences.append(f"It was not tested against {_any_of(evidence.missing)}, which could not be fitted.")
     return Answer(

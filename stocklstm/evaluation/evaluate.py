@@ -20,7 +20,7 @@ from stocklstm.evaluation.portfolios import Portfolios, form_portfolios
 from stocklstm.evaluation.schedule import Schedule
 from stocklstm.evaluation.statistics import MIN_DATES_PER_LAG
 from stocklstm.evaluation.tasks import Task, task_of
-from stocklstm.evaluation.weights import main_weighting, ranks_within_sectors
+from stocklstm.evaluation.weights import WithinSectors, main_weighting
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,10 @@ def evaluate(
     has_returns = "forward_return" in frame and frame["forward_return"].notna().any()
     sections = CrossSections(frame["date"])
     outcome = sections.rank(frame["forward_return"] if has_returns else frame[task.column])
-    scores = _scores(frame, sections, forecasters)
-    tied_share = scores[MODEL_KEY].tied_share
-    if options.neutral:
-        sector = frame["sector"].cat.codes.to_numpy()
-        scores = {key: ranks_within_sectors(score, sector) for key, score in scores.items()}
-    evidence = _evidence(frame, holding, forecasters, scores, outcome, tied_share)
+    ranker = WithinSectors(sections, frame["sector"].cat.codes.to_numpy()) if options.neutral else sections
+    scores = _scores(frame, ranker, forecasters)
+    own_score = sections.rank(frame["score"]) if options.neutral else scores[MODEL_KEY]
+    evidence = _evidence(frame, holding, forecasters, scores, outcome, own_score.tied_share)
 
     notes = [note for note in (evidence.losses.collapse, ties_warning(evidence.tied_share)) if note]
     notes += _notes_on_returns(frame, holding, task, outcome if has_returns else None)
@@ -120,10 +118,12 @@ def evaluate(
     )
 
 
-def _scores(frame: pd.DataFrame, sections: CrossSections, forecasters: Sequence[Forecaster]) -> dict[str, Ranked]:
+def _scores(
+    frame: pd.DataFrame, ranker: CrossSections | WithinSectors, forecasters: Sequence[Forecaster]
+) -> dict[str, Ranked]:
     scores = {forecaster.key: forecaster.score(frame) for forecaster in forecasters}
     scores = {key: score for key, score in scores.items() if score is not None}
-    return dict(zip(scores, side_by_side(sections.rank, scores.values()), strict=True))
+    return dict(zip(scores, side_by_side(ranker.rank, scores.values()), strict=True))
 
 
 def _evidence(

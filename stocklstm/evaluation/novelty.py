@@ -39,7 +39,7 @@ def spanning_regressions(evaluation: Evaluation, portfolios: Portfolios) -> list
 
     found = []
     for against, names in choices:
-        fit = regress(ours.long_short, theirs[names], ours.schedule.lags)
+        fit = regress(ours.long_short.to_numpy(), theirs[names].to_numpy(), ours.schedule.lags)
         if fit:
             alpha, loadings = fit
             loading = loadings[0] if len(loadings) == 1 else UNKNOWN

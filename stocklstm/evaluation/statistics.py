@@ -53,14 +53,14 @@ def _degrees_of_freedom(dates: int, lags: int) -> float:
     return max(1, 1.5 * dates / (lags + 1) - 1)
 
 
-def regress(y: pd.Series, regressors: pd.DataFrame, lags: int) -> tuple[Estimate, list[Estimate]] | None:
+def regress(y: np.ndarray, regressors: np.ndarray, lags: int) -> tuple[Estimate, list[Estimate]] | None:
     """The intercept and the slopes of least squares, with Newey and West's t. None if there are too few rows."""
     x = np.column_stack([np.ones(len(y)), regressors])
     if len(y) < max(_LEAST_OBSERVATIONS, MIN_DATES_PER_LAG * lags, x.shape[1] + 2):
         return None
     solver = np.linalg.pinv(x)
-    slopes = solver @ y.to_numpy()
-    residuals = y.to_numpy() - x @ slopes
+    slopes = solver @ y
+    residuals = y - x @ slopes
     errors = np.sqrt(np.diag(S_hac_simple(solver.T * residuals[:, None], lags)))
     is_exact_fit = residuals.std() <= _ROUNDING * y.std()
     t = np.divide(slopes, errors, out=np.full(len(slopes), np.nan), where=(errors > 0) & (not is_exact_fit))

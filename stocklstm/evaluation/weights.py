@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, starmap
 
 import numpy as np
 import pandas as pd
@@ -140,6 +141,10 @@ class Candidates:
         """`score` is of all samples."""
         if score.sections is self.sections:
             return score
+        has_whole_dates = (score.counts[score.sections.dates.isin(self.sections.dates)] == self.sections.stocks).all()
+        if has_whole_dates:  # so the ranks stay the same
+            rows = self.rows
+            return Ranked(self.sections, score.values[rows], score.lower[rows], score.tied[rows], self.sections.stocks)
         return self.sections.rank(score.values[self.rows])
 
     def sides(self, score: Ranked) -> tuple[Side, Side]:
@@ -171,13 +176,17 @@ class Candidates:
 
     def _with_those_that_stay(self, near: np.ndarray, entering: np.ndarray, in_band: np.ndarray) -> np.ndarray:
         """Date by date, since a stock stays only if the portfolio that is replaced has it."""
-        parts = np.zeros(len(self.frame) + 1)  # NONE picks the last, which stays zero
+        parts = np.zeros(len(self.frame))
         parts[near] = entering
-        day = self.sections.day[near]
-        by_date = np.split(day.argsort(kind="stable"), np.cumsum(np.bincount(day))[:-1])
-        for today in by_date:
-            staying = np.minimum(parts[self.previous[near[today]]], in_band[today])
-            parts[near[today]] = np.maximum(entering[today], staying)
+        undecided = np.flatnonzero((entering < in_band) & (self.previous[near] != NONE))
+        undecided = undecided[self.sections.day[near[undecided]].argsort(kind="stable")]
+        rows = near[undecided]
+        previous = self.previous[rows]
+        least = entering[undecided]
+        most = in_band[undecided]
+        date_starts = np.flatnonzero(np.diff(self.sections.day[rows], prepend=-1))
+        for today in starmap(slice, pairwise([*date_starts, len(rows)])):
+            parts[rows[today]] = np.maximum(least[today], np.minimum(parts[previous[today]], most[today]))
         return parts[near]
 
     def _by_score(self, score: np.ndarray) -> tuple[Side, Side]:
@@ -195,13 +204,21 @@ class Candidates:
         return Side(held, amounts / np.bincount(day, amounts)[day])
 
 
-def ranks_within_sectors(score: Ranked, sector: np.ndarray) -> Ranked:
-    """The score's percentile among the stocks of its date and its sector. `sector` holds numbers from 0."""
-    sections = score.sections
-    percentiles = np.empty(len(sector))
-    for rows in pd.Series(sector).groupby(sector).indices.values():
-        percentiles[rows] = CrossSections(pd.Series(sections.day[rows])).rank(score.values[rows]).percentiles
-    return sections.rank(percentiles)
+class WithinSectors:
+    """Ranks scores among the stocks of their date and their sector. `sector` has a number for each sample."""
+
+    def __init__(self, sections: CrossSections, sector: np.ndarray) -> None:
+        self._sections = sections
+        rows_of_sectors = pd.Series(sector).groupby(sector).indices.values()
+        self._sectors = [(rows, CrossSections(pd.Series(sections.day[rows]))) for rows in rows_of_sectors]
+
+    def rank(self, values: pd.Series | np.ndarray) -> Ranked:
+        """The percentiles within the sectors, as one ranking of all stocks."""
+        values = np.asarray(values)
+        percentiles = np.empty(len(values))
+        for rows, sector in self._sectors:
+            percentiles[rows] = sector.rank(values[rows]).percentiles
+        return self._sections.rank(percentiles)
 
 
 def main_weighting(options: PositionOptions, is_for_portfolio: bool) -> str:

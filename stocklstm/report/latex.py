@@ -5,6 +5,7 @@ It fits the text of a plain article: a table that would be wider is cut into pan
 
 import textwrap
 from dataclasses import dataclass
+from string import ascii_uppercase
 
 from stocklstm.report.section import Cells
 
@@ -33,8 +34,10 @@ _ESCAPES = str.maketrans(
 )
 # In points, at \footnotesize in a 10-point article.
 _TEXT_WIDTH = 345
-_CHARACTER_WIDTH = 4.3
-_CAPITAL_WIDTH = 7  # and that of a minus or a per cent sign
+_CHARACTER_WIDTH = 4.5
+_OTHER_WIDTHS = (
+    dict.fromkeys(".,:il ", 2.9) | dict.fromkeys("()frst", 3.4) | dict.fromkeys(f"{ascii_uppercase}%+-mw&@#", 7.1)
+)
 _COLUMN_GAP = 8
 _LONGEST_LINE = 26  # characters in a cell
 
@@ -117,7 +120,7 @@ def _wrapped(text: str, characters: int) -> list[str]:
 
 
 def _width(line: str) -> float:
-    return sum(_CAPITAL_WIDTH if each.isupper() or each in "%-+mw" else _CHARACTER_WIDTH for each in line)
+    return sum(_OTHER_WIDTHS.get(each, _CHARACTER_WIDTH) for each in line)
 
 
 def _escaped(text: str, is_numeric: bool) -> str:

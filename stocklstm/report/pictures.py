@@ -30,7 +30,7 @@ class Picture:
     left_margin: float = 0.7
 
     def as_base64_png(self) -> str:
-        with new_figure(_WIDTH, self.height, layout="none") as figure:
+        with new_figure(_WIDTH, self.height, layout=None) as figure:
             axes = figure.subplots()
             self.draw(axes)
             _, labels = axes.get_legend_handles_labels()

@@ -19,9 +19,9 @@ from stocklstm.evaluation.weights import (
     BY_SCORE,
     BY_VALUE,
     Candidates,
+    WithinSectors,
     checked_sort,
     main_weighting,
-    ranks_within_sectors,
 )
 from stocklstm.objectives import is_portfolio_loss
 from stocklstm.training.predicted_dates import Dates
@@ -78,7 +78,7 @@ def _weights(predictor: Predictor, scored: pa.Table, end_rows: np.ndarray, optio
         console.warn("--sectors changes positions only with --neutral.")
     sectors = find_sectors(options.sectors, table, end_rows, are_needed=True) if options.neutral else None
     if sectors:
-        score = ranks_within_sectors(score, sectors.of_samples.codes)
+        score = WithinSectors(sections, sectors.of_samples.codes).rank(score.values)
         for note in sectors.notes:
             console.warn(note)
 

@@ -121,6 +121,8 @@ def against_baselines(findings: Findings) -> ReportTable:
 
     by_rank_ic = frame[frame["measure"] == "rank IC"].drop(columns="measure")
     by_loss = frame[frame["measure"] == loss_name].drop(columns="measure")
+    if "p" in by_loss and by_loss["p"].isna().all():
+        by_loss = by_loss.drop(columns=[*P_VALUES])
     rules = (
         "All forecasters are scored on the same samples. Each t is Newey\N{EN DASH}West's, over the dates' "
         f'differences with {evidence.lags} lags, and "better" needs t above {evidence.t_limit():.2f}. '

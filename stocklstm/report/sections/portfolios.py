@@ -67,8 +67,10 @@ def performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
 def _in_paper(frame: pd.DataFrame, evaluation: Evaluation, portfolios: Portfolios) -> pd.DataFrame:
     """The model with every weighting, and its opponents with the main one."""
     is_shown = (frame["forecaster"] == evaluation.model.name) | (frame["weighting"] == portfolios.weighting)
-    after_costs = [net(figure, cost) for cost in portfolios.costs_bps if cost for figure in ("return", "t", "sharpe")]
-    return frame.loc[is_shown, [*_MAIN_COLUMNS, "break_even_bps", *after_costs]]
+    after_costs = [net(figure, cost) for cost in portfolios.costs_bps if cost for figure in ("return", "t")]
+    return frame.loc[
+        is_shown, [*_MAIN_COLUMNS, "break_even_bps", *after_costs, net("sharpe", max(portfolios.costs_bps))]
+    ]
 
 
 def delayed_performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable | None:

@@ -60,9 +60,7 @@ def decay(findings: Findings) -> ReportTable | None:
     if evaluation.portfolios is None:
         return None
     frame = _timings_frame(Decay(evaluation, evaluation.portfolios).by_horizon()).drop(columns="delay")
-    explanation = (
-        "The same portfolios, held for other times. Returns are before costs, which fall as the horizon grows."
-    )
+    explanation = "The same portfolios, held for other times. Returns are before costs."
     view = View(chapter=ROBUSTNESS, place=20, title="By horizon", explanation=explanation, rows=frame)
     return ReportTable(frame, {**_COLUMNS, "horizon": Column(f"horizon, {evaluation.period.name}s", "g")}, [view])
 
