@@ -24,6 +24,8 @@ from stocklstm.training.trained import Trained, ensemble
 # The time then grows only as the features do.
 VALUES_READ = 16_000_000
 _WORK_IN_NETWORK = 8
+_USUAL_FEATURES = 36
+_LEAST_SAMPLES = 5000
 _LEAST_STOCKS = 30  # for a rank IC. Below that, dates are left out instead.
 _DAYS_IN_STRETCH = 84
 
@@ -78,7 +80,9 @@ def _some_samples(
     """
     table = data.samples.table
     days_for_each_sample = 1 + (data.options.look_back - 1) / data.scored_per_sequence
-    wanted = most_days / days_for_each_sample
+    # A test too small for that limit is thinned for many features too.
+    in_proportion = len(end_rows) * (_USUAL_FEATURES + _WORK_IN_NETWORK) / (data.num_features + _WORK_IN_NETWORK)
+    wanted = min(most_days / days_for_each_sample, max(in_proportion, _LEAST_SAMPLES))
     stocks_on_date = len(end_rows) / len(np.unique(table.index["day"][end_rows]))
     share_of_stocks = max(wanted / len(end_rows), _LEAST_STOCKS / stocks_on_date)
     end_rows = end_rows[_in_random_groups(table.stock_of(end_rows), share_of_stocks, random)]
