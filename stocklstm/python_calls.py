@@ -70,7 +70,10 @@ def own_values(command: str, options: Mapping[str, Any], scratch: Path) -> dict[
     return values
 
 
-def as_path(file: str | os.PathLike | pd.DataFrame, scratch: Path) -> str:
+def as_path(file: Any, scratch: Path) -> Any:
+    """A side file may also be a dict, with keys beside its `path`."""
+    if isinstance(file, dict):
+        return file | {"path": as_path(file["path"], scratch)} if "path" in file else file
     if isinstance(file, pd.DataFrame | pd.Series):
         return store_frame(file, scratch)
     return os.fspath(file)

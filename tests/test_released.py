@@ -107,6 +107,7 @@ def test_each_command_keeps_its_options_and_their_defaults(command, capsys, name
     for release in RELEASES:
         if name in release["own_defaults"]:
             expected = release["defaults"] | release["own_defaults"][name]
+            expected.pop("data.reading_version", None)  # it rises with each correction, and stored runs keep theirs
             assert {key: printed[key] for key in expected} == expected
 
 
@@ -131,6 +132,7 @@ def fingerprint(command, case):
     if case == "join and universe":
         example = STORED / "b87ff71_rank"
         side_files = {"join": [str(example / "weekly.csv")], "universe": str(example / "members.csv")}
+        side_files["reading_version"] = 2  # which used the weekly file's rows on their own dates
         return table_of(example / "prices.csv", features=[*PORTABLE_FEATURES, "spread"], **side_files).fingerprint
     days = 2000 if case == "monthly" else 200
     command("sample", f"{case}.csv", f"--layout={case}", "--stocks=12", f"--days={days}")
@@ -149,6 +151,8 @@ def seeded_losses(command, path, case):
         command("sample", path, *sample)
     options = {"trainer.max_steps": 6, "trainer.accelerator": "cpu", "trainer.precision": "32-true"}
     options["model.head_activation"] = "relu"  # as every config had it when it was released
+    if case == "gu_kelly_xiu":  # monthly prices have since been given features of their own
+        options["data.reading_version"] = 2
     run = stocklstm.fit(config, options | own_options | {"data.path": path})
     return run.metrics[["train_loss", "val_loss"]].iloc[-1].dropna().tolist()
 

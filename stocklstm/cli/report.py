@@ -4,6 +4,7 @@ from stocklstm import console
 from stocklstm.cli import Call
 from stocklstm.config.parsing import parse_command_line
 from stocklstm.config.settings import Settings
+from stocklstm.config.value_types import spelled, untyped
 from stocklstm.errors import UserError
 from stocklstm.report.command import make_report
 
@@ -12,7 +13,8 @@ def run(call: Call) -> None:
     settings, subject = parse_command_line(call.command, call.args)
     if subject is None:
         raise UserError("No run was given. Name it before any list: stocklstm report runs/NAME --costs 5 10")
-    make_report(Path(subject), _without_output_of_predict(settings))
+    has_keys = subject.startswith("{") and not Path(subject).exists()
+    make_report(untyped(spelled(subject)) if has_keys else subject, _without_output_of_predict(settings))
 
 
 def _without_output_of_predict(settings: Settings) -> Settings:

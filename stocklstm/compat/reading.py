@@ -27,6 +27,17 @@ class Fault(Enum):
     NO_FALLBACK_TO_CLOSES = 2, "a stock without adjusted closes has no returns"
     LAST_EXCHANGE_IGNORED = 2, "a delisting with no exchange loses 30%"
     BLANK_CIZ_DELISTING_IGNORED = 2, "a delisting with a blank return has no loss"
+    QUOTATION_UNIT_IGNORED = 3, "prices are not divided by their quotation unit"
+    CURRENCY_CHANGE_IS_A_RETURN = 3, "a change of currency counts as a return"
+    SUSPENDED_DAYS_TRADE = 3, "suspended days count as traded"
+    DAILY_FEATURES_FOR_SLOWER_ROWS = 3, "the daily features' spans count {period}s"
+
+    # Side files
+    JOIN_TIMING_GUESSED_LOOSELY = 3, "{file} is joined with {former}, and not with {now}"
+    JOINED_NAMESAKES_LOST = 3, "of the joined columns that are named {name!r}, only the last is used"
+    SIDE_FILE_IGNORES_TIMEZONE = 3, "data.timezone does not apply to {file}"
+    SIDE_CELLS_READ_APART = 3, "the codes and number formats of {column!r} in {file} are not read as in the main file"
+    SERIES_CUT_SHORT = 3, "{file} ends at its first row without a date"
 
     # Feature files
     ELIGIBLE_IS_A_FEATURE = 2, "the filter `eligible` is a feature"

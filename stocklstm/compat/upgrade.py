@@ -3,6 +3,7 @@
 An option that is newer than a stored run needs no entry here if its default is how that run behaved.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -30,11 +31,22 @@ def with_later_options(stored: Mapping[str, Any], keys: Iterable[str]) -> dict[s
 
 def upgrade_data_state(state: Mapping[str, Any]) -> dict[str, Any]:
     """The state of a StockDataModule, with the facts and options that later releases added."""
-    later_facts = {"own_features": [], "target_scale": 1.0, "sharing": None}
+    later_facts = {"own_features": [], "target_scale": 1.0, "sharing": None, "join_timings": []}
     upgraded = later_facts | dict(state)
     upgraded["scaler"] = {"market_wide": []} | dict(state["scaler"])
     upgraded["options"] = _with_later_fields(state["options"], DataOptions.declared())
     return upgraded
+
+
+def join_timings_in(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Earlier releases stored a join's timing only in words, in the run's summary."""
+    pattern = r"(.*?) from .*: used from (\d+) days after that date \(lag\), for up to (\d+) days"
+    matches = [re.match(pattern, words) for words in summary["data"].get("joins", [])]
+    return [
+        {"features": match[1].split(", "), "lag": int(match[2]), "max_age": int(match[3]), "by_month": False}
+        for match in matches
+        if match
+    ]
 
 
 def upgrade_checkpoint(content: Mapping[str, Any]) -> dict[str, Any]:

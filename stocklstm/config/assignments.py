@@ -44,6 +44,8 @@ class Assignment:
         if not self.adds:
             return self.value
         if isinstance(self.value, dict):
+            if isinstance(earlier, str):  # a side file's path, which now gets a key
+                return {"path": earlier} | self.value
             return (earlier if isinstance(earlier, dict) else {}) | self.value
         earlier_items = earlier if isinstance(earlier, list | tuple) else []
         return [*earlier_items, *self.value]

@@ -46,7 +46,7 @@ class PositionOptions(Options):
         least=0,
         most=0.5,
     )
-    sectors: str | None = option(
+    sectors: str | dict[str, Any] | None = option(
         None,
         "A file of id and sector, and perhaps date. Default: the data's SICCD.",
         ONE_COMMAND,
@@ -74,7 +74,7 @@ class PredictOptions(PositionOptions):
     start: str | None = option(None, "The first date to score, or `last` for the data's last.", ONE_COMMAND)
     end: str | None = option(None, "The last date to score.", ONE_COMMAND)
     positions: bool = option(False, "Add each stock's `weight` in the strategy that the report tests.", ONE_COMMAND)
-    current: str | None = option(
+    current: str | dict[str, Any] | None = option(
         None,
         "A file of the id and weight that you hold now. It adds `weight` and `trade`.",
         ONE_COMMAND,
@@ -135,7 +135,7 @@ class PortfolioOptions(PositionOptions):
         least=0,
         most=10_000,
     )
-    factors: list[str] = option(
+    factors: list[str | dict[str, Any]] = option(
         [],
         "Files of factors' returns, such as Kenneth French's as downloaded, for alphas.",
         ONE_COMMAND,
@@ -156,7 +156,7 @@ class ReportOptions(PortfolioOptions):
 
     start: str | None = option(None, "The first date to judge.", ONE_COMMAND)
     end: str | None = option(None, "The last date to judge.", ONE_COMMAND)
-    against: list[str] = option(
+    against: list[str | dict[str, Any]] = option(
         [], "Other runs, walk-forward folders or files of id, date and score.", ONE_COMMAND, names_files=True
     )
     importance: bool = option(False, "Shuffle each feature within dates, and measure the harm.", ONE_COMMAND)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stocklstm.config.options import ReadingOptions
-from stocklstm.data.convert.column_names import BASIC_NAMES, SIDE_FILE_ID_NAMES, names_in, simple_name
-from stocklstm.data.convert.roles import find_roles, id_columns
-from stocklstm.data.read.side_files import ABSENT, SideFile, side_header
+from stocklstm import console
+from stocklstm.config.side_files import Entry, SideOptions
+from stocklstm.data.convert.column_names import BASIC_NAMES
+from stocklstm.data.convert.recognise.first_rows import first_cells
+from stocklstm.data.convert.side_files.reader import SideReader, known_names
+from stocklstm.data.read.ids import ABSENT
 from stocklstm.data.table import Table
 from stocklstm.errors import UserError
 
@@ -28,15 +30,17 @@ class Current:
         return self.held[~self.held["stock"].isin(stocks) & (self.held["weight"] != 0)]
 
 
-def read_current(path: str, table: Table) -> Current:
+def read_current(entry: Entry, table: Table) -> Current:
     """Of a file with dates, such as an earlier output or a report's holdings, only the last date counts."""
-    known = names_in({"id": SIDE_FILE_ID_NAMES, **_NAMES})
-    with side_header(path, "current", None, lambda name: simple_name(name) in known) as header:
-        roles = find_roles(header, ReadingOptions(), _NAMES)
-        ids = id_columns(header)
+    reader = SideReader(SideOptions.of("current", entry))
+    with reader.header(known_names(_NAMES)) as header:
+        roles = reader.roles(header, _NAMES)
+        ids = reader.ids(header)
         if not ids or "weight" not in roles:
-            raise header.error("this is no file of holdings", "It needs the columns id and weight.")
-        file = SideFile.read(header, [*ids, *roles.values()], None)
+            raise reader.missing_columns(header, "file of holdings", ids, roles, ["weight"])
+        if not any(first_cells(header, ids[:1]).values()):  # nothing is held yet
+            return Current(pd.DataFrame({"id": [], "stock": [], "weight": []}))
+        file = reader.read(header, [*ids, *roles.values()])
         held = file.stocks(ids, table.ids)
         held["weight"] = file.numbers(roles["weight"])[held["row"]]
         if "date" in roles:
@@ -51,10 +55,12 @@ def read_current(path: str, table: Table) -> Current:
                 raise UserError(f"{file.rows.place(held['row'][is_wrong].iloc[0], roles['weight'])}: {cause}.")
         own_cells = file.rows.columns[ids[0]].take(held["row"].to_numpy()).to_pylist()
 
+    for warning in reader.warnings:
+        console.warn(warning)
     gross = held["weight"].abs().sum()
     if gross > _MOST_GROSS:
         fix = "Give each as a share of all the money, such as 0.02, or -0.02 for a short."
-        raise UserError(f"{path}: the weights add up to {gross:,.4g} in size. {fix}")
+        raise UserError(f"{reader.options.path}: the weights add up to {gross:,.4g} in size. {fix}")
     names = [
         str(cell).strip() if stock == ABSENT else str(table.ids[stock])
         for stock, cell in zip(held["stock"], own_cells, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stocklstm.data.convert.keys import stock_day_keys
-from stocklstm.data.read.side_files import ABSENT, matching_key
+from stocklstm.data.read.ids import ABSENT, matching_key
 from stocklstm.data.table import Table
 
 NO_ROW = -1

@@ -171,8 +171,25 @@ def warn_of_unlike_data(samples: Samples, trained: FittedData) -> None:
         console.warn(f"{cause}. Ranks and features against the market will differ; give the whole market.")
 
 
+def short_history_warning(samples: Samples, trained: FittedData, first_day: int) -> str | None:
+    """For new data that is scored from this day on, though its long features are still blank there."""
+    table = samples.table
+    if not samples.is_new_data or table.kind == FEATURE_FILE or not table.dates or not trained.seen_until:
+        return None
+    first_day = max(first_day, table.day_after(trained.seen_until), samples.options.look_back - 1)
+    first_whole_day = _longest_feature_span(samples) + samples.options.look_back - 2
+    if first_day >= min(first_whole_day, len(table.dates)):
+        return None
+    fix = "Give a file that begins earlier"
+    if first_whole_day < len(table.dates):
+        fix += f", or add --start={table.dates[first_whole_day]}"
+    return (
+        f"The features need {table.period.count(first_whole_day + 1)} of history, and the file begins on "
+        f"{table.dates[0]}. Until it has that many, some are fed as blank, which changes the scores. {fix}."
+    )
+
+
 def _longest_feature_span(samples: Samples) -> int:
-    """A built-in feature's name ends in the number of periods that it looks back, as in ma_20."""
+    """A built-in feature's name holds the number of periods that it looks back, as in ma_20."""
     built_in = [name for name in samples.features if name not in samples.table.own_features]
-    endings = [name.rpartition("_")[2] for name in built_in]
-    return max((int(ending) for ending in endings if ending.isdigit()), default=0)
+    return max((int(part) for name in built_in for part in name.split("_") if part.isdigit()), default=0)

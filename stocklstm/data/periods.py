@@ -84,6 +84,13 @@ def market_clock(calendar: np.ndarray) -> np.ndarray:
     return np.append(0, np.cumsum(steps)).astype(np.int64)
 
 
+def as_the_month_is_dated(dates: np.ndarray, calendar: np.ndarray) -> np.ndarray:
+    """Monthly prices may be dated by any day of the month. Each date becomes that day, if the calendar has one."""
+    months = dates.astype("datetime64[M]")
+    first_from_month = calendar[np.searchsorted(calendar, months).clip(max=len(calendar) - 1)]
+    return np.where(first_from_month.astype("datetime64[M]") == months, first_from_month, dates)
+
+
 def period_dates(dates: np.ndarray, rows: np.ndarray, next_date: np.ndarray, spacing: float) -> np.ndarray:
     """For each of a file's dates, the date of the period that it belongs to.
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stocklstm.config.options import ReadingOptions
-from stocklstm.data.convert.column_names import BASIC_NAMES, SIC_NAMES, SIDE_FILE_ID_NAMES, names_in, simple_name
-from stocklstm.data.convert.roles import Roles, find_roles, id_columns
+from stocklstm.config.side_files import Entry, SideOptions, path_of
+from stocklstm.data.convert.column_names import BASIC_NAMES, SIC_NAMES
+from stocklstm.data.convert.roles import Roles
+from stocklstm.data.convert.side_files.reader import SideReader, known_names
+from stocklstm.data.convert.side_files.side_file import SideFile
 from stocklstm.data.convert.staging.cells import LETTER_CODES
 from stocklstm.data.read.header import Header
-from stocklstm.data.read.side_files import ABSENT, SideFile, side_header
+from stocklstm.data.read.ids import ABSENT
 from stocklstm.data.read.vocabulary import Vocabulary, normalize_date, normalize_id
 from stocklstm.data.table import Table
 from stocklstm.errors import UserError
@@ -47,11 +49,12 @@ class Sectors:
     notes: list[str]
 
 
-def find_sectors(path: str | None, table: Table, end_rows: np.ndarray, are_needed: bool) -> Sectors | None:
+def find_sectors(entry: Entry | None, table: Table, end_rows: np.ndarray, are_needed: bool) -> Sectors | None:
     """The sectors of the windows that end on these rows. None if there is no file, and the data has no SIC codes."""
+    path = path_of(entry) if entry else None
     sic = None if path else table.traits(end_rows, ["sic"]).get("sic")
-    if path:
-        names, notes = _from_file(path, table, end_rows)
+    if entry:
+        names, notes = _from_file(SideReader(SideOptions.of("sectors", entry)), table, end_rows)
     elif sic is not None:
         names, notes = _divisions(sic), []
     elif are_needed:
@@ -69,9 +72,10 @@ def _divisions(sic: np.ndarray) -> pd.Categorical:
     return names.take(np.searchsorted(list(_SIC_DIVISIONS), np.nan_to_num(sic), side="right") - 1)
 
 
-def _from_file(path: str, table: Table, end_rows: np.ndarray) -> tuple[pd.Categorical, list[str]]:
-    rows = _read(path, table)
-    notes = []
+def _from_file(reader: SideReader, table: Table, end_rows: np.ndarray) -> tuple[pd.Categorical, list[str]]:
+    rows = _read(reader, table)
+    path = reader.options.path
+    notes = reader.warnings
     if "date" in rows:
         rows["day"] = np.searchsorted(table.calendar, rows["date"].to_numpy("datetime64[D]"))
         rows = rows.sort_values("date")
@@ -84,13 +88,12 @@ def _from_file(path: str, table: Table, end_rows: np.ndarray) -> tuple[pd.Catego
     return found["sector"].sort_index().fillna(UNKNOWN).array, notes
 
 
-def _read(path: str, table: Table) -> pd.DataFrame:
+def _read(reader: SideReader, table: Table) -> pd.DataFrame:
     """A row for each stock of ours, or for each change: its `stock`, its `sector`, and perhaps its `date`."""
-    known = names_in({"id": SIDE_FILE_ID_NAMES, **_NAMES})
-    with side_header(path, "sectors", None, lambda name: simple_name(name) in known) as header:
-        ids = id_columns(header)
-        roles = _roles(header, ids)
-        file = SideFile.read(header, [*ids, *roles.values()], None)
+    with reader.header(known_names(_NAMES)) as header:
+        ids = reader.ids(header)
+        roles = _roles(reader, header, ids)
+        file = reader.read(header, [*ids, *roles.values()])
         rows = file.stocks(ids, table.ids)
         rows = rows[rows["stock"] != ABSENT]
         rows["sector"] = _sectors_in(file, roles).take(rows["row"])
@@ -99,22 +102,21 @@ def _read(path: str, table: Table) -> pd.DataFrame:
             rows["date"] = file.dates(roles["date"])[rows["row"]]
             keys.append("date")
         rows = rows.drop_duplicates([*keys, "sector"])
-        repeated = rows["row"][rows.duplicated(keys)]
-        if len(repeated):
-            place = file.rows.place(repeated.iloc[0], roles.get("sector") or roles["sic"])
-            raise UserError(
-                f"{place}: this stock has two sectors. Keep one, or give each the date from which it holds."
+        repeated = rows["row"][rows.duplicated(keys, keep=False)].groupby([rows[key] for key in keys])
+        for _, pair in repeated:
+            raise file.conflict(
+                pair.iloc[0], pair.iloc[1], "another sector has the same stock", [*ids, *roles.values()]
             )
     return rows
 
 
-def _roles(header: Header, ids: list[str]) -> Roles:
-    roles = find_roles(header, ReadingOptions(), _NAMES)
+def _roles(reader: SideReader, header: Header, ids: list[str]) -> Roles:
+    roles = reader.roles(header, _NAMES)
     others = [name for name in header.names if name not in ids and name not in roles.values()]
     if not roles.keys() & {"sector", "sic"} and len(others) == 1:
         roles["sector"] = others[0]
     if not ids or not roles.keys() & {"sector", "sic"}:
-        raise header.error("this is no file of sectors", "It needs the columns id and sector, and may have date.")
+        raise reader.missing_columns(header, "file of sectors", ids, roles, ["sector"])
     return roles
 
 

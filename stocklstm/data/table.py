@@ -57,6 +57,7 @@ class Table:
     # Those of `warnings` that come from looking at the features beside the labels.
     feature_warnings: list[str] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)  # the columns that are stored but never fed to the model
+    join_timings: list[dict[str, Any]] = field(default_factory=list)  # each join's features, lag, max_age and by_month
 
     @classmethod
     def open(cls, folder: Path) -> "Table":

@@ -138,10 +138,11 @@ class Backtester:
         schedule = self.candidates.schedule
         holding = schedule.holding
         gains = holding.paths.gains_by_day(values)
+        gains[np.abs(gains) < _ROUNDING] = 0
 
         # The days on which the first and the last portfolio begin to earn.
         first, last = schedule.days[[0, -1]] + holding.lag + 1
-        last_gain = np.flatnonzero(np.abs(gains) > _ROUNDING).max(initial=0)
+        last_gain = np.flatnonzero(gains).max(initial=0)
         stop = min(len(gains), max(last + holding.periods, last_gain + 1))
         days = np.arange(first, stop)
         returns = pd.Series(gains[days], pd.DatetimeIndex(holding.date_of(days), name="date"))

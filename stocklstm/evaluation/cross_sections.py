@@ -147,7 +147,8 @@ def ties_warning(tied_share: float) -> str | None:
         return None
     return (
         f"The model gives {tied_share:.0%} of a date's stocks one and the same score, and so cannot rank those. "
-        "Units that are never active do that: try --model.head_activation=elu, or a lower --model.learning_rate."
+        "In a run, units that are never active do that: try --model.head_activation=elu, or a lower "
+        "--model.learning_rate."
     )
 
 

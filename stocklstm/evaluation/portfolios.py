@@ -20,6 +20,7 @@ from stocklstm.evaluation.weights import BY_SCORE, BY_VALUE, EQUAL, Candidates, 
 DEFAULT_COSTS_BPS = (0, 5, 10, 20)
 _NEEDED_COLUMNS = ["date", "end_row", "forward_return", "market_cap"]
 _NOTABLE_IDLE_SHARE = 0.05
+_NOTABLE_LEVERAGE = 1.25
 
 
 class Strategy(NamedTuple):
@@ -87,6 +88,7 @@ def form_portfolios(
         notes.append("The file has no market cap, so value-weighted portfolios are missing.")
     if backtests:
         notes += _notes_on_schedule(backtesters[weighting].candidates.schedule)
+        notes += _notes_on_hold(backtests[Strategy(MODEL_KEY, weighting)], len(sections.dates))
     else:
         notes.append("No date has two stocks with a forward return, so portfolios are missing.")
     costs_bps = list(dict.fromkeys(options.costs or DEFAULT_COSTS_BPS))
@@ -125,11 +127,21 @@ def _backtests(backtesters: dict[str, Backtester], scores: dict[str, Ranked]) ->
     return dict(zip(strategies, tests, strict=True))
 
 
+def _notes_on_hold(test: Backtest, dates: int) -> list[str]:
+    portfolios = len(test.long_short)
+    if not test.holding.hold or test.holding.span <= test.holding.table.span or portfolios == dates:
+        return []
+    note = f"With --hold={test.holding.hold}, only {portfolios:,} of {dates:,} dates' portfolios end within the data."
+    if test.steady.empty:
+        note += " They never have all the money, as the annual return supposes."
+    return [note]
+
+
 def _notes_on_schedule(schedule: Schedule) -> list[str]:
     holding = schedule.holding
     period = holding.table.period
     notes = []
-    if schedule.usual_gap > 1:
+    if schedule.usual_gap > 1 and len(schedule.dates) > 1:
         notes.append(
             f"Scores come about every {period.count(schedule.usual_gap)}, and each portfolio is held for "
             f"{period.count(holding.span)} with {schedule.share:.0%} of the money."
@@ -138,6 +150,11 @@ def _notes_on_schedule(schedule: Schedule) -> list[str]:
         notes.append(
             f"The dates are uneven. For costs, a sale and a purchase within {period.count(schedule.slack)} of each "
             "other count as one trade."
+        )
+    if schedule.most_in_use > _NOTABLE_LEVERAGE:
+        notes.append(
+            f"Each portfolio has {schedule.share:.0%} of the money, so that all of it is in use on average. Where "
+            f"dates lie closer together than usual, up to {schedule.most_in_use:.1f} times the money is."
         )
     if schedule.idle_share > _NOTABLE_IDLE_SHARE:
         note = f"No portfolio is open for {schedule.idle_share:.0%} of the time, and the money earns nothing then."

@@ -64,7 +64,11 @@ def _of_dates(evaluation: Evaluation, name: str, dates: pd.Index) -> Subset:
     annual_return = UNKNOWN
     if evaluation.portfolios:
         long_short = evaluation.portfolios.main.long_short[dates[0] : dates[-1]]
-        annual_return = Schedule(long_short.index, evaluation.portfolios.holding).annual_mean(long_short)
+        schedule = Schedule(long_short.index, evaluation.portfolios.holding)
+        # Each portfolio has the money that it has in the whole strategy.
+        annual_return = schedule.annual_mean(long_short).times(
+            evaluation.portfolios.main.schedule.share / schedule.share
+        )
     return Subset(name, stocks.median(), newey_west(rank_ic, Schedule(dates, evaluation.holding).lags), annual_return)
 
 
@@ -81,7 +85,7 @@ def _of_samples(evaluation: Evaluation, name: str, rows: np.ndarray) -> Subset:
         candidates = Candidates.among(
             portfolios.frame.iloc[rows], sections, portfolios.holding, sort, portfolios.weighting
         )
-        if candidates:
+        if candidates and np.median(sections.stocks) >= sort.least_stocks:
             backtester = Backtester(candidates)
             long, short = candidates.sides(score)
             annual_return = candidates.schedule.annual_mean(backtester.earned(long) - backtester.earned(short))

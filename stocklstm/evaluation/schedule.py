@@ -31,6 +31,12 @@ class Schedule:
         return float(1 - np.minimum(self._periods_in_use, self._gaps).sum() / self._gaps.sum())
 
     @property
+    def most_in_use(self) -> float:
+        """Of the money, at the time when the most portfolios are open."""
+        still_open = np.searchsorted(self.days, self.days - self.holding.periods, side="right")
+        return float((np.arange(len(self.days)) + 1 - still_open).max() * self.share)
+
+    @property
     def portfolios_per_year(self) -> float:
         return float(self.holding.table.period.per_year / self._gaps.mean())
 

@@ -13,6 +13,7 @@ from stocklstm.config.assignments import Source
 from stocklstm.config.commands import ReportOptions
 from stocklstm.config.options import iso_date
 from stocklstm.config.settings import Settings
+from stocklstm.config.side_files import Entry, SideOptions
 from stocklstm.errors import UserError
 from stocklstm.evaluation.alphas import Factors
 from stocklstm.python_calls import Overrides, as_path, own_values, settings_of_call, with_scored_data
@@ -28,7 +29,7 @@ PathLike = str | os.PathLike
 
 
 def report(
-    run: PathLike | pd.DataFrame,
+    run: PathLike | pd.DataFrame | dict[str, Any],
     data: PathLike | pd.DataFrame | None = None,
     *,
     overrides: Overrides = None,
@@ -44,27 +45,30 @@ def report(
     """
     with tempfile.TemporaryDirectory() as scratch:
         values = own_values("report", options, Path(scratch))
-        if isinstance(run, pd.DataFrame):  # its file is temporary, so the report cannot go beside it
+        if isinstance(
+            run.get("path") if isinstance(run, dict) else run, pd.DataFrame
+        ):  # its file is temporary, so the report cannot go beside it
             values.setdefault("output", "dataframe-report")
         settings = settings_of_call("report", None, overrides).with_values(values, Source.PYTHON)
-        return make_report(Path(as_path(run, Path(scratch))), with_scored_data(settings, data))
+        return make_report(as_path(run, Path(scratch)), with_scored_data(settings, data))
 
 
-def make_report(path: Path, settings: Settings) -> Report:
-    """`path` is a run, a walk-forward or a file of scores."""
+def make_report(given: Entry, settings: Settings) -> Report:
+    """`given` is a run, a walk-forward, or a file of scores, which may have keys as any side file."""
     options = settings.own_options(ReportOptions)
     # A bad date or factor file is refused before the slow work.
     start = iso_date("start", options.start)
     iso_date("end", options.end)
     factors = read_factors(options.factors)
 
-    path = path.expanduser()
+    file = SideOptions.of("scores", given)
+    path = Path(file.path).expanduser()
     if path.is_file():
         if options.importance:
             raise UserError(f"{path}: --importance needs a model, and this is a file. Give a run.")
         settings = unused_options.for_a_file(settings)
         subject = Subject(
-            of_file(path, settings), title=path.name, config="", folder=path.with_name(f"{path.stem}-report")
+            of_file(file, settings), title=path.name, config="", folder=path.with_name(f"{path.stem}-report")
         )
     elif is_study(path):
         folds = stored_folds(path)

@@ -51,6 +51,8 @@ def _on_its_own_portfolio(findings: Findings) -> list[str]:
     earns = f"earns {strategy.annual_return(cost):z.1%} a year"
     if not math.isnan(strategy.sharpe(cost)) and not is_too_short_for_sharpe(portfolios):
         earns = f"has a Sharpe ratio of {strategy.sharpe(cost):z.2f} and {earns}"
+    if portfolios.weighting != BY_SCORE:
+        earns += f". The options make the main strategy another: a sort, with {portfolios.weighting} weights"
     return [
         f"The model was trained for the portfolio that is weighted by score, and not to rank. After {cost:g} basis "
         f"points, that {earns}."

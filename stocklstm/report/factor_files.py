@@ -1,20 +1,16 @@
 """Read files of factors' returns: Kenneth French's as they are downloaded, WRDS's table, or any other by date."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from stocklstm.config.options import ReadingOptions
+from stocklstm.config.side_files import Entry, SideOptions, path_of
 from stocklstm.data.convert.column_names import simple_name
+from stocklstm.data.convert.side_files.reader import SideReader
 from stocklstm.data.periods import Period
-from stocklstm.data.read.header import Header, fold_name, read_header
-from stocklstm.data.read.side_files import SideFile, side_header
-from stocklstm.data.read.text_header import MAX_TITLE_LINES
+from stocklstm.data.read.header import fold_name
 from stocklstm.errors import UserError
 from stocklstm.evaluation.alphas import OF_FIVE_FACTOR_FILE, Factors
 
@@ -22,6 +18,7 @@ MOST_FACTORS = 40
 # Our name for each usual factor, by the name of its column. Any other goes by its column's.
 _FACTOR_OF = {
     "mktrf": "mkt",
+    "rmkt": "mkt",
     "smb": "smb",
     "hml": "hml",
     "mom": "mom",
@@ -31,20 +28,18 @@ _FACTOR_OF = {
     "cma": "cma",
 }
 _NO_FACTORS = {"rf", "riskfree", "date", "dateff", "year", "month", "day", "yyyymm", "index"}
-_DATED_ROW = re.compile(r'[\s"]*\d[\d/.-]{5,}')
-_MISSING = (-99.99, -999)  # French's marks for a missing value
 # Tells per cents from fractions. As a fraction, even a monthly factor has a standard deviation below this. In per
 # cent, even a daily one has a standard deviation above it.
 _LEAST_SPREAD_IN_PER_CENT = 0.12
 
 
-def read_factors(paths: Sequence[str]) -> Factors | None:
+def read_factors(entries: Sequence[Entry]) -> Factors | None:
     """The factors of all files, side by side. Where two files have the same usual factor, the first one's is used."""
-    if not paths:
+    if not entries:
         return None
     notes: list[str] = []
-    tables = [_read_file(path, notes) for path in paths]
-    period = _common_period(paths, tables)
+    tables = [_read_file(SideReader(SideOptions.of("factors", entry), warnings=notes)) for entry in entries]
+    period = _common_period([*map(path_of, entries)], tables)
     if period.name == "month":
         tables = [table.set_axis(table.index + pd.offsets.MonthEnd(0)) for table in tables]
     usual = {*_FACTOR_OF.values(), *OF_FIVE_FACTOR_FILE.values()}
@@ -77,16 +72,20 @@ def _common_period(paths: Sequence[str], tables: list[pd.DataFrame]) -> Period:
     return first
 
 
-def _read_file(path: str, notes: list[str]) -> pd.DataFrame:
+def _read_file(reader: SideReader) -> pd.DataFrame:
     """The file's factors as fractions, by date."""
-    with side_header(path, "factors", None, _is_usual, least_names=1) as header:
-        if not header.format and not any(map(_is_usual, header.names)):
-            header = _header_above_first_date(header)
-        date = header.lookup("date") or header.cells[0] or "date"  # French leaves the heading of the dates blank
-        names = [name for name in header.names if name != date and simple_name(name) not in _NO_FACTORS]
+    path = reader.options.path
+    notes = reader.warnings
+    with reader.header(_FACTOR_OF, least_names=1) as header:
+        # French leaves the heading of the dates blank.
+        date = reader.roles(header, {"date": "date"}).get("date") or header.cells[0] or "date"
+        names = [reader.require(header, name, "columns") for name in reader.options.columns]
+        keys = {date, *header.date_parts}
+        names = names or [name for name in header.names if name not in keys and simple_name(name) not in _NO_FACTORS]
         if len(names) > MOST_FACTORS:
-            raise header.error(f"{len(names)} factors, and the limit is {MOST_FACTORS}", "Keep those that you need.")
-        file = SideFile.read(header, [date, *names], None) if header.format else SideFile.first_table(header, date)
+            fix = f"List those that you need, as in {reader.written_with('columns', names[:2])}"
+            raise header.error(f"{len(names)} factors, and the limit is {MOST_FACTORS}", fix)
+        file = reader.read_first_table(header, date)
         of_text = [name for name in names if not _is_usual(name) and np.isnan(file.parse(name).values).all()]
         names = [name for name in names if name not in of_text]
         if not names:
@@ -94,15 +93,18 @@ def _read_file(path: str, notes: list[str]) -> pd.DataFrame:
         if of_text:
             notes.append(f"{Path(path).name}: these columns hold no number, and are no factors: {', '.join(of_text)}.")
 
-        numbers = {_FACTOR_OF.get(simple_name(name), fold_name(name)): file.numbers(name) for name in names}
+        numbers = {
+            _FACTOR_OF.get(simple_name(name), fold_name(name)): file.numbers(name, is_series=True) for name in names
+        }
         values = pd.DataFrame(numbers, pd.DatetimeIndex(file.dates(date)))
         repeated = np.flatnonzero(values.index.duplicated())
         if len(repeated):
-            raise UserError(f"{file.rows.place(repeated[0], date)}: this date is there twice. Give one row a date.")
+            first = int(np.argmax(values.index == values.index[repeated[0]]))
+            raise file.conflict(first, repeated[0], "another row has the same date", [*keys, *names])
         # A cell such as 1.5% has already been read as a fraction.
         has_per_cent_signs = any("%" in str(file.rows.columns[name][0]) for name in names)
 
-    values = values.mask(values.isin(_MISSING)).sort_index()
+    values = values.sort_index()
     # Usual factors decide for the whole file, since another column may be in other units.
     known = values.filter(set(_FACTOR_OF.values()))
     spread = (values if known.empty else known).std().max()
@@ -125,17 +127,6 @@ def _without_levels(values: pd.DataFrame, path: str, notes: list[str]) -> pd.Dat
 def _as_models_name_them(values: pd.DataFrame) -> pd.DataFrame:
     is_five_factor_file = "rmw" in values
     return values.rename(columns=OF_FIVE_FACTOR_FILE) if is_five_factor_file else values
-
-
-def _header_above_first_date(header: Header) -> Header:
-    """Without a usual name to go by, a line of the text above French's tables could pass for the header."""
-    with replace(header, last_line=0).open_rows() as (text, _):
-        lines = [line for line in islice(text, MAX_TITLE_LINES) if line.strip(",;\t\r\n ")]
-    first_row = next((number for number, line in enumerate(lines) if _DATED_ROW.match(line)), 0)
-    if not first_row:
-        return header
-    names = {name.strip(' "\r\n\ufeff') for name in re.split(r"[,;\t|]", lines[first_row - 1])} - {""}
-    return read_header(header.source, ReadingOptions(), names.__contains__, least_names=1)
 
 
 def _is_usual(name: str) -> bool:

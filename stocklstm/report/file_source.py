@@ -6,7 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from stocklstm.config.options import ReadingOptions
 from stocklstm.config.settings import Settings
+from stocklstm.config.side_files import SideOptions
+from stocklstm.data.convert.side_files.reader import SideReader
 from stocklstm.data.outcomes import LabelFacts, as_frame, outcomes
 from stocklstm.data.overview import data_facts
 from stocklstm.data.table import Table
@@ -21,8 +24,9 @@ from stocklstm.report.score_files import read_scores
 _LEAST_HISTORY = 12
 
 
-def of_file(path: Path, settings: Settings) -> Predictions:
+def of_file(file: SideOptions, settings: Settings) -> Predictions:
     """The baselines learn from the data before the file's first date."""
+    path = Path(file.path).expanduser()
     if settings.data.path is None:
         raise UserError(f"{path}: a file of predictions needs the data that it predicts. Add --data.path=FILE.")
     label = LabelFacts.in_file(path)
@@ -30,7 +34,7 @@ def of_file(path: Path, settings: Settings) -> Predictions:
     settings = _with_defaults_for_scores(settings, label, is_horizon_given)
     samples = Samples(replace(settings.data.with_absolute_paths(), split="none"))
     require_same_period(path, label, samples.table)
-    scores = read_scores(path, samples.table, samples.all_end_rows(labelled=True))
+    scores = read_scores(scores_reader(file, settings), samples.table, samples.all_end_rows(labelled=True))
     end_rows = scores.by_end_row.index.to_numpy()
     frame = as_frame(table for _, table in outcomes(samples, end_rows))
     frame = with_truth(frame.assign(score=scores.by_end_row["score"].to_numpy()), samples, end_rows)
@@ -43,7 +47,7 @@ def of_file(path: Path, settings: Settings) -> Predictions:
     if scores.unmatched:
         in_file = scores.unmatched + len(end_rows)
         notes.append(
-            f"{scores.unmatched:,} of its {in_file:,} scores are left out: they have no labelled sample in the data."
+            f"{scores.unmatched:,} of its {in_file:,} scores are left out: they have no label, or fail a filter."
         )
     if label is None and not is_horizon_given and _has_other_returns(scores.by_end_row, frame):
         raise UserError(
@@ -65,6 +69,11 @@ def of_file(path: Path, settings: Settings) -> Predictions:
         facts=data_facts(samples),
         notes=notes,
     )
+
+
+def scores_reader(file: SideOptions, settings: Settings) -> SideReader:
+    """Of the data's options, only the exchange's time zone holds for scores too."""
+    return SideReader(file, ReadingOptions(timezone=settings.data.timezone))
 
 
 def require_same_period(path: Path, label: LabelFacts | None, table: Table) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stocklstm.compat.reading import NEWEST_VERSION, ReadingRules
 from stocklstm.config.options import DataOptions
 from stocklstm.config.settings import Settings
+from stocklstm.config.side_files import path_of
 from stocklstm.data.convert.side_files.universe import Universe
 from stocklstm.data.store.cache import load_table
 from stocklstm.data.windows.samples import Samples
@@ -19,7 +21,7 @@ from stocklstm.run_store.checkpoints import StoredCheckpoint
 _WORDS = {
     "min_price": "with a price of at least {:g}",
     "min_market_cap": "with a market cap of at least {:,g}",
-    "common_stocks": "that are US common stocks",
+    "common_stocks": "that are common stocks",
     "universe": "in {}",
     "max_gap": "that miss at most {} periods in a window",
 }
@@ -84,7 +86,7 @@ def _replaces_its_universe(settings: Settings, saved: StoredCheckpoint) -> bool:
     if not own:
         return False
     path = settings.data.with_absolute_paths().path
-    return not Path(own).exists() or path not in (None, saved.options["data.path"])
+    return not Path(path_of(own)).exists() or path not in (None, saved.options["data.path"])
 
 
 def _refuse_wider(name: str, value: Any, built_in: Any) -> None:
@@ -101,8 +103,12 @@ def _passes(name: str, value: Any, frame: pd.DataFrame, samples: Samples, notes:
     table = samples.table
     end_rows = frame["end_row"].to_numpy()
     if name == "universe":
-        universe = Universe.read(replace(samples.options, universe=value), table.ids, table.calendar, notes)
-        return universe.holds(table.stock_of(end_rows), table.index["day"][end_rows])
+        universe = Universe.read(
+            replace(samples.options, universe=value), table.ids, table.calendar, ReadingRules(NEWEST_VERSION), notes
+        )
+        is_member = universe.holds(table.stock_of(np.arange(table.rows)), table.index["day"])
+        notes += universe.warnings(int((is_member & table.index["traded"]).sum()))
+        return is_member[end_rows]
     if name == "common_stocks":  # its columns are read only on demand. The rows stay the same.
         return load_table(replace(samples.options, common_stocks=True)).index["eligible"][end_rows]
     column = {"min_price": "price", "min_market_cap": "market_cap"}[name]
@@ -115,4 +121,4 @@ def _passes(name: str, value: Any, frame: pd.DataFrame, samples: Samples, notes:
 
 
 def _short(value: Any) -> Any:
-    return Path(value).name if isinstance(value, str) else value
+    return Path(path_of(value)).name if isinstance(value, str | dict) else value

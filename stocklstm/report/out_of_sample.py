@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from stocklstm.config.options import DataOptions, ReadingOptions
+from stocklstm.data.overview import short_history_warning
 from stocklstm.data.table import Table
 from stocklstm.data.windows.samples import Samples
 from stocklstm.data.windows.seen import overlaps_training_labels
@@ -92,7 +93,8 @@ def _of_other_file(saved: StoredCheckpoint, samples: Samples, start: str | None)
             f"Its windows begin on {table.calendar[day.min()]}, but the run saw dates up to {fitted.seen_until}. {fix}"
         )
 
-    notes = []
+    short_history = short_history_warning(samples, fitted, int(day.min()))
+    notes = [short_history] if short_history else []
     overlaps = overlaps_training_labels(samples, fitted, day)
     if overlaps.any() and not overlaps.all():
         notes.append(f"{overlaps.sum():,} samples are left out, since their labels overlap the last of training.")

@@ -26,6 +26,7 @@ class Predictions:
     runs: list[Run] = field(default_factory=list)
     baseline_samples: dict[str, int] = field(default_factory=dict)  # by name; in a walk-forward, the most of any fold
     trained_for_cost_bps: float | None = None  # of a model whose loss was a portfolio's Sharpe ratio
+    is_of_other_data: bool = False  # of a run that has a test period of its own
     # Only for a walk-forward.
     folds: list[Fold] = field(default_factory=list)
     by_seed: dict[int, pd.DataFrame] = field(default_factory=dict)  # the model's columns, row by row as in `frame`

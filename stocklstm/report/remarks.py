@@ -51,7 +51,7 @@ def _on_search(evaluation: Evaluation, tables: dict[str, ReportTable]) -> str:
                 f"As one of {len(p_values)} models that were tried, its rank IC is within noise (Holm's p = "
                 f"{p_values.iloc[0]:.3f})."
             )
-    if "deflated_sharpe" in tables:
+    if "deflated_sharpe" in tables and not tables["deflated_sharpe"].column("sharpe").is_withheld:
         row = tables["deflated_sharpe"].frame.iloc[0]
         if not math.isnan(row["deflated_sharpe"]):
             sentences.append(

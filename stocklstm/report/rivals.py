@@ -9,6 +9,7 @@ import pandas as pd
 from stocklstm.config.commands import ReportOptions
 from stocklstm.config.options import iso_date
 from stocklstm.config.settings import Settings
+from stocklstm.config.side_files import SideOptions
 from stocklstm.data.finding_rows import NO_ROW, same_rows
 from stocklstm.data.outcomes import LabelFacts
 from stocklstm.data.table import Table
@@ -16,7 +17,7 @@ from stocklstm.errors import UserError
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
 from stocklstm.evaluation.tasks import task_of
 from stocklstm.report import sources
-from stocklstm.report.file_source import require_same_period
+from stocklstm.report.file_source import require_same_period, scores_reader
 from stocklstm.report.predictions import Predictions
 from stocklstm.report.score_files import read_scores
 from stocklstm.run_store.folds import is_study, stored_folds
@@ -43,8 +44,9 @@ def with_rivals(frame: pd.DataFrame, table: Table, settings: Settings, options: 
     """Add each rival's forecasts to `frame`, and keep only the samples that all of them score."""
     rivals = []
     notes: list[str] = []
-    for number, name in enumerate(options.against, start=_FIRST_KEY_NUMBER):
-        path = Path(name).expanduser()
+    for number, entry in enumerate(options.against, start=_FIRST_KEY_NUMBER):
+        file = SideOptions.of("against", entry)
+        path = Path(file.path).expanduser()
         key = f"rival{number}"
         if path.is_dir():
             theirs = _predictions_in(path, settings, iso_date("start", options.start))
@@ -52,7 +54,7 @@ def with_rivals(frame: pd.DataFrame, table: Table, settings: Settings, options: 
             rival = _from_model(key, _folder_name(path), theirs, frame, table)
         else:
             require_same_period(path, LabelFacts.in_file(path), table)
-            scores = read_scores(path, table, frame["end_row"].to_numpy())
+            scores = read_scores(scores_reader(file, settings), table, frame["end_row"].to_numpy())
             rival = _Rival(Forecaster(key, path.stem), scores.by_end_row["score"].to_frame(key))
             notes += scores.notes
 

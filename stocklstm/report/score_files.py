@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from stocklstm.config.options import ReadingOptions
-from stocklstm.data.convert.column_names import BASIC_NAMES, names_in, simple_name
-from stocklstm.data.convert.roles import Roles, find_roles, id_columns
+from stocklstm.data.convert.column_names import BASIC_NAMES
+from stocklstm.data.convert.roles import Roles
+from stocklstm.data.convert.side_files.reader import SideReader, known_names
+from stocklstm.data.convert.side_files.side_file import SideFile
 from stocklstm.data.finding_rows import NO_ROW, days_of, find_rows
 from stocklstm.data.read.raw_chunk import folded
-from stocklstm.data.read.side_files import SideFile, side_header
 from stocklstm.data.table import Table
 from stocklstm.data.windows.seen import SEEN_PERIODS
 from stocklstm.errors import UserError
@@ -32,25 +32,25 @@ class Scores:
     notes: list[str]
 
 
-def read_scores(path: Path, table: Table, end_rows: np.ndarray) -> Scores:
+def read_scores(reader: SideReader, table: Table, end_rows: np.ndarray) -> Scores:
     """The file's scores for the windows that end on `end_rows`."""
-    known = names_in({"id": BASIC_NAMES["id"], **_NAMES})
-    with side_header(str(path), "against", None, lambda name: simple_name(name) in known) as header:
-        roles = find_roles(header, ReadingOptions(), _NAMES)
-        ids = id_columns(header)
+    path = Path(reader.options.path)
+    with reader.header(known_names(_NAMES)) as header:
+        roles = reader.roles(header, _NAMES)
+        ids = reader.ids(header)
         if not ids or not roles.keys() >= _NEEDED_NAMES.keys():
-            raise header.error("this is no file of predictions", "It needs the columns id, date and score.")
-        file = SideFile.read(header, [*ids, *roles.values()], None)
+            raise reader.missing_columns(header, "file of predictions", ids, roles, list(_NEEDED_NAMES))
+        file = reader.read(header, [*ids, *roles.values()])
         rows = _rows_with_scores(file, ids, roles, table)
-        notes: list[str] = []
-        has_periods = bool(rows["is_seen"].any() or rows["is_unseen"].any())
+        notes = reader.warnings
+        has_periods = bool((rows["is_seen"] | rows["is_unseen"]).all())
         rows = _without_seen(rows, path, notes)
 
         dates = rows["date"].to_numpy("datetime64[D]")
         day = days_of(table, dates)
         rows["end_row"] = find_rows(table, end_rows, rows["stock"].to_numpy(), day)
         rows["is_moved"] = (table.calendar[day] != dates) & (table.period.calendar_days < 28)
-        matched = _one_for_each_sample(rows[rows["end_row"] != NO_ROW], file, roles["date"])
+        matched = _one_for_each_sample(rows[rows["end_row"] != NO_ROW], file, [*ids, *roles.values()])
     if matched.empty:
         ours = table.calendar[table.index["day"][end_rows]]
         raise UserError(
@@ -75,12 +75,17 @@ def _rows_with_scores(file: SideFile, ids: list[str], roles: Roles, table: Table
     period = pd.Series("", rows.index)
     if "period" in roles:
         period = folded(file.rows.columns[roles["period"]]).take(row).to_pandas().set_axis(rows.index)
-    rows["is_seen"] = period.isin(SEEN_PERIODS)
+    rows["is_seen"] = period.isin([*SEEN_PERIODS, "training", "valid", "val"])
     rows["is_unseen"] = period.isin(("test", "new"))
     if {"forward_return", "label"} <= roles.keys():
         rows["forward_return"] = file.parse(roles["forward_return"]).values[row]
     if rows["score"].isna().all():
         raise UserError(f"{file.header.source}: the column {roles['score']!r} holds no number. Export it again.")
+    blank_rows = rows["row"][rows["score"].isna()].nunique()
+    if blank_rows:
+        file.warnings.append(
+            f"{blank_rows:,} rows of {Path(str(file.header.source)).name} have a blank or infinite score."
+        )
     return rows.dropna(subset="score")
 
 
@@ -97,13 +102,15 @@ def _without_seen(rows: pd.DataFrame, path: Path, notes: list[str]) -> pd.DataFr
     return rows[~is_seen]
 
 
-def _one_for_each_sample(rows: pd.DataFrame, file: SideFile, date_column: str) -> pd.DataFrame:
+def _one_for_each_sample(rows: pd.DataFrame, file: SideFile, used: list[str]) -> pd.DataFrame:
     """A weekend's score gives way to that of the Friday, which cannot have known more than the prices."""
     if not rows["end_row"].duplicated().any():
         return rows
     moved_date = rows["date"].where(rows["is_moved"])
-    repeated = rows["row"][rows.assign(moved_date=moved_date).duplicated(["end_row", "moved_date"])]
-    if len(repeated):
-        place = file.rows.place(repeated.iloc[0], date_column)
-        raise UserError(f"{place}: this stock has two scores for one row of the data. Keep one, such as the last.")
+    repeated = rows["row"][rows.assign(moved_date=moved_date).duplicated(["end_row", "moved_date"], keep=False)]
+    for _, pair in repeated.groupby([rows["end_row"], moved_date], dropna=False):
+        if rows["date"][pair.index].nunique() > 1:
+            place = file.rows.place(pair.iloc[1], "")
+            raise UserError(f"{place}: this stock has two scores for one row of the data. Give each period's last.")
+        raise file.conflict(pair.iloc[0], pair.iloc[1], "another score has the same stock and date", used)
     return rows.sort_values("date", kind="stable").drop_duplicates("end_row")

@@ -9,12 +9,18 @@ import pandas as pd
 from stocklstm.config.commands import ReportOptions
 from stocklstm.config.options import iso_date
 from stocklstm.config.settings import Settings
+from stocklstm.config.side_files import path_of
 from stocklstm.data.sectors import find_sectors
 from stocklstm.errors import UserError
 from stocklstm.evaluation.forecasters import Forecaster
 from stocklstm.report.filters import Filters
 from stocklstm.report.predictions import Predictions
 from stocklstm.report.rivals import with_rivals
+from stocklstm.user_files import data_name
+
+_NEARLY_ALL = 0.9  # of the samples. A rival with a longer window lacks a few.
+_THIN_SHARE = 0.1
+_NEARBY_DATES = 47  # a month of days on either side
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,14 @@ def select(predictions: Predictions, settings: Settings, options: ReportOptions)
     frame = filters.select(frame, samples, notes)
     names += [_as_name(name, value) for name, value in filters.added.items()]
 
+    if predictions.is_of_other_data:
+        names.insert(0, data_name(samples.options.path))
+
     common = with_rivals(frame, table, settings, options)
-    frame = common.frame
+    if len(common.frame) < _NEARLY_ALL * len(frame):
+        names.append(_as_name("against", common.rivals[0].name))
     notes += common.notes
+    frame = _without_thin_dates(common.frame, notes)
     sectors = find_sectors(options.sectors, table, frame["end_row"].to_numpy(), are_needed=options.neutral)
     if sectors:
         frame = frame.assign(sector=sectors.of_samples)
@@ -62,9 +73,23 @@ def _between_dates(frame: pd.DataFrame, options: ReportOptions) -> pd.DataFrame:
     return frame
 
 
+def _without_thin_dates(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Every date counts alike, so a few stocks that are scored on dates of their own would outweigh the market."""
+    stocks = frame["date"].value_counts().sort_index()
+    nearby = stocks.rolling(_NEARBY_DATES, center=True, min_periods=1).max()
+    thin = stocks[stocks < _THIN_SHARE * nearby]
+    if thin.empty:
+        return frame
+    notes.append(
+        f"{len(thin):,} dates, with {thin.sum():,} samples, are left out: they have under {_THIN_SHARE:.0%} of the "
+        f"stocks of a date near them. The first is {thin.index[0]:%F}."
+    )
+    return frame[~frame["date"].isin(thin.index)]
+
+
 def _as_name(name: str, value: object) -> str:
     """For a folder, such as min_price_30."""
     if value is True:
         return name
-    text = Path(value).stem if isinstance(value, str) else f"{value:g}"
+    text = Path(path_of(value)).stem if isinstance(value, str | dict) else f"{value:g}"
     return re.sub(r"[^\w.-]", "_", f"{name}_{text}")

@@ -58,6 +58,7 @@ def of_run(
     frame: pd.DataFrame = _scored(run, settings, unseen.end_rows()) if stored is None else stored
     if stored is not None:  # as scoring would have done
         tell_of_scored_data(samples, saved.fitted)
+        console.say(f"No model is run, since its predictions are in {kept.path}.")
     if baselines and frame.attrs.get(_BASELINES) != hash_of_baselines():
         frame = _with_baselines(frame, samples, saved, unseen, notes)
     if frame is not stored:
@@ -79,6 +80,7 @@ def of_run(
         runs=[run],
         baseline_samples=attributes.get(_BASELINE_SAMPLES, {}),
         trained_for_cost_bps=_trained_for_cost(saved),
+        is_of_other_data=not unseen.has_training_rows and bool(saved.fitted.dates["test_start"]),
     )
 
 

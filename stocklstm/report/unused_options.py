@@ -38,7 +38,7 @@ def for_a_run(settings: Settings, saved: StoredCheckpoint) -> Settings:
 
 
 def for_a_file(settings: Settings) -> Settings:
-    defaults = {key: plain(option.default) for key, option in OPTIONS.items()}
+    defaults = {key: plain(option.default) for key, option in OPTIONS.items() if key != "data.scoring"}
     return _without_unused(settings, _FOR_A_FILE, [defaults], "A file of scores has no use for that")
 
 

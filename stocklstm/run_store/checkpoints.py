@@ -9,12 +9,13 @@ import zipfile
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from stocklstm import console
-from stocklstm.compat.upgrade import checkpoint_options, upgrade_checkpoint
+from stocklstm.compat.upgrade import checkpoint_options, join_timings_in, upgrade_checkpoint
 from stocklstm.data.windows.samples import FittedData
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import Run
@@ -79,6 +80,7 @@ def read_checkpoint(path: Path, with_weights: bool = True) -> StoredCheckpoint:
     check_stamp(path, stored, "checkpoint")
     try:
         content = upgrade_checkpoint(stored)
+        _add_join_timings(content["StockDataModule"], path)
         fitted = FittedData.from_dict(content["StockDataModule"])
         options = checkpoint_options(content)
         newer_options = frozenset(options.keys() - checkpoint_options(stored).keys())
@@ -88,6 +90,12 @@ def read_checkpoint(path: Path, with_weights: bool = True) -> StoredCheckpoint:
         fix = "Give one trained with a StockDataModule."
         raise UserError(f"{path}: it lacks its scaler or its options. {fix}") from error
     return StoredCheckpoint(path, content, fitted, options, newer_options)
+
+
+def _add_join_timings(state: dict[str, Any], checkpoint: Path) -> None:
+    if state["options"]["join"] and not state["join_timings"]:
+        with suppress(UserError):  # without its run, the timing is guessed as that release did
+            state["join_timings"] = join_timings_in(Run(checkpoint.parent.parent).summary)
 
 
 def _load(path: Path, with_weights: bool) -> Any:

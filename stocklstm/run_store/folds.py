@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from stocklstm import console
 from stocklstm.config.commands import PositionOptions
+from stocklstm.config.side_files import path_of
 from stocklstm.errors import UserError
 from stocklstm.run_store.run import Run
 from stocklstm.storage import read_json
@@ -38,7 +39,7 @@ def with_studys_options(options: SomeOptions, is_given: Callable[[str], bool], f
     if given & {"top", "buffer"} and stored.get("weighting") == "score":
         given.add("weighting")
     kept = {each.name: stored[each.name] for each in fields(options) if each.name in stored.keys() - given}
-    missing = [path for path in kept.get("factors", []) if not Path(path).exists()]
+    missing = [path for path in map(path_of, kept.get("factors", [])) if not Path(path).exists()]
     if missing:
         console.warn(f"{missing[0]}: the study's factors are gone, so alphas are missing. Give them with --factors.")
         del kept["factors"]

@@ -11,6 +11,7 @@ import numpy as np
 from stocklstm import console
 from stocklstm.config.commands import JobOptions, PortfolioOptions, ReportOptions, WalkForwardOptions
 from stocklstm.config.settings import Settings
+from stocklstm.config.side_files import absolute, with_path_changed
 from stocklstm.data.outcomes import LabelFacts
 from stocklstm.data.overview import data_facts, show_data
 from stocklstm.data.sectors import find_sectors
@@ -77,8 +78,8 @@ def run_walk_forward(settings: Settings) -> Report:
 def _portfolio_options(options: PortfolioOptions) -> dict[str, Any]:
     """With absolute paths, so that they are found from any folder."""
     values = {name: getattr(options, name) for name in PortfolioOptions.declared()}
-    values["factors"] = [str(Path(path).expanduser().absolute()) for path in options.factors]
-    values["sectors"] = options.sectors and str(Path(options.sectors).expanduser().absolute())
+    values["factors"] = [with_path_changed(entry, absolute) for entry in options.factors]
+    values["sectors"] = options.sectors and with_path_changed(options.sectors, absolute)
     return values
 
 

@@ -82,7 +82,10 @@ def _weights(predictor: Predictor, scored: pa.Table, end_rows: np.ndarray, optio
         for note in sectors.notes:
             console.warn(note)
 
-    weighting = main_weighting(options, is_portfolio_loss(predictor.first.options["model.loss"]))
+    is_for_portfolio = is_portfolio_loss(predictor.first.options["model.loss"])
+    weighting = main_weighting(options, is_for_portfolio)
+    if is_for_portfolio and weighting != BY_SCORE:
+        console.warn("the model was trained for weights in proportion to its scores, and these options sort instead.")
     if weighting == BY_VALUE and "market_cap" not in frame:
         raise UserError("--weighting=value needs a market cap, and the data has none. Choose equal or score.")
     holding = replace(Holding.of(table, samples.options.label_lag, end_rows), hold=options.hold)

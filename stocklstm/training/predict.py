@@ -17,6 +17,7 @@ from stocklstm.config.assignments import Source
 from stocklstm.config.commands import PositionOptions, PredictOptions
 from stocklstm.config.settings import Settings
 from stocklstm.data.outcomes import LabelFacts, as_frame
+from stocklstm.data.overview import short_history_warning
 from stocklstm.data.read.sources import find_sources
 from stocklstm.errors import UserError
 from stocklstm.python_calls import Overrides, own_values, settings_of_call, with_scored_data
@@ -89,6 +90,11 @@ def _tables(predictor: Predictor) -> Generator[pa.Table, None, None]:
         _refuse_options_of_positions(settings)
     dates = Dates.of(options, predictor.samples.table)
     check_coverage(predictor.samples, dates, is_traded=has_positions and not options.end)
+    short_history = short_history_warning(
+        predictor.samples, predictor.first.fitted, dates.days(predictor.samples.table).start
+    )
+    if short_history:
+        console.warn(short_history)
     if has_positions and predictor.study:
         options = with_studys_options(options, settings.is_given, predictor.study)
     if has_positions:

@@ -7,6 +7,7 @@ import numpy as np
 from stocklstm import console
 from stocklstm.config.commands import PredictOptions
 from stocklstm.config.options import iso_date
+from stocklstm.config.side_files import path_of
 from stocklstm.data.table import Table
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.samples import Samples
@@ -70,9 +71,8 @@ def _tell_of_empty_dates(samples: Samples, days: range) -> None:
     span = f"from {table.calendar[empty[0]]} to {table.calendar[empty[-1]]}"
     cause = "No stock passes the filters with a whole window there."
     if samples.options.universe:
-        cause = (
-            f"Check that the universe, {samples.options.universe}, has members then, or give a newer --data.universe."
-        )
+        universe = path_of(samples.options.universe)
+        cause = f"Check that the universe, {universe}, has members then, or give a newer --data.universe."
     message = f"{len(empty):,} of the data's dates, {span}, get no prediction. {cause}"
     if len(empty) == len(days):
         raise UserError(f"{table.source}: {message}")

@@ -76,7 +76,9 @@ def test_vendor_columns_unknown_in_a_later_file():
 
 def test_stray_dates_are_periods():
     frame = price_frame("ME", periods=40, exits=2)
-    old, new = old_and_new(Fault.STRAY_DATES_ARE_PERIODS, "each date of a few stocks counts as a whole month", frame)
+    old, new = old_and_new(
+        Fault.STRAY_DATES_ARE_PERIODS, "each date of a few stocks counts as a whole month", frame, features=["ret_1"]
+    )
     assert len(old.dates) == 42
     assert len(new.dates) == 40
 
@@ -149,6 +151,81 @@ def test_label_days_count_as_periods():
     old, new = old_and_new(Fault.LABEL_DAYS_COUNT_AS_PERIODS, "5 weeks are purged for a label of 5 market days", frame)
     assert (old.horizon, old.span) == (5, 1)
     assert (new.horizon, new.span) == (1, 1)
+
+
+def test_quotation_unit_ignored():
+    frame = three_days(prccd=[10, 10_000, 11_000], qunit=[1, 1000, 1000])
+    old, new = old_and_new(Fault.QUOTATION_UNIT_IGNORED, "prices are not divided by their quotation unit", frame)
+    assert (old.column("ret")[1], new.column("ret")[1]) == (999, 0)
+
+
+def test_currency_change_is_a_return():
+    frame = three_days(prccd=[10, 5, 5], curcdd=["DEM", "EUR", "EUR"])
+    old, new = old_and_new(Fault.CURRENCY_CHANGE_IS_A_RETURN, "a change of currency counts as a return", frame)
+    np.testing.assert_equal([old.column("ret")[1], new.column("ret")[1]], [-0.5, np.nan])
+
+
+def test_suspended_days_trade():
+    old, new = old_and_new(
+        Fault.SUSPENDED_DAYS_TRADE, "suspended days count as traded", three_days(prc=10, tradestatus=[1, 0, 1])
+    )
+    assert (old.index["traded"][1], new.index["traded"][1]) == (True, False)
+
+
+def test_daily_features_for_slower_rows():
+    said = "the daily features' spans count months"
+    old, new = old_and_new(Fault.DAILY_FEATURES_FOR_SLOWER_ROWS, said, price_frame("ME", periods=20))
+    assert ("ret_250" in old.features, "ret_250" in new.features) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("fault", "said", "text", "former", "now"),
+    [
+        (
+            Fault.JOIN_TIMING_GUESSED_LOOSELY,
+            "side.csv is joined with lag 0, max_age 17, and not with lag 7, max_age 17",
+            "date,x\n2019-12-28,1\n2020-01-04,2\n",
+            2,
+            1,
+        ),
+        (
+            Fault.SIDE_FILE_IGNORES_TIMEZONE,
+            "data.timezone does not apply to side.csv",
+            "date,x\n2020-01-06 15:00Z,1\n2020-01-07 15:00Z,2\n2020-01-08 15:00Z,3\n",
+            3,
+            2,
+        ),
+        (
+            Fault.SIDE_CELLS_READ_APART,
+            "the codes and number formats of 'x' in side.csv are not read as in the main file",
+            "date,x\n2020-01-07,1\n2020-01-08,-999\n",
+            -999,
+            1,
+        ),
+        (
+            Fault.SERIES_CUT_SHORT,
+            "side.csv ends at its first row without a date",
+            ",x,Mom\n20200106,1,0\n20200107,2,0\n,x,Mom\n20200108,3,0\n",
+            2,
+            3,
+        ),
+    ],
+)
+def test_the_faults_of_joins(fault, said, text, former, now):
+    saved(text, "side.csv")
+    old, new = old_and_new(fault, said, three_days(ret=0.0), join=["side.csv"], timezone="Asia/Tokyo")
+    assert (old.column("x")[-1], new.column("x")[-1]) == (former, now)
+
+
+def test_joined_namesakes_lost():
+    Path("other").mkdir()
+    joins = [
+        saved(three_days(Close=number).drop(columns="permno"), name)
+        for number, name in enumerate(["a.csv", "other/a.csv"])
+    ]
+    said = "of the joined columns that are named 'a_Close', only the last is used"
+    old, new = old_and_new(Fault.JOINED_NAMESAKES_LOST, said, three_days(ret=0.0), join=joins)
+    assert (old.column("a_Close")[0], new.column("a_Close")[0], new.column("a_Close_2")[0]) == (1, 0, 1)
 
 
 def test_a_resumed_and_a_reported_run_keep_their_reading_and_say_so(command):

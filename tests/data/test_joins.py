@@ -39,7 +39,7 @@ def test_a_join_matches_a_slow_search(seed, lag, max_age, by_stock):
     ("text", "feature", "first_known"),
     [
         ("DATE,CLOSE\n01/04/2001,20\n01/05/2001,.\n01/16/2001,22\n", "side_CLOSE", "2001-01-04"),
-        ("observation_date,CPI\n2000-11-01,1\n2000-12-01,2\n2001-01-01,3\n", "CPI", "2001-01-16"),
+        ("observation_date,CPI\n2000-11-01,1\n2000-12-01,2\n2001-01-01,3\n", "CPI", "2001-01-17"),
         ("id,datadate,conm,at\n0,2000-09-30,Firm,1\n0,2000-12-31,Firm,2\n", "at", "2001-01-31"),
         ("id,date,at\n0,2000-09-30,1\n0,2000-12-31,2\n", "at", "2001-01-31"),
         ("id,datadate,rdq,at\n0,2000-09-30,,1\n0,2000-12-31,2001-02-06,2\n", "at", "2001-02-07"),

@@ -16,14 +16,29 @@ def data_files(change_the_future):
     vix = pd.DataFrame({"date": DATES, "vix": np.sin(range(150))})
     books = prices[::7][["id", "date"]].copy()
     books["book"] = 1.0 + np.arange(len(books)) % 5
-    first_stock_leaves = DATES[140]
+    claims = pd.DataFrame({"date": pd.date_range("2000-12-02", periods=34, freq="W-SAT"), "claims": np.cos(range(34))})
+    output = pd.DataFrame({"date": pd.date_range("2000-09-01", periods=12, freq="MS"), "output": np.cos(range(12))})
+    members = pd.DataFrame({"id": range(9), "start": DATES[:45:5], "end": [DATES[140], *[None] * 8]})
+    delistings = pd.DataFrame({"permno": [1, 2, 3], "date": [DATES[110], DATES[141], DATES[145]], "dlret": -0.3})
+    prices = prices[(prices.id != 1) | (prices.date <= DATES[110])]
     if change_the_future:
         prices.loc[prices.date > TODAY, "ret"] *= -2
-        vix.loc[vix.date > TODAY, "vix"] *= -2
-        books.loc[books.date > TODAY, "book"] *= -2
-        first_stock_leaves = DATES[135]
-    members = pd.DataFrame({"id": range(9), "start": DATES[:45:5], "end": [first_stock_leaves, *[None] * 8]})
-    return {"path": prices, "universe": members, "join": [vix, {"path": books, "lag": 2}]}
+        vix, books, claims, output, delistings = map(with_other_later_rows, (vix, books, claims, output, delistings))
+        members = pd.concat(
+            [members[1:], members[:1].assign(end=DATES[135]), members[:1].assign(start=DATES[145], end=None)]
+        )
+    joins = [vix, books, claims, output]
+    return {"path": prices, "universe": members, "delistings": delistings, "join": joins}
+
+
+def with_other_later_rows(side):
+    """Of the later rows, the first is removed, and the others are redated and changed. One more is added."""
+    later = side[side.date > TODAY]
+    added = later[:1].assign(date=TODAY + pd.Timedelta(days=1))
+    moved = later[1:].assign(date=later.date[1:] + pd.Timedelta(days=3))
+    changed = pd.concat([added, moved])
+    changed[side.columns[-1]] *= -2
+    return pd.concat([side[side.date <= TODAY], changed])
 
 
 @pytest.mark.parametrize(

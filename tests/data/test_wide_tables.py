@@ -70,8 +70,9 @@ def test_a_row_of_units_is_not_taken_for_tickers():
         (["date", "close", "adjusted", "volume"], ",USD,USD,shares"),
     ):
         header, rows = DAILY[:60][columns].to_csv(index=False).split("\n", 1)
-        with pytest.raises(UserError, match="line 2"):
-            table_of(f"{header}\n{units}\n{rows}")
+        table = table_of(f"{header}\n{units}\n{rows}")
+        assert "passed over 1 line(s) below the header" in str(table.warnings)
+        assert table.fingerprint == table_of(f"{header}\n{rows}").fingerprint
 
 
 def test_columns_of_two_levels_beside_an_index_of_stocks():

@@ -92,6 +92,9 @@ def test_a_filter_selects_from_the_same_predictions_and_leaves_the_main_report(r
         assert "changed" not in " ".join(found.notes)
     part = stocklstm.report(folder, start="2001-07-09")
     assert part.folder.parent == folder / "reports"
+    stocklstm.report(folder, against=whole.predictions.query("id < 5")[["id", "date", "score"]])
+    if subject == "run":
+        stocklstm.report(folder, PRICES[PRICES.date > "2001-06-01"], start="2001-07-09")
     assert (folder / "evaluation.json").read_bytes() == main
 
 

@@ -160,7 +160,7 @@ def test_neutral_ranks_within_the_sectors_of_each_date():
     ("sectors", "cause"),
     [
         (None, "--neutral needs sectors"),
-        ("id,sector\n1,a\n1,b\n", "line 3, column 'sector': this stock has two sectors"),
+        ("id,sector\n1,a\n1,b\n", "line 3: another sector has the same stock as line 2"),
         ("id,x,y\n1,a,b\n", "no file of sectors"),
     ],
 )

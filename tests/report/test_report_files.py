@@ -122,7 +122,9 @@ def test_latex_has_t_in_parentheses_and_cuts_a_wide_table_into_panels():
     assert f"{abs(ours.annual_return):.1%} ({ours.t:.2f})".replace("%", r"\%").replace("-", "$-$") in latex
     rows = [line for line in latex.splitlines() if line.startswith("scores & equal")]
     assert len(rows) >= 3
-    assert sum(row.count("&") - 1 for row in rows) == 6 + 2 * 6  # every figure, once
+    assert (
+        sum(row.count("&") - 1 for row in rows) == 6 + 6 + 1
+    )  # each figure once: the main ones, the net returns, and a net Sharpe ratio
 
 
 def test_latex_keeps_text_as_text():

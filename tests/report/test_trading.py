@@ -154,3 +154,31 @@ def test_a_feature_file_is_held_for_whole_labels_and_annualised_by_its_scores_da
     assert of_features["portfolios"].volatility[0] == pytest.approx(long_short.std() * 63**0.5)
     with pytest.raises(UserError, match="Give a multiple"):
         stocklstm.report(scores, features, hold=3)
+
+
+def test_a_few_stocks_with_dates_of_their_own_do_not_outweigh_the_market():
+    prices = price_frame(stocks=30, periods=PERIODS)
+    scores = random_scores(prices)
+    is_on_time = scores.date.isin(DATES[::10])
+    options = {"overrides": DATA, "hold": 10}
+    found = stocklstm.report(scores[is_on_time | (scores.id < 2)], prices, **options)
+    assert found.tables["portfolios"].equals(
+        stocklstm.report(scores[is_on_time], prices, **options).tables["portfolios"]
+    )
+    assert "are left out: they have under 10% of the stocks" in " ".join(found.notes)
+
+
+def test_uneven_dates_state_their_leverage_and_an_idle_year_has_no_sharpe_ratio():
+    prices = price_frame(periods=700)
+    scores = random_scores(prices)
+    found = stocklstm.report(
+        scores[scores.date.isin(DATES[::10]) | (scores.date > "2003-06-01")], prices, overrides=DATA
+    )
+    assert "times the money" in " ".join(found.notes)
+    assert np.isnan(found.tables["years"].set_index(["weighting", "year"]).sharpe["equal", 2002])
+
+
+def test_periods_that_are_not_ours_vouch_for_nothing():
+    prices = price_frame(periods=PERIODS)
+    scores = random_scores(prices).assign(period=np.where(prices.date < "2001-03-01", "in sample", "test"))
+    assert "without look-ahead" in stocklstm.report(scores, prices, overrides=DATA).notes[0]

@@ -86,6 +86,10 @@ def test_trades_lead_from_the_current_holdings_to_the_weights(command):
     assert trades.sort_values("score").weight.tolist() == pytest.approx([-1 / 6] * 6 + [1 / 6] * 6 + [0])
     assert (trades.weight - trades.trade).round(9).loc[lambda now: now != 0].to_dict() == {"3": 0.25, "GONE": -0.5}
 
+    saved("id,weight\n", "now.csv")
+    command(*words, "--start=last")
+    assert pd.read_csv("trades.csv").eval("weight == trade").all()
+
     saved("id,weight\n3,500\n", "now.csv")
     assert "share of all the money" in command(*words, "--start=last", status=2)
     assert "Add --positions" in command("predict", "--ckpt_path", run.folder, "--top=2", status=2)
@@ -98,6 +102,14 @@ def test_a_stock_that_leaves_the_universe_is_held_until_its_portfolios_are_sold(
     )
     assert np.isnan(today.score[0])
     assert today.weight[0] != 0
+
+
+def test_dates_whose_long_features_are_still_blank_are_told_of(command):
+    run = fit(features=["ret_1", "ret_20"])
+    later = saved(PRICES[PRICES.date >= "2001-05-21"], "later.csv")
+    for words in (["predict", "--ckpt_path", run.folder], ["report", run.folder]):
+        assert "add --start=2001-06-19" in command(*words, "--data.path", later)
+        assert "fed as blank" not in command(*words, "--data.path", later, "--start=2001-06-19")
 
 
 def test_a_universe_that_ends_and_a_half_loaded_day_are_told_of(command):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stocklstm.config.declaration import option
-from stocklstm.config.joins import with_path_changed
 from stocklstm.config.options.reading import MOST_PERIODS, ReadingOptions
 from stocklstm.config.policies import (
     ARCHITECTURE,
@@ -27,6 +26,7 @@ from stocklstm.config.policies import (
     WINDOW,
     Rule,
 )
+from stocklstm.config.side_files import absolute, with_path_changed
 from stocklstm.errors import UserError
 
 DATE_KEYS = ("train_start", "val_start", "test_start", "test_end")
@@ -171,7 +171,7 @@ class DataOptions(ReadingOptions):
 
     def with_absolute_paths(self) -> "DataOptions":
         """So that a checkpoint finds its files from any folder."""
-        return replace(self, **self._changed_paths(_absolute))
+        return replace(self, **self._changed_paths(absolute))
 
     def _changed_paths(self, change: Callable[[str], str]) -> dict[str, Any]:
         """Each option that names files and is set, with `change` applied to its paths."""
@@ -184,7 +184,7 @@ class DataOptions(ReadingOptions):
             if name == "join":
                 changed[name] = [with_path_changed(entry, change) for entry in value]
             else:
-                changed[name] = change(value)
+                changed[name] = with_path_changed(value, change)
         return changed
 
 
@@ -200,7 +200,3 @@ def iso_date(key: str, value: object) -> str | None:
         return datetime.datetime.fromisoformat(str(value)).date().isoformat()
     except ValueError:
         raise UserError(f"--{key} is {value!r}, which is not a date. Write it as 2012-01-31.") from None
-
-
-def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())

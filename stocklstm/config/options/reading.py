@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from stocklstm.config.declaration import Options, option
-from stocklstm.config.joins import Join
 from stocklstm.config.policies import (
     FILTER,
     INPUTS,
@@ -15,6 +14,7 @@ from stocklstm.config.policies import (
     SIDE_FILE,
     TARGET,
 )
+from stocklstm.config.side_files import JOIN, SideOptions
 from stocklstm.errors import UserError, require_one_of, suggestion
 from stocklstm.objectives import TARGETS, target_named
 
@@ -70,7 +70,7 @@ class ReadingOptions(Options):
     wide: Literal["closes", "returns"] | None = option(
         None, "What a table with a column for each stock holds. Default: found from its names and values.", PARSING
     )
-    delistings: str | None = option(
+    delistings: str | dict[str, Any] | None = option(
         None, "CRSP's table of delistings, for prices that come without them.", SIDE_FILE, names_files=True
     )
     quantiles: int = option(
@@ -79,7 +79,9 @@ class ReadingOptions(Options):
     thresholds: list[float] | None = option(
         None, "For price files, fixed forward returns between the classes, in place of quantiles.", TARGET
     )
-    common_stocks: bool = option(False, "For CRSP, predict only US common stocks on NYSE, AMEX and Nasdaq.", FILTER)
+    common_stocks: bool = option(
+        False, "Predict only common stocks: for CRSP, US ones on NYSE, AMEX and Nasdaq.", FILTER
+    )
     min_price: float | None = option(
         None, "For price files, predict only on days when the price is at least this.", FILTER, least=0
     )
@@ -89,26 +91,26 @@ class ReadingOptions(Options):
         FILTER,
         least=0,
     )
-    universe: str | None = option(
+    universe: str | dict[str, Any] | None = option(
         None,
-        "A file of membership spells, with an id, a first and a last day. Only members are predicted.",
+        "A file of an index's members, by spell or by date. Only members are predicted.",
         SIDE_FILE,
         names_files=True,
     )
     join: list[str | dict[str, Any]] | None = option(
         None,
         "Files whose columns become features, by date or by id and date. Each is a path, or {path, lag, "
-        "max_age, columns, date_column, id_column}.",
+        "max_age, columns, date_column, id_column, date_format, decimal, separator, encoding, timezone}.",
         SIDE_FILE,
         names_files=True,
     )
     reading_version: int = option(
-        2,
+        3,
         "The rules by which files are read. A stored run keeps its own, so that its features stay the same.",
         TARGET,
         commands=(),
         least=1,
-        most=2,
+        most=3,
     )
 
     def __post_init__(self) -> None:
@@ -117,10 +119,11 @@ class ReadingOptions(Options):
         _check_encoding(self.encoding)
         _check_timezone(self.timezone)
         _check_separator(self.separator)
+        if self.decimal:
+            require_one_of("data.decimal", self.decimal, (".", ","))
         if self.wide:
             require_one_of("data.wide", self.wide, ("closes", "returns"))
-        for entry in self.join or []:
-            Join.of(entry)  # it refuses a bad entry
+        _ = self.side_files  # it refuses a bad entry
 
     def _check_classes(self) -> None:
         if self.thresholds is not None:
@@ -132,15 +135,15 @@ class ReadingOptions(Options):
                 raise UserError(f"--data.{name} has no effect with --data.target={self.target}. Remove one of them.")
 
     @property
-    def joins(self) -> list[Join]:
-        return [Join.of(entry) for entry in self.join or []]
+    def joins(self) -> list[SideOptions]:
+        return [SideOptions.of(JOIN, entry) for entry in self.join or []]
 
     @property
     def side_files(self) -> list[tuple[str, str]]:
         """Each option that names a further file to read, with that file."""
-        files = [("data.delistings", self.delistings), ("data.universe", self.universe)]
-        files += [("data.join", join.path) for join in self.joins]
-        return [(key, path) for key, path in files if path]
+        entries = {"data.delistings": self.delistings, "data.universe": self.universe}
+        files = [SideOptions.of(option, entry) for option, entry in entries.items() if entry]
+        return [(file.option, file.path) for file in [*files, *self.joins]]
 
     def changed_reading_options(self) -> dict[str, Any]:
         """Those that are not at their default."""

@@ -69,6 +69,14 @@ CRSP_TRAIT_NAMES = {**SIC_NAMES, "close": "prc dlyprc mthprc", "volume": "vol dl
 
 # Price files
 
+# What some vendors say about a row's prices. They are read if every file has them.
+QUOTE_NAMES = {
+    "quotation_unit": "qunit",
+    "currency": "curcdd curcdm",
+    "trade_status": "tradestatus",
+    "suspended": "suspended issuspended paused",
+}
+
 # Columns that give a better return than a raw close does.
 RETURN_INPUT_NAMES = {
     "ret_percent": "pctchg pchange",
@@ -103,6 +111,10 @@ UNIVERSE_NAMES = {
     "start": "start startdate mbrstartdt from fromdate dateadded added begin begdt indate firstdate first",
     "end": "ending end enddate mbrenddt thru thrudate to todate dateremoved removed enddt outdate lastdate last",
     "index": "indno gvkeyx",
+    # For members that are listed by date.
+    "date": f"{BASIC_NAMES['date']} yyyymm month asof asofdate",
+    "members": "tickers symbols members constituents permnos ids",
+    "is_member": "ismember member inindex",
 }
 # The four columns in which CRSP 2.0 (CIZ) says why a stock left.
 DELISTING_TYPE_NAMES = {

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from stocklstm.data.convert.history import History
+from stocklstm.data.periods import Period
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ def _excess(history: History) -> np.ndarray:
 
 def _mean_excess(history: History, days: int) -> np.ndarray:
     return history.rolling("mean", history.excess, days)
+
+
+def _momentum(history: History, days: int, skip: int) -> np.ndarray:
+    """The latest month is left out, since its return tends to reverse."""
+    return (1 + history.gain(days)) / (1 + history.gain(skip)) - 1
 
 
 def _of_returns(history: History, statistic: str, days: int) -> np.ndarray:
@@ -122,13 +128,61 @@ BUILT_IN: dict[str, Feature] = {
 }
 
 
-def supported_features(roles: set[str]) -> list[str]:
-    return [name for name, feature in BUILT_IN.items() if roles.issuperset(feature.needs)]
+def _for_slower_rows(month: int, year: int, spans: list[int]) -> dict[str, Feature]:
+    """The same kinds, over fewer rows. `month` and `year` are in rows, and `spans` are the usual ones up to a year."""
+    short, *_ = spans
+    features = {
+        "ret_1": BUILT_IN["ret_1"],
+        **_family("ret", [*spans, 3 * year], "return over {} periods", History.gain),
+        f"momentum_{year}_{month}": Feature(
+            f"return from {year} periods before to {month}", partial(_momentum, days=year, skip=month)
+        ),
+        "excess_1": BUILT_IN["excess_1"],
+        **_family("excess", [short, year], "mean of `excess_1` over {} periods", _mean_excess),
+        **_family(
+            "volatility", [year, 3 * year], "standard deviation of {} returns", partial(_of_returns, statistic="std")
+        ),
+        **_family("max_ret", [year], "best return of {}", partial(_of_returns, statistic="max")),
+        **_family("min_ret", [year], "worst return of {}", partial(_of_returns, statistic="min")),
+        **_family(
+            "ma", [short, year], "price over its mean of {} periods, minus 1", partial(_price_over, statistic="mean")
+        ),
+        **_family(
+            "from_high", [year], "price over its high of {} periods, minus 1", partial(_price_over, statistic="max")
+        ),
+        **_family(
+            "from_low", [year], "price over its low of {} periods, minus 1", partial(_price_over, statistic="min")
+        ),
+        **_family("range", [year], "mean of `range_1` over {} periods", _mean_range, _HIGH_LOW_CLOSE),
+        **_family("volume", [short, year], "log volume minus its mean of {} periods", _unusual_volume, ("volume",)),
+        **_family("illiquidity", [year], "as `illiquidity_20`, over {} periods", _illiquidity, ("volume", "close")),
+    }
+    of_one_row = ("range_1", "close_in_range", "gap", "intraday", "traded_value", "turnover", "size")
+    return features | {name: BUILT_IN[name] for name in of_one_row}
+
+
+WEEKLY = _for_slower_rows(month=4, year=52, spans=[4, 13, 26, 52])
+MONTHLY = _for_slower_rows(month=1, year=12, spans=[3, 6, 12])
+QUARTERLY = _for_slower_rows(month=1, year=4, spans=[2, 4])
+FOR_SLOWER_ROWS = {name: each for name, each in (WEEKLY | MONTHLY | QUARTERLY).items() if name not in BUILT_IN}
+
+
+def features_for(period: Period) -> dict[str, Feature]:
+    """The defaults. A period between the usual ones gets those of the nearest."""
+    if period.market_days < 3:
+        return BUILT_IN
+    if period.market_days < 12:
+        return WEEKLY
+    return MONTHLY if period.market_days < 40 else QUARTERLY
+
+
+def feature_named(name: str) -> Feature:
+    return BUILT_IN.get(name) or FOR_SLOWER_ROWS[name]
 
 
 def compute_feature(name: str, history: History) -> np.ndarray:
     """The feature as float32. It is NaN where it is undefined, such as the close's place when high equals low."""
     with np.errstate(all="ignore"):
-        values = BUILT_IN[name].compute(history).astype(np.float32)
+        values = feature_named(name).compute(history).astype(np.float32)
     values[np.isinf(values)] = np.nan
     return values

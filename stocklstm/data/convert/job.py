@@ -7,6 +7,7 @@ from pathlib import Path
 from stocklstm.compat.reading import ReadingRules
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.read.header import Header
+from stocklstm.data.read.text_header import MAX_COLUMNS
 from stocklstm.errors import UserError
 
 
@@ -41,6 +42,10 @@ class Job:
         if clashes:
             cause = f"it has a column {clashes[0]!r}, and so has a file of --data.join"
             raise UserError(f"{self.name}: {cause}. Rename one of them.")
+        count = len(features) + len(self.joined_features)
+        if count > MAX_COLUMNS:
+            cause = f"with the joined columns it has {count:,} features, and the limit is {MAX_COLUMNS:,}"
+            raise UserError(f"{self.name}: {cause}. List those that you need under a join's `columns`.")
         if not features and not self.joined_features:
             fix = "Check --data.features and --data.exclude."
             raise UserError(f"{self.name}: no numeric column is left to be a feature. {fix}")

@@ -2,8 +2,9 @@
 
 import re
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from stocklstm.compat.reading import ReadingRules
 from stocklstm.config.options import ReadingOptions
@@ -14,8 +15,9 @@ from stocklstm.data.convert.prices.pipeline import convert_prices
 from stocklstm.data.convert.recognise.headers import read_headers
 from stocklstm.data.convert.recognise.kind import is_feature_file
 from stocklstm.data.convert.rows import Converted
-from stocklstm.data.convert.side_files.as_of import AsOfJoin
-from stocklstm.data.convert.side_files.joins import JoinedFile, read_joins, split_features
+from stocklstm.data.convert.side_files.as_of import AsOfJoin, in_chunks_for_joins
+from stocklstm.data.convert.side_files.joins import read_joins, split_features
+from stocklstm.data.convert.side_files.universe import MEMBER_DAYS
 from stocklstm.data.convert.writer import TableWriter, Written
 from stocklstm.data.read.chunks import first_filled_chunk
 from stocklstm.data.read.header import Header
@@ -23,19 +25,31 @@ from stocklstm.data.read.sources import Source
 from stocklstm.data.table import Table
 
 
-def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained_on: str | None) -> None:
-    """Write the table into `folder`.
+@dataclass(frozen=True)
+class Trained:
+    """What a checkpoint knows of how its data was converted, beyond the options."""
 
-    For a file that a checkpoint is to score, `trained_on` is the kind of file that the checkpoint was trained on.
-    """
+    kind: str
+    join_timings: list[dict[str, Any]]
+
+
+def convert(name: str, sources: list[Source], options: ReadingOptions, folder: Path, trained: Trained | None) -> None:
+    """Write the table into `folder`. `trained` is given for a file that a checkpoint is to score."""
+    trained_on = trained.kind if trained else None
+    rules = ReadingRules(options.reading_version)
     opening_warnings: list[str] = []
     headers = read_headers(sources, options, folder, opening_warnings)
-    joined_files = read_joins(options)
+    joined_files = read_joins(options, rules, opening_warnings)
     options, joined_features = split_features(options, joined_files, all_by_default=trained_on is None)
-    job = Job(name, headers, options, ReadingRules(options.reading_version), joined_features, folder, trained_on)
+    job = Job(name, headers, options, rules, joined_features, folder, trained_on)
 
     converted = convert_feature_file(job) if is_feature_file(job) else convert_prices(job)
-    written = _join_and_write(job, converted, joined_files)
+    stored_timings = trained.join_timings if trained else []
+    joins = [AsOfJoin(file, converted.sorted_rows, job, stored_timings) for file in joined_files]
+    written = _join_and_write(job, converted, joins)
+    if converted.universe:
+        job.warnings.extend(converted.universe.warnings(job.counts[MEMBER_DAYS]))
+        job.counts["member-days that the data lacks"] += converted.universe.member_days - job.counts[MEMBER_DAYS]
 
     # The rows are made as they are written, so only now are the job's counts and warnings complete.
     table = Table(
@@ -46,7 +60,8 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
         synthetic=_is_synthetic(job.header),
         fingerprint=written.fingerprint,
         features=converted.features + joined_features,
-        joins=[file.describe(joined_features) for file in joined_files],
+        joins=[join.describe() for join in joins],
+        join_timings=[join.facts for join in joins],
         label=converted.label,
         classes=converted.classes,
         own_features=converted.own_features + joined_features,
@@ -70,11 +85,13 @@ def convert(name: str, sources: list[Source], options: ReadingOptions, folder: P
     table.write_facts()
 
 
-def _join_and_write(job: Job, converted: Converted, joined_files: list[JoinedFile]) -> Written:
+def _join_and_write(job: Job, converted: Converted, joins: list[AsOfJoin]) -> Written:
     sorted_rows = converted.sorted_rows
     rows = converted.rows
-    for file in joined_files:
-        rows = map(AsOfJoin(file, sorted_rows, job).add_features, rows)
+    if joins:
+        rows = in_chunks_for_joins(rows, len(job.joined_features))
+    for join in joins:
+        rows = map(join.add_features, rows)
     writer = TableWriter(sorted_rows.ids, sorted_rows.calendar, converted.label, converted.classes)
     with closing(prefetch(rows)) as coming:
         return writer.write(coming, job.folder, sorted_rows.rows_read)

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stocklstm.data.convert.staging.sorted_rows import SortedRows
 from stocklstm.data.table import NO_LABEL, ClassValue
+
+if TYPE_CHECKING:
+    from stocklstm.data.convert.side_files.universe import Universe
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,22 @@ class Rows:
     eligible: np.ndarray | bool = True  # the row passes the filters, and so may end a window
     traits: dict[str, np.ndarray] = field(default_factory=dict)  # see `TRAITS`
 
+    def part(self, rows: slice) -> "Rows":
+        def of_each(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {name: values[rows] for name, values in columns.items()}
+
+        numbers = self.labels.numbers
+        return Rows(
+            stock=self.stock[rows],
+            day=self.day[rows],
+            features=of_each(self.features),
+            labels=Labels(self.labels.classes[rows], None if numbers is None else numbers[rows]),
+            extras=of_each(self.extras),
+            traded=np.broadcast_to(self.traded, self.stock.shape)[rows],
+            eligible=np.broadcast_to(self.eligible, self.stock.shape)[rows],
+            traits=of_each(self.traits),
+        )
+
 
 @dataclass(frozen=True)
 class Converted:
@@ -66,4 +86,5 @@ class Converted:
     horizon: int
     span: float
     left_out: dict[str, str]
+    universe: "Universe | None"
     column_warnings: list[str]  # about the choice of columns. They are shown after the job's warnings.

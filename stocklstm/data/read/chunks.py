@@ -24,6 +24,10 @@ def read_chunks(header: Header, names: list[str], blocks: int = BLOCKS_IN_CHUNK)
         yield from _stacked_chunks(header, header.wide, blocks)
         return
 
+    if header.date_parts:
+        yield from _with_dates_from_parts(header, names, blocks)
+        return
+
     # The header's last columns may come from folders' names. The file does not hold those.
     stored_width = len(header.cells) - len(header.constants)
     stored = replace(header, cells=header.cells[:stored_width])
@@ -50,6 +54,22 @@ def first_filled_chunk(header: Header, names: list[str], size: int = 100) -> Raw
         if any(cells.null_count < len(cells) for cells in chunk.columns.values()):
             return chunk
     return None
+
+
+def _with_dates_from_parts(header: Header, names: list[str], blocks: int) -> Iterator[RawChunk]:
+    """A year, a month or a quarter, and perhaps a day become one cell, such as 2019-1 or 2019-q1."""
+    *stored_cells, date = header.cells
+    stored = replace(header, cells=stored_cells, date_parts=[])
+    others = [name for name in names if name != date]
+    for chunk in read_chunks(stored, list(dict.fromkeys([*others, *header.date_parts])), blocks):
+        parts = [pc.replace_substring_regex(folded(chunk.columns[name]), r"\.0+$", "") for name in header.date_parts]
+        if "q" in header.date_parts[1].casefold():
+            parts[1] = pc.replace_substring_regex(parts[1], r"^(\d)$", r"q\1")
+        dates = pc.binary_join_element_wise(*parts, "-")
+        dates = pc.if_else(pc.equal(parts[0], ""), "", dates)
+        dates = pc.if_else(pc.equal(parts[0], header.date_parts[0].lower()), date, dates)  # a repeated header
+        columns = chunk.columns | {date: dates}
+        yield replace(chunk, header=header, columns={name: columns[name] for name in names})
 
 
 def _stacked_chunks(header: Header, wide: Wide, blocks: int) -> Iterator[RawChunk]:

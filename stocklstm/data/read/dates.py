@@ -107,9 +107,10 @@ def _require_one_meaning(possible_orders: pd.DataFrame, words: list[str], places
 
 
 def _month_ends(words: pd.Series) -> pd.Series:
-    """201901, 2019-01, 2019m1, 01/2019 and Jan 2019 all mean the month's last day. Anything else gives NaT."""
+    """201901, 2019-01, 2019m1, 01/2019 and Jan 2019 mean the month's last day, and 2019Q1 March's. Else NaT."""
     text = words.str.lower()
     text = text.str.replace(r"^(\d{4})(?:(\d\d)(?:\.0+)?|m(\d\d?))$", r"\1 \2\3", regex=True)
+    text = text.str.replace(r"^(\d{4})\W?q([1-4])$", lambda found: f"{found[1]} {3 * int(found[2])}", regex=True)
     text = text.str.replace(r"[^a-z0-9]+", " ", regex=True)
     has_two_parts = text.str.count(" ") == 1
     months = _parse(text.where(has_two_parts), *_MONTH_PATTERNS)

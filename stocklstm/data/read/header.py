@@ -5,7 +5,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import TextIO
@@ -32,6 +32,17 @@ class Header:
     constants: dict[str, str] = field(default_factory=dict)
     # Set if the file has columns for each stock. `cells` are then the stacked table's: the id, the date and the fields.
     wide: "Wide | None" = None
+    # The columns, such as a year and a month, that the last of `cells` is put together from. The file lacks that one.
+    date_parts: list[str] = field(default_factory=list)
+    description_lines: int = 0  # those between the names and the rows, which `last_line` counts too
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.description_lines:
+            return []
+        return [
+            f"{self.source}: passed over {self.description_lines} line(s) below the header, which hold no dated row."
+        ]
 
     @property
     def names(self) -> list[str]:
@@ -114,12 +125,14 @@ class Place:
     column: str | None = None
 
     def __str__(self) -> str:
-        place = f"{self.header.source}, {self._line_or_row()}"
+        place = f"{self.header.source}, {self.line}"
         if self.column:
             place += f", column {self.column!r}"
         return place
 
-    def _line_or_row(self) -> str:
+    @property
+    def line(self) -> str:
+        """Or its row, in a file that is no text."""
         if self.header.separator:
             with self.header.open_rows() as (text, _), suppress(csv.Error):
                 reader = csv.reader(text, delimiter=self.header.separator)
@@ -169,6 +182,8 @@ def _read_text_header(
 
     rows = [text_header.split_line(line, found.separator) for line in lines]
     found = text_header.with_both_levels(found, rows)
+    description_lines = text_header.description_lines(found, rows)
+    found = replace(found, last_line=found.last_line + description_lines)
     return Header(
         source,
         found.cells,
@@ -176,6 +191,7 @@ def _read_text_header(
         last_line=found.last_line,
         encoding=encoding,
         row_width=text_header.first_row_width(found, rows),
+        description_lines=description_lines,
     )
 
 

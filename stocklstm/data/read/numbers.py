@@ -94,21 +94,39 @@ def decimal_mark_in(chunks: Iterable[RawChunk]) -> str:
     """Read on until a number settles it: 0,5 does and 1,234 does not. Later numbers that disagree are errors."""
     first_doubtful: tuple[Place, str] | None = None
     for chunk in chunks:
-        cells = pa.concat_arrays([column.fill_null("") for column in chunk.columns.values()])
-        words = _respelled(folded(cells))
-        fits_point = _is_number(words, ".")
-        fits_comma = _is_number(words, ",")
-        votes_for_point = pc.and_not(fits_point, fits_comma).true_count
-        votes_for_comma = pc.and_not(fits_comma, fits_point).true_count
-        if votes_for_point or votes_for_comma:
-            return "," if votes_for_comma > votes_for_point else "."
+        cells, words = _cells_and_words(chunk)
+        mark = _voted_mark(words)
+        if mark:
+            return mark
         if first_doubtful is None:
-            first_doubtful = _first_doubtful_cell(chunk, cells, words, fits_point)
+            first_doubtful = _first_doubtful_cell(chunk, cells, words, _is_number(words, "."))
 
     if first_doubtful:
         place, cell = first_doubtful
         raise UserError(f"{place}: {cell!r} may hold a decimal or a thousands mark. Set --data.decimal to . or ,")
     return "."
+
+
+def settled_decimal_mark(chunks: Iterable[RawChunk]) -> str | None:
+    """As `decimal_mark_in`, but None if no number settles it."""
+    marks = (_voted_mark(_cells_and_words(chunk)[1]) for chunk in chunks)
+    return next(filter(None, marks), None)
+
+
+def _cells_and_words(chunk: RawChunk) -> tuple[pa.Array, pa.Array]:
+    """The chunk's columns end to end: as they stand, and respelled."""
+    cells = pa.concat_arrays([column.fill_null("") for column in chunk.columns.values()])
+    return cells, _respelled(folded(cells))
+
+
+def _voted_mark(words: pa.Array) -> str | None:
+    fits_point = _is_number(words, ".")
+    fits_comma = _is_number(words, ",")
+    votes_for_point = pc.and_not(fits_point, fits_comma).true_count
+    votes_for_comma = pc.and_not(fits_comma, fits_point).true_count
+    if not votes_for_point and not votes_for_comma:
+        return None
+    return "," if votes_for_comma > votes_for_point else "."
 
 
 def _first_doubtful_cell(

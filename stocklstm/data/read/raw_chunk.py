@@ -11,7 +11,7 @@ from stocklstm.data.read.header import Header, Place
 
 _MISSING_MARKS = {"", ".", "-", "--", "\u2013", "\u2014"}
 _MISSING_NAMES = {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "\\n"}
-_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#null!"}
+_SPREADSHEET_ERRORS = {"#n/a", "#n/a n/a", "#div/0!", "#value!", "#num!", "#null!"}
 # Cells that mean "no value", in lower case, as `folded` gives them.
 MISSING_WORDS = frozenset(_MISSING_MARKS | _MISSING_NAMES | _SPREADSHEET_ERRORS)
 

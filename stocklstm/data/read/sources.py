@@ -2,6 +2,7 @@
 
 import glob
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ _DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, *_GZIP_ERRORS)
 _ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")  # the second starts an empty archive
 _WORKBOOK_MEMBERS = ("[Content_Types].xml", "mimetype")
 _IGNORED_PREFIXES = (".", "~$", "_SUCCESS")  # hidden files, Excel's locks and Spark's marker
+_DOCUMENT = re.compile(r"(?i).*\[DES\].*\.txt|(read.?me|licen[cs]e).*\.txt")  # CSMAR's downloads have the first
 _SAMPLE_BYTES = 1 << 20
 
 
@@ -134,7 +136,7 @@ def _find_files(pattern: str, option: str) -> tuple[list[Path], list[str]]:
         return [path], []
     if path.is_dir():
         entries = list(_entries_in_folder(path))
-        files = [entry for entry in entries if _has_table_suffix(entry.name) and entry.is_file()]
+        files = [entry for entry in entries if _is_named_as_a_table(entry.name) and entry.is_file()]
         if not files:
             cause = "the folder holds no CSV, Parquet or other table"
             raise DataUnavailable(f"{pattern}: {cause}. For subfolders, give a glob.")
@@ -161,8 +163,8 @@ def _entries_in_folder(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _has_table_suffix(name: str) -> bool:
-    return name.lower().endswith(TABLE_SUFFIXES)
+def _is_named_as_a_table(name: str) -> bool:
+    return name.lower().endswith(TABLE_SUFFIXES) and not _DOCUMENT.fullmatch(PurePosixPath(name).name)
 
 
 def _partition(file: Path) -> tuple[tuple[str, str], ...]:
@@ -200,7 +202,7 @@ def _tables_in_archive(file: Path, members: list[zipfile.ZipInfo]) -> FoundSourc
     sources = []
     skipped = []
     for member in visible:
-        if len(visible) == 1 or _has_table_suffix(member.filename):  # a lone member is the table, whatever its name
+        if len(visible) == 1 or _is_named_as_a_table(member.filename):  # a lone member is the table, whatever its name
             sources.append(Source(file, member.file_size, member.filename))
         else:
             skipped.append(member.filename)

@@ -17,6 +17,8 @@ LINE_TOO_LONG = "the line is longer than the limit of 1 MiB. Give a row on each 
 _LINES_BELOW_HEADER = 3  # a second level of names, a line with the index's name, and the first row
 _USUAL_SEPARATORS = ",;\t|"
 _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[\d.,:/ -]*$")
+_VALUE = re.compile(r"""[-+("'$]*\.?\d[^()]*\)?|(?i:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)\w*\W+\d.*""")
+_DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d|(19|20)\d\d-?[01]\d([0-3]\d)?(\.0)?$")
 _PANDAS_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__", re.IGNORECASE)
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
@@ -70,6 +72,24 @@ def with_both_levels(header: HeaderLine, rows: list[list[str]]) -> HeaderLine:
     if levels is None:
         return header
     return replace(header, cells=tidy_names(levels.names), last_line=levels.last_line)
+
+
+def is_value(cell: str) -> bool:
+    """A number or a date, and no name or unit."""
+    return bool(_VALUE.fullmatch(cell.strip()))
+
+
+def description_lines(header: HeaderLine, rows: list[list[str]]) -> int:
+    """How many lines below the header only describe its columns, as CSMAR's names and units do."""
+    below = rows[header.last_line : header.last_line + _LINES_BELOW_HEADER + 1]
+    for count, row in enumerate(below):
+        if any(_DATE.match(cell.strip()) for cell in row):
+            return count
+        is_labelled = bool(row) and row[0].strip().endswith(":")  # as FRED-MD's "Transform:"
+        is_description = is_labelled or (sum(map(bool, row)) > 1 and not any(map(is_value, row)))
+        if not is_description or tidy_names(row) == header.cells:
+            break
+    return 0
 
 
 def first_row_width(header: HeaderLine, rows: list[list[str]]) -> int:

@@ -23,7 +23,24 @@ def in_timezone(days: np.ndarray, words: list[str], date_format: str | None, tim
     return np.where(is_moment, local_moments.to_numpy("datetime64[D]"), days)
 
 
-def looks_shifted(days: np.ndarray, words: list[str], date_format: str | None) -> bool:
+def shifted_dates_warning(days: np.ndarray, words: list[str], date_format: str | None, how: str) -> str | None:
+    """`how` says where the zone is named."""
+    if not _looks_shifted(days, words, date_format):
+        return None
+    return (
+        f"times such as {words[0]!r} fall on the evening before a market day or a month. If local midnight was "
+        f"saved as UTC, dates are a day early: name the exchange's zone with {how}."
+    )
+
+
+def are_different_times(words: list[str], date_format: str | None) -> bool:
+    """Of the spellings of one day. A bare date, or its midnight, stands for the whole day."""
+    times, offsets = _times_and_offsets(words, date_format)
+    in_utc = (times - offsets.fillna(0))[times > 0]
+    return bool(times[times > 0].nunique() > 1 and in_utc.nunique() > 1)
+
+
+def _looks_shifted(days: np.ndarray, words: list[str], date_format: str | None) -> bool:
     """Whether local midnights seem to have been written in UTC, where east of Greenwich they fall on the day before.
 
     Mondays then become Sundays while no Saturdays appear, and the first of each month becomes the last of another.

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from stocklstm import console
 from stocklstm.config.options import DataOptions
 from stocklstm.data.convert.features import BUILT_IN
-from stocklstm.data.convert.pipeline import convert
+from stocklstm.data.convert.pipeline import Trained, convert
 from stocklstm.data.convert.relabel import LABEL_OPTIONS, can_relabel, relabel
 from stocklstm.data.read.sources import Source, find_sources
 from stocklstm.data.synthetic.files import write_sample
@@ -34,6 +34,7 @@ _CONVERTER_CODE = (
     "data/table.py",
     "data/periods.py",
     "compat/reading*.py",
+    "config/side_files.py",
     "user_files.py",
 )
 
@@ -48,14 +49,14 @@ class _Entry:
     family: str  # as `name`, less the options that change only labels. An empty file of this name is in the folder.
 
     @classmethod
-    def of(cls, path: str, sources: list[Source], options: DataOptions, trained_on: str | None) -> "_Entry":
+    def of(cls, path: str, sources: list[Source], options: DataOptions, trained: Trained | None) -> "_Entry":
         full_path = Path(path).expanduser().resolve()
         reading = options.changed_reading_options()
         if not target_named(options.target).has_classes:
             reading["target"] = "rank"  # all such targets are made from the same stored numbers
         apart_from_labels = {name: value for name, value in reading.items() if name not in LABEL_OPTIONS}
-        name = f"{data_name(path)}-{short_hash([str(full_path), reading, trained_on])}"
-        family = f"family-{short_hash([str(full_path), apart_from_labels, trained_on])}"
+        name = f"{data_name(path)}-{short_hash([str(full_path), reading, trained])}"
+        family = f"family-{short_hash([str(full_path), apart_from_labels, trained])}"
         return cls(options.cache, name, _hash_of_state(sources, options), family)
 
     @property
@@ -86,20 +87,20 @@ def cached_table(options: DataOptions) -> Table | None:
     """The table, if the file as it is now has been converted with these options."""
     path = _data_path(options)
     sources = find_sources(path).sources
-    return _Entry.of(path, sources, options, trained_on=None).whole_table()
+    return _Entry.of(path, sources, options, trained=None).whole_table()
 
 
-def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
+def load_table(options: DataOptions, trained: Trained | None = None) -> Table:
     """The table from the cache, converted first if need be.
 
-    `trained_on` is the kind of file that a checkpoint was trained on, when this file is to be scored by it.
+    `trained` is given for a file that a checkpoint is to score.
     """
     path = _data_path(options)
     sources, skipped = find_sources(path)
     if skipped:
         console.warn(f"{path}: passed over what is empty or no table: {', '.join(skipped[:10])}.")
 
-    entry = _Entry.of(path, sources, options, trained_on)
+    entry = _Entry.of(path, sources, options, trained)
     table = entry.whole_table()
     if table:
         return table
@@ -115,7 +116,7 @@ def load_table(options: DataOptions, trained_on: str | None = None) -> Table:
             console.say(f"Labelled in {time.perf_counter() - started:.1f} s.")
         else:
             console.say(f"Converting {path} to Parquet ({_reason_to_convert(entry)}).")
-            _build(entry, path, sources, options, lambda folder: convert(path, sources, options, folder, trained_on))
+            _build(entry, path, sources, options, lambda folder: convert(path, sources, options, folder, trained))
             console.say(f"Converted in {time.perf_counter() - started:.1f} s.")
     return Table.open(entry.folder)
 

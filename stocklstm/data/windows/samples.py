@@ -98,6 +98,7 @@ class Samples:
             seen_until=self._seen_until(),
             own_features=table.own_features,
             target_scale=self._target_scale(),
+            join_timings=table.join_timings,
         )
 
     def _scaler(self) -> Scaler:

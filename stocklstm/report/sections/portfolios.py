@@ -57,7 +57,7 @@ def performance(evaluation: Evaluation, portfolios: Portfolios) -> ReportTable:
     )
     notes = []
     if is_too_short_for_sharpe(portfolios):
-        notes.append("The test is under half a year, so the page shows no Sharpe ratio.")
+        notes.append("The strategy is in full use for under half a year, so the page shows no Sharpe ratio.")
     views = [before_costs, after_costs, sharpe_after_costs]
     return ReportTable(
         frame, _performance_columns(portfolios), views, notes, in_paper=_in_paper(frame, evaluation, portfolios)

@@ -9,7 +9,7 @@ from stocklstm.evaluation.robustness import subsets
 from stocklstm.evaluation.statistics import Estimate, newey_west
 from stocklstm.report.section import Chapter, Column, Findings, ReportTable, Section, View, t_of
 from stocklstm.report.sections.forecasts import IC_COLUMNS, P_VALUES
-from stocklstm.report.sections.strategies import sharpe_column
+from stocklstm.report.sections.strategies import is_too_short_for_sharpe, sharpe_column
 
 ROBUSTNESS = Chapter(22, "Robustness and decay")
 NOVELTY = Chapter(24, "Is it new?")
@@ -70,7 +70,10 @@ def delay(findings: Findings) -> ReportTable | None:
     if evaluation.portfolios is None:
         return None
     frame = _timings_frame(Decay(evaluation, evaluation.portfolios).by_delay()).drop(columns="horizon")
-    explanation = "The same portfolios, bought later. The delay runs from the signal's close to the purchase."
+    explanation = (
+        "The same portfolios, bought later. The delay runs from the signal's close to the purchase, and the rank IC "
+        "is of the time that they are held."
+    )
     view = View(chapter=ROBUSTNESS, place=30, title="By delay", explanation=explanation, rows=frame)
     return ReportTable(frame, {**_COLUMNS, "delay": Column(f"delay, {evaluation.period.name}s")}, [view])
 
@@ -171,7 +174,7 @@ def deflated_sharpe(findings: Findings) -> ReportTable | None:
         "cost_bps": Column("cost, bp", "g"),
         "sharpe": sharpe_column("Sharpe", portfolios),
         "expected_best_sharpe": Column("luck's best", ".2f"),
-        "deflated_sharpe": Column("deflated Sharpe ratio", ".1%"),
+        "deflated_sharpe": Column("deflated Sharpe ratio", ".1%", is_withheld=is_too_short_for_sharpe(portfolios)),
     }
     explanation = (
         "The probability that the true Sharpe ratio is above the best that so many independent trials without skill "

@@ -30,7 +30,7 @@ def convert_feature_file(job: Job) -> Converted:
 
     sorted_rows = SortedRows(staged, job)
     universe = (
-        Universe.read(job.options, sorted_rows.ids, sorted_rows.calendar, job.warnings)
+        Universe.read(job.options, sorted_rows.ids, sorted_rows.calendar, job.rules, job.warnings)
         if job.options.universe
         else None
     )
@@ -54,6 +54,7 @@ def convert_feature_file(job: Job) -> Converted:
             **dict.fromkeys(dropped, AS_IN_THE_ORIGINAL),
             **schema.left_out,
         },
+        universe=universe,
         column_warnings=_code_warnings(features) if schema.guessed else [],
     )
 
@@ -71,7 +72,7 @@ def _wanted_columns(job: Job, schema: FeatureSchema, label_maker: LabelMaker) ->
         other_labels=schema.other_labels,
         numeric_labels=label_maker.numeric_columns,
         may_be_text=may_be_text,
-        traits=[*schema.traits.values()],
+        optional=[*schema.traits.values()],
     )
 
 

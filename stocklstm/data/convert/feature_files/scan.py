@@ -11,11 +11,11 @@ from stocklstm.data.convert.feature_files.labels import Labeller, LabelMaker
 from stocklstm.data.convert.feature_files.schema import FeatureSchema
 from stocklstm.data.convert.layouts.returns import refuse_percentages
 from stocklstm.data.convert.rows import Rows
-from stocklstm.data.convert.side_files.universe import NOT_A_MEMBER, Universe
+from stocklstm.data.convert.side_files.universe import MEMBER_DAYS, NOT_A_MEMBER, Universe
+from stocklstm.data.convert.staging.cells import CRSP_MISSING_RETURNS
 from stocklstm.data.convert.staging.sorted_rows import SortedRows, StockChunk
 from stocklstm.data.convert.traits import traits_of
 
-_CRSP_MISSING_RETURNS = (-44, -55, -66, -77, -88, -99)
 _STORED_ROLES = ("forward_return", "market_cap", "eligible")
 
 
@@ -54,6 +54,7 @@ class FeatureScan:
             extras["eligible"] = extras["eligible"] == 1
         if self.universe:
             is_member = self.universe.holds(chunk.stock, chunk.day)
+            counts[MEMBER_DAYS] += int(is_member.sum())
             counts[NOT_A_MEMBER] += int((~is_member).sum())
             extras["eligible"] = is_member & extras.get("eligible", True)
         labels = labeller.labels_of(chunk)
@@ -73,7 +74,7 @@ class FeatureScan:
 
 
 def _blank_return_codes(ret: np.ndarray, counts: Counter[str]) -> None:
-    is_code = np.isin(ret, _CRSP_MISSING_RETURNS)
+    is_code = np.isin(ret, CRSP_MISSING_RETURNS)
     counts["CRSP return codes read as missing"] += int(is_code.sum())
     ret[is_code] = np.nan
 

@@ -1,4 +1,4 @@
-"""Vendors of Chinese A-shares. Each ships raw closes, with a return that allows for splits and dividends."""
+"""Vendors of Chinese A-shares. Each ships raw closes. All but AkShare add a return that allows for dividends."""
 
 from typing import ClassVar
 
@@ -26,7 +26,6 @@ class AkShare(Layout):
         "ret_percent": "涨跌幅",
         "previous_close": "前收盘 前收盘价 昨收",
     }
-    has_total_returns = True
 
 
 class Csmar(Layout):

@@ -2,7 +2,12 @@
 
 from typing import ClassVar
 
+import numpy as np
+
 from stocklstm.data.convert.layouts.base import Layout
+from stocklstm.data.convert.layouts.returns import Columns
+from stocklstm.data.convert.roles import Roles
+from stocklstm.data.read.header import Header
 
 
 class Compustat(Layout):
@@ -21,3 +26,17 @@ class Compustat(Layout):
         "ret_percent": "trt1m",
     }
     has_total_returns = True
+
+    def common_stock_flags(self, header: Header, roles: Roles) -> dict[str, tuple[str, ...]]:
+        """An export that is merged with CRSP goes by CRSP's codes."""
+        if {"share_code", "exchange_code"} <= roles.keys():
+            return {}
+        issue_type = header.lookup("tpci")
+        if not issue_type:
+            raise header.error("--data.common_stocks needs tpci", "Export it, or remove the option.")
+        return {issue_type: ("0", "0.0")}
+
+    def is_common(self, values: dict[str, np.ndarray], columns: Columns) -> np.ndarray:
+        if {"share_code", "exchange_code"} <= columns.keys():
+            return super().is_common(values, columns)
+        return next(flags for name, flags in values.items() if name.casefold() == "tpci") > 0

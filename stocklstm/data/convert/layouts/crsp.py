@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from stocklstm.data.convert.features import BUILT_IN
+from stocklstm.data.convert.features import BUILT_IN, FOR_SLOWER_ROWS
 from stocklstm.data.convert.layouts.base import Layout
 from stocklstm.data.convert.roles import Roles
 
@@ -16,7 +16,9 @@ class CrspLegacy(Layout):
     has_signed_prices = True
 
     def caveats(self, roles: Roles, features: list[str], first_date: np.datetime64) -> list[str]:
-        uses_volume = any("volume" in BUILT_IN[name].needs for name in features if name in BUILT_IN)
+        uses_volume = any(
+            "volume" in each.needs for name, each in (BUILT_IN | FOR_SLOWER_ROWS).items() if name in features
+        )
         if not uses_volume or first_date >= np.datetime64("2004"):
             return []
         return [

@@ -8,10 +8,15 @@ import numpy as np
 from stocklstm.data.convert.job import Job
 from stocklstm.data.convert.layouts.returns import Columns
 from stocklstm.data.convert.prices.delisting_returns import add_delisting_returns, fold_same_day_delistings
+from stocklstm.data.convert.prices.quotes import (
+    blank_changes_of_currency,
+    blank_suspended_days,
+    divide_by_quotation_unit,
+)
 from stocklstm.data.convert.prices.schema import PriceSchema
 from stocklstm.data.convert.prices.trading_returns import trading_returns
 from stocklstm.data.convert.side_files.delistings import DelistingTable
-from stocklstm.data.convert.side_files.universe import NOT_A_MEMBER, Universe
+from stocklstm.data.convert.side_files.universe import MEMBER_DAYS, NOT_A_MEMBER, Universe
 from stocklstm.data.convert.staging.sorted_rows import StockChunk
 
 _PRICE_ROLES = ("close", "adj_close", "open", "high", "low", "previous_close")
@@ -29,6 +34,7 @@ class Prices:
     traded: np.ndarray  # the row has a price or a return
     eligible: np.ndarray  # the row passes the filters, judged only by that day's values
     split_like: np.ndarray  # the return comes from closes that may be raw, and looks like a split
+    suspended: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -45,11 +51,15 @@ class Cleaner:
             chunk, columns = self.delistings.join(chunk, columns, layout)
 
         _mend_prices(columns, len(chunk.day), layout.has_signed_prices, counts)
+        divide_by_quotation_unit(columns, self.job.rules, counts)
+        suspended = blank_suspended_days(columns, len(chunk.day), self.job.rules, counts)
         _mend_ranges(columns, counts)
         _mend_volumes(columns, counts)
         _mend_sizes_and_factors(columns)
 
         columns["ret"], split_like = trading_returns(chunk.stock, columns, self.schema, self.job.rules, counts)
+        if "close" in self.schema.return_source.roles:
+            blank_changes_of_currency(chunk.stock, columns, self.job.rules, counts)
         columns.update(layout.legacy_delistings(chunk.stock, columns, self.job.rules))
         columns["ret"] = add_delisting_returns(chunk, columns, self.job.rules, counts)
         kept = fold_same_day_delistings(chunk, columns["ret"])
@@ -65,11 +75,12 @@ class Cleaner:
             traded=traded[kept],
             eligible=eligible[kept],
             split_like=split_like[kept],
+            suspended=suspended[kept],
         )
 
     def _columns_by_role(self, chunk: StockChunk) -> Columns:
         """Copies, which may be mended in place, with NaN for infinities."""
-        roles = self.schema.roles | self.schema.traits
+        roles = self.schema.roles | self.schema.optional
         raw = {role: chunk.values[name] for role, name in roles.items() if name in chunk.values}
         return {role: np.where(np.isfinite(values), values, np.nan) for role, values in raw.items()}
 
@@ -81,6 +92,7 @@ class Cleaner:
         filters = {}  # for each rule's name, the rows that pass it
         if self.universe:
             filters[NOT_A_MEMBER] = self.universe.holds(chunk.stock, chunk.day)
+            counts[MEMBER_DAYS] += int((filters[NOT_A_MEMBER] & traded).sum())
         if options.common_stocks:
             filters["not predicted: not a common stock"] = self.schema.layout.is_common(chunk.values, columns)
         if options.min_price is not None:

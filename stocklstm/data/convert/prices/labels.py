@@ -26,7 +26,9 @@ def forward_returns(stock: np.ndarray, clock: np.ndarray, ret: np.ndarray, horiz
     """
     growth = np.ones(len(ret))
     has_return = np.zeros(len(ret), bool)
-    for ahead in range(1, min(horizon, len(ret) - 1) + 1):
+    has_any_end = len(ret) and clock.min() + horizon <= end
+    longest_stock = np.bincount(stock - stock[0]).max() if has_any_end else 0
+    for ahead in range(1, min(horizon, longest_stock - 1) + 1):
         same_stock = stock[ahead:] == stock[:-ahead]
         within_horizon = clock[ahead:] - clock[:-ahead] <= horizon
         counted = same_stock & within_horizon & ~np.isnan(ret[ahead:])

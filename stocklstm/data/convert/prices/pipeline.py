@@ -1,17 +1,23 @@
 """Convert a price file: read it, clean it, and build its features and labels."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from stocklstm.data.convert.job import Job
+from stocklstm.data.convert.layouts.returns import RAW
 from stocklstm.data.convert.prices.cleaning import Cleaner
 from stocklstm.data.convert.prices.delisting_returns import delisting_warnings
 from stocklstm.data.convert.prices.labels import choose_label_maker
+from stocklstm.data.convert.prices.return_checks import GIVEN_SOURCES, better_return_warnings, repeats_the_close
 from stocklstm.data.convert.prices.scans import PriceScans, Survey
 from stocklstm.data.convert.prices.schema import (
     PriceSchema,
     column_warnings,
+    for_period,
     make_schema,
     name_clash_warnings,
+    require_possible_horizon,
     require_same_returns,
 )
 from stocklstm.data.convert.prices.trading_returns import SPLIT_JUMPS
@@ -30,18 +36,26 @@ def convert_prices(job: Job) -> Converted:
     schema = make_schema(job, layout, roles)
     require_same_returns(job, schema)
     job.warnings.extend(name_clash_warnings(schema, job.header))
+    job.check_features(schema.features, schema.label)
+    require_possible_horizon(job, schema.horizon, periods=None)
 
     staged = stage(job, schema.wanted_columns)
-    job.check_features(schema.features, schema.label)
     sorted_rows = SortedRows(staged, job)
     calendar = sorted_rows.calendar
     assert calendar is not None  # a price file is not recognised without dates
-    universe = Universe.read(options, sorted_rows.ids, calendar, job.warnings) if options.universe else None
-    delistings = DelistingTable.read(options, sorted_rows, layout) if options.delistings else None
+    require_possible_horizon(job, schema.horizon, len(calendar))
+    schema = for_period(job, schema, sorted_rows.period)
+    universe = Universe.read(options, sorted_rows.ids, calendar, job.rules, job.warnings) if options.universe else None
+    delistings = DelistingTable.read(job, sorted_rows, layout) if options.delistings else None
 
     label_maker = choose_label_maker(options, len(calendar), job.folder)
     scans = PriceScans(sorted_rows, Cleaner(job, schema, delistings, universe), job.counts)
     survey = scans.survey(label_maker)
+    is_only_the_close = repeats_the_close(job.counts)
+    if schema.return_source in GIVEN_SOURCES and not is_only_the_close:  # the vendor has allowed for splits
+        survey = replace(survey, first_split=None)
+        del job.counts[SPLIT_JUMPS]
+    job.warnings.extend(better_return_warnings(schema, is_only_the_close))
     job.warnings.extend(_market_warnings(job, schema, survey, calendar, len(sorted_rows.ids)))
     job.counts["weekend dates of a few stocks, market days for all"] += _thin_weekends(calendar, survey.stocks_on_day)
 
@@ -49,7 +63,7 @@ def convert_prices(job: Job) -> Converted:
         sorted_rows=sorted_rows,
         rows=scans.rows(survey),
         kind=layout.kind,
-        returns=_describe_returns(schema, job.header),
+        returns=_describe_returns(schema, job.header, is_only_the_close),
         features=schema.features,
         own_features=schema.own_features,
         label=schema.label,
@@ -57,6 +71,7 @@ def convert_prices(job: Job) -> Converted:
         horizon=schema.horizon,
         span=schema.horizon,
         left_out=schema.left_out,
+        universe=universe,
         column_warnings=column_warnings(schema, options),
     )
 
@@ -86,8 +101,11 @@ def _thin_weekends(calendar: np.ndarray, stocks_on_day: np.ndarray) -> int:
     return int((is_thin & ~np.is_busday(calendar)).sum())
 
 
-def _describe_returns(schema: PriceSchema, header: Header) -> str:
-    """A table with one column for each stock has no column named `close` or `ret` that the user would know."""
+def _describe_returns(schema: PriceSchema, header: Header, is_only_the_close: bool) -> str:
+    if is_only_the_close:
+        formula = schema.return_source.formula.format_map(schema.roles)
+        return f"from {formula}, which only repeats the change in {schema.roles['close']}: {RAW.dividends}"
+    # A table with one column for each stock has no column named `close` or `ret` that the user would know.
     has_one_column_a_stock = header.wide is not None and len(header.cells) == 3  # the stock, the date and one field
     if not has_one_column_a_stock:
         return schema.layout.describe_returns(schema.roles)

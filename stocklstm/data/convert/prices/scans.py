@@ -73,7 +73,9 @@ class PriceScans:
         for chunk in self._sorted_rows.read(counts):
             prices = self._cleaner.clean(chunk, counts)
             ret = prices.columns["ret"]
-            yield prices, forward_returns(prices.stock, clock[prices.day], ret, self._schema.horizon, clock[-1])
+            forward = forward_returns(prices.stock, clock[prices.day], ret, self._schema.horizon, clock[-1])
+            forward[prices.suspended] = np.nan  # nobody can buy at that close
+            yield prices, forward
 
     def _describe_first_split(self, prices: Prices) -> str | None:
         if not prices.split_like.any():

@@ -8,6 +8,7 @@ from stocklstm import console
 from stocklstm.compat.reading import Fault, ReadingRules
 from stocklstm.data.convert.layouts import returns
 from stocklstm.data.convert.layouts.returns import Columns, ReturnSource, change, refuse_percentages
+from stocklstm.data.convert.prices.return_checks import GIVEN_SOURCES, equals_change_in_close
 from stocklstm.data.convert.prices.schema import PriceSchema
 from stocklstm.errors import UserError
 
@@ -29,6 +30,8 @@ def trading_returns(
     ret[is_code] = np.nan
 
     may_be_split = _may_hold_splits(stock, columns, ret, source)
+    if source in GIVEN_SOURCES and "close" in columns:  # whether that means anything shows only once all is read
+        may_be_split = equals_change_in_close(stock, columns["close"], ret, counts)
     if source is returns.ADJUSTED and "close" in columns:
         # If a stock's adjusted closes are all blank or constant while its raw closes move, the raw ones are used.
         from_closes = change(stock, columns["close"])

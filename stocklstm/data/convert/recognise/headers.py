@@ -29,6 +29,7 @@ def read_headers(sources: list[Source], options: ReadingOptions, scratch: Path, 
         for table in unpacked(source, scratch, warnings):
             header = read_header(table, options, partial(_is_known_name, options=options))
             headers.append(as_long_table(header, options, roles_in, warnings))
+    warnings.extend(headers[0].warnings)
     return headers
 
 

@@ -18,7 +18,7 @@ from stocklstm.data.read.numbers import find_decimal_mark, parse_numbers
 
 Stocks = dict[str, dict[str, str]]  # for each stock, its column for each field, such as Close
 
-_PRICE_ROLES = {"ret", "close", "adj_close", "retx", "ret_percent"}  # a long table of prices has at least one
+PRICE_ROLES = {"ret", "close", "adj_close", "retx", "ret_percent"}  # a long table of prices has at least one
 _FIELD = r"(?P<field>adj.?close|open|high|low|close|volume)"
 _FIELD_THEN_STOCK = re.compile(rf"(?i){_FIELD}[_. ](?P<stock>.+)")
 _STOCK_THEN_FIELD = re.compile(rf"(?i)(?P<stock>.+?)[_. ]{_FIELD}")
@@ -67,7 +67,7 @@ def stack_one_field(header: Header, options: ReadingOptions, roles: Roles) -> He
         if options.wide:
             raise header.error("no date column", "Name it with --data.date_column.")
         return None
-    names = [name for name in header.names if name != date]
+    names = [name for name in header.names if name != date and name not in header.date_parts]
     if not options.wide and _is_long_table(names, options, roles):
         return None
     if len(set(names)) < len(names):
@@ -89,7 +89,7 @@ def _field_and_stock(name: str) -> tuple[str, str] | None:
 def _levels_of_columns(header: Header, roles: Roles) -> dict[str, tuple[str, str]]:
     """The two parts of each name that has two: pandas' levels, or else those of a name such as Close_AAPL."""
     splitters = [split_levels]
-    if "id" not in roles and not roles.keys() & _PRICE_ROLES:
+    if "id" not in roles and not roles.keys() & PRICE_ROLES:
         splitters.append(_field_and_stock)
     for split in splitters:
         parts = {name: split(name) for name in header.names}
@@ -111,21 +111,19 @@ def _common_fields(header: Header, stocks: Stocks, warnings: list[str]) -> list[
 
 def _is_long_table(names: list[str], options: ReadingOptions, roles: Roles) -> bool:
     """`names` are the columns beside the date."""
-    if len(names) < 2 or options.id_column or options.columns or roles.keys() & _PRICE_ROLES:
+    if len(names) < 2 or options.id_column or options.columns or roles.keys() & PRICE_ROLES:
         return True
     return "id" in roles and len(names) < _MANY_STOCKS  # among many tickers, one may be spelled like an id, as SID is
 
 
 def _closes_or_returns(header: Header, options: ReadingOptions, names: list[str]) -> str | None:
     """What the first rows look like. None if the file is no wide table, and an error if it may or may not be one."""
-    values = _first_numbers(header, options, names[:_JUDGED_COLUMNS])
+    values = first_numbers(header, options, names[:_JUDGED_COLUMNS])
     if values is None:
         return None
-    if np.mean([_is_symbol(name) for name in names]) > 0.8:
-        if _look_like_closes(values).mean() > 0.9:
-            return "closes"
-        if _look_like_returns(values).mean() > 0.9:
-            return "returns"
+    content = content_by_values(values)
+    if content and np.mean([_is_symbol(name) for name in names]) > 0.8:
+        return content
     fix = (
         "If each column is a stock, add --data.wide=closes or --data.wide=returns. If all describe one stock, "
         "name its price with --data.columns.close=NAME, or its label with --data.label=NAME."
@@ -133,7 +131,16 @@ def _closes_or_returns(header: Header, options: ReadingOptions, names: list[str]
     raise header.error("no label column (*_y), price or return", fix)
 
 
-def _first_numbers(header: Header, options: ReadingOptions, names: list[str]) -> pd.DataFrame | None:
+def content_by_values(values: pd.DataFrame) -> str | None:
+    """`values` has a column for each stock."""
+    if _look_like_closes(values).mean() > 0.9:
+        return "closes"
+    if _look_like_returns(values).mean() > 0.9:
+        return "returns"
+    return None
+
+
+def first_numbers(header: Header, options: ReadingOptions, names: list[str]) -> pd.DataFrame | None:
     """The first rows of those columns that are not blank there. None if there is no row, or a column of text."""
     chunk = first_filled_chunk(header, names, size=_JUDGED_ROWS)
     if chunk is None:

@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from stocklstm.config.options import ReadingOptions
-from stocklstm.data.convert.column_names import DELISTING_TABLE_NAMES, names_in, simple_name
+from stocklstm.config.side_files import SideOptions
+from stocklstm.data.convert.column_names import DELISTING_TABLE_NAMES, names_in
+from stocklstm.data.convert.job import Job
 from stocklstm.data.convert.keys import stock_day_keys
 from stocklstm.data.convert.layouts.base import Layout
 from stocklstm.data.convert.layouts.crsp_ciz import POOR_PERFORMANCE, legacy_codes
 from stocklstm.data.convert.layouts.returns import Columns
-from stocklstm.data.convert.roles import Roles, find_roles
+from stocklstm.data.convert.roles import Roles
+from stocklstm.data.convert.side_files.reader import SideReader
+from stocklstm.data.convert.side_files.side_file import SideFile
 from stocklstm.data.convert.staging.cells import LETTER_CODES, flag_values
 from stocklstm.data.convert.staging.sorted_rows import SortedRows, StockChunk
+from stocklstm.data.periods import as_the_month_is_dated
 from stocklstm.data.read.header import Header
-from stocklstm.data.read.side_files import SideFile, side_header
 
 STILL_ACTIVE = 100  # the delisting code of a stock that has not left
 
@@ -27,12 +30,15 @@ class DelistingTable:
     events: pd.DataFrame  # indexed by stock: day, delisting_return and delisting_code
 
     @classmethod
-    def read(cls, options: ReadingOptions, rows: SortedRows, layout: Layout) -> "DelistingTable":
+    def read(cls, job: Job, rows: SortedRows, layout: Layout) -> "DelistingTable":
         calendar = rows.calendar
-        assert options.delistings and calendar is not None
-        with side_header(options.delistings, "data.delistings", options.encoding, _is_known_name) as header:
-            roles = _find_roles(header)
-            file = SideFile.read(header, list(roles.values()), options.date_format)
+        assert calendar is not None
+        reader = SideReader(
+            SideOptions.of("data.delistings", job.options.delistings), job.options, job.rules, job.warnings
+        )
+        with reader.header(names_in(DELISTING_TABLE_NAMES)) as header:
+            roles = _find_roles(reader, header)
+            file = reader.read(header, list(roles.values()))
             stocks = file.stocks([roles["id"]], rows.ids)
             dates = file.dates(roles["date"], may_be_blank=True)
             if layout.has_delisting_rows and "return_date" in roles and rows.period.name == "day":
@@ -41,7 +47,7 @@ class DelistingTable:
             events = _returns_and_codes(file, roles)
 
         if rows.period.name == "month":
-            dates = _as_the_month_is_dated(dates, calendar)
+            dates = as_the_month_is_dated(dates, calendar)
         events["day"] = np.searchsorted(calendar, dates)
         within_prices = (dates >= calendar[0]) & (dates <= calendar[-1])
         events = events[within_prices & (events.delisting_code != STILL_ACTIVE)]
@@ -88,16 +94,15 @@ class DelistingTable:
         return events.assign(last_row=last_row)[has_row]
 
 
-def _is_known_name(name: str) -> bool:
-    return simple_name(name) in names_in(DELISTING_TABLE_NAMES)
-
-
-def _find_roles(header: Header) -> Roles:
-    roles = find_roles(header, ReadingOptions(), DELISTING_TABLE_NAMES)
+def _find_roles(reader: SideReader, header: Header) -> Roles:
+    roles = reader.roles(header, DELISTING_TABLE_NAMES)
+    if reader.options.id_column:
+        roles["id"] = reader.ids(header)[0]
     tells_of_delistings = roles.keys() & {"delisting_return", "delisting_code", *POOR_PERFORMANCE}
     if "id" not in roles or "date" not in roles or not tells_of_delistings:
-        fix = "Give PERMNO with DLSTDT, DLSTCD and DLRET, or with DelistingDt, DelRet and the four Del types."
-        raise header.error("this is no table of delistings", fix)
+        ids = [roles["id"]] if "id" in roles else []
+        needed = ["date"] if tells_of_delistings else ["date", "delisting_return"]
+        raise reader.missing_columns(header, "table of delistings, such as CRSP's", ids, roles, needed)
     return roles
 
 
@@ -113,13 +118,6 @@ def _returns_and_codes(file: SideFile, roles: Roles) -> pd.DataFrame:
         types = {role: flag_values(column, POOR_PERFORMANCE[role]) for role, column in cells.items()}
         events["delisting_code"] = np.full(len(events), legacy_codes(types), float)
     return events
-
-
-def _as_the_month_is_dated(dates: np.ndarray, calendar: np.ndarray) -> np.ndarray:
-    """Monthly prices may be dated by any day of the month. Each date becomes that day, if the calendar has one."""
-    months = dates.astype("datetime64[M]")
-    first_from_month = calendar[np.searchsorted(calendar, months).clip(max=len(calendar) - 1)]
-    return np.where(first_from_month.astype("datetime64[M]") == months, first_from_month, dates)
 
 
 def _with_blank_rows(chunk: StockChunk, places: np.ndarray, days: np.ndarray) -> StockChunk:

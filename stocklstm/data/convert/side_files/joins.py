@@ -1,11 +1,14 @@
 """Read the files of `data.join`, whose columns become features."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from stocklstm.config.joins import Join
+from stocklstm.compat.reading import Fault, ReadingRules
 from stocklstm.config.options import ReadingOptions
 from stocklstm.data.convert.column_names import (
     FRENCH_FACTOR_NAMES,
@@ -18,45 +21,42 @@ from stocklstm.data.convert.column_names import (
 from stocklstm.data.convert.features import BUILT_IN
 from stocklstm.data.convert.layouts import USUAL_NAMES
 from stocklstm.data.convert.recognise.first_rows import is_date_column
-from stocklstm.data.convert.roles import Roles, find_roles, id_columns
-from stocklstm.data.convert.side_files.lags import usual_lag, usual_max_age, usual_spacing
+from stocklstm.data.convert.roles import Roles, id_columns
+from stocklstm.data.convert.side_files.reader import SideReader
+from stocklstm.data.convert.side_files.side_file import SideFile
 from stocklstm.data.read.header import Header
-from stocklstm.data.read.side_files import SideFile, side_header
-from stocklstm.errors import UserError
+from stocklstm.data.read.raw_chunk import MISSING_WORDS, folded
 
 _KNOWN_NAMES = names_in(JOIN_NAMES) | USUAL_NAMES | FRENCH_FACTOR_NAMES
 
 
 @dataclass(frozen=True)
 class JoinedFile:
+    """Its arrays have a value for each of its rows."""
+
+    reader: SideReader
     file: SideFile
     id_columns: list[str]  # those that may name a stock. A file that is joined by date alone has none.
     date_column: str
-    lag: int  # calendar days from a row's date until it is known
-    max_age: int  # calendar days that it then stays in use
-    known_from: np.ndarray  # each row's first day of use, or NaT
-    period_end: np.ndarray  # the end of the time that each row is about
-    values: dict[str, np.ndarray]  # by feature
+    dates: np.ndarray  # NaT where blank
+    period_end: np.ndarray  # the end of the time that the row is about
+    is_superseded: np.ndarray  # another row says the same better
+    values: dict[str, np.ndarray]  # by feature, in float32
+    left_out: list[str]  # columns
+    distinct_rows: pd.DataFrame  # the `stock` and `date` of the rows that are used, each pair once for each period
 
     @property
     def source(self) -> str:
         return str(self.file.header.source)
 
-    def describe(self, features: list[str]) -> str:
-        used = ", ".join(name for name in self.values if name in features)
-        key = f"stock and {self.date_column}" if self.id_columns else self.date_column
-        return (
-            f"{used} from {self.source}, by {key}: used from {self.lag} days after that date (lag), "
-            f"for up to {self.max_age} days (max_age)"
-        )
 
-
-def read_joins(options: ReadingOptions) -> list[JoinedFile]:
+def read_joins(options: ReadingOptions, rules: ReadingRules, warnings: list[str]) -> list[JoinedFile]:
     files = []
-    taken: set[str] = set()  # the names of the earlier files' features, in lower case
+    taken: set[str] = set()  # the names of the features so far, in lower case
     for join in options.joins:
-        with side_header(join.path, "data.join", options.encoding, _is_known_name, least_names=1) as header:
-            file = _read_file(header, join, options, taken)
+        reader = SideReader(join, options, rules, warnings)
+        with reader.header(_KNOWN_NAMES, least_names=1) as header:
+            file = _read_file(reader, header, taken)
         files.append(file)
         taken.update(name.casefold() for name in file.values)
     return files
@@ -93,59 +93,63 @@ def split_features(
     return main_options, [name for key, name in joined.items() if key in chosen]
 
 
-def _is_known_name(name: str) -> bool:
-    return simple_name(name) in _KNOWN_NAMES
-
-
-def _read_file(header: Header, join: Join, options: ReadingOptions, taken: set[str]) -> JoinedFile:
-    header, roles = _with_date(header, join)
-    ids = [header.require(join.id_column, "join")] if join.id_column else id_columns(header)
-    if _is_french_factor_file(header):
-        file = SideFile.first_table(header, roles["date"])
-    else:
-        file = SideFile.read(header, header.names, options.date_format)
+def _read_file(reader: SideReader, header: Header, taken: set[str]) -> JoinedFile:
+    is_french = _is_laid_out_as_frenchs(header)
+    header, roles = _with_date(reader, header, is_french)
+    ids = reader.ids(header)
+    file = reader.read_first_table(header, roles["date"]) if is_french else reader.read(header, header.names)
     dates = file.dates(roles["date"], may_be_blank=True)
     period_end = file.dates(roles["period_end"], may_be_blank=True) if "period_end" in roles else dates
 
-    key_columns = {*ids, *id_columns(header), *roles.values()}
-    columns = _feature_columns(header, file, join, key_columns)
-    values = {_feature_name(name, header, taken): file.numbers(name) for name in columns}
+    keys = {*ids, *id_columns(header), *roles.values(), *header.date_parts}
+    others = [name for name in header.names if name not in keys]
+    chosen = [reader.require(header, name, "columns") for name in reader.options.columns]
+    columns = chosen or [name for name in others if _is_feature(file, name)]
+    if not columns:
+        raise header.error("no column of numbers to join", "Check the file, or list its `columns`.")
+    values: dict[str, np.ndarray] = {}
+    for name in dict.fromkeys(columns):
+        with np.errstate(over="ignore"):  # what is too large becomes infinite, and is counted later
+            numbers = file.numbers(name, is_series=not ids).astype(np.float32)
+        values[_feature_name(name, header, taken, values, reader.rules)] = numbers
 
-    stock = file.rows.columns[ids[0]].to_pandas() if ids else 0  # without ids, all rows count as one stock's
-    rows = _distinct_rows(pd.DataFrame({"stock": stock, "date": dates, "period_end": period_end}), values)
-    _refuse_conflicts(rows, file, roles["date"], has_ids=bool(ids))
-    spacing = usual_spacing(rows)
-    lag = usual_lag(roles["date"], rows.date, spacing) if join.lag is None else join.lag
-    max_age = usual_max_age(spacing) if join.max_age is None else join.max_age
-    return JoinedFile(file, ids, roles["date"], lag, max_age, dates + lag, period_end, values)
+    stock = (
+        file.rows.columns[ids[0]].cast(pa.string()).fill_null("").to_pandas() if ids else ""
+    )  # without ids, all rows count as one stock's
+    rows = pd.DataFrame({"stock": stock, "date": dates, "period_end": period_end})
+    is_superseded = _is_extra_fiscal_row(file, rows)
+    rows = rows[rows.date.notna() & ~is_superseded]
+    _refuse_conflicts(reader, file, rows, values, [*keys, *columns], has_ids=bool(ids))
+    return JoinedFile(
+        reader=reader,
+        file=file,
+        id_columns=ids,
+        date_column=roles["date"],
+        dates=dates,
+        period_end=period_end,
+        is_superseded=is_superseded,
+        values=values,
+        left_out=[] if chosen else [name for name in others if name not in columns],
+        distinct_rows=rows.drop_duplicates(),
+    )
 
 
-def _with_date(header: Header, join: Join) -> tuple[Header, Roles]:
+def _with_date(reader: SideReader, header: Header, is_french: bool) -> tuple[Header, Roles]:
     """Where no name gives the date away, it is the first column, which may have no name at all."""
-    roles = find_roles(header, ReadingOptions(), JOIN_NAMES)
-    if join.date_column:
-        roles["date"] = header.require(join.date_column, "join")
-    elif "date" not in roles:
+    roles = reader.roles(header, JOIN_NAMES)
+    if "date" not in roles:
         first = header.cells[0] or "date"
         header = replace(header, cells=[first, *header.cells[1:]])
-        if not _is_french_factor_file(header) and not is_date_column(header, first):
-            raise header.error("no date column", "Name it, as in --data.join=[{path: FILE, date_column: NAME}].")
+        if not is_french and not reader.options.formats.get("date_format") and not is_date_column(header, first):
+            raise header.error("no date column", f"Name it, as in {reader.written_with('date_column', 'NAME')}")
         roles["date"] = first
     return header, roles
 
 
-def _is_french_factor_file(header: Header) -> bool:
+def _is_laid_out_as_frenchs(header: Header) -> bool:
     has_factor = any(simple_name(name) in FRENCH_FACTOR_NAMES for name in header.names)
-    return bool(header.separator) and has_factor and not id_columns(header)
-
-
-def _feature_columns(header: Header, file: SideFile, join: Join, keys: set[str]) -> list[str]:
-    if join.columns:
-        return [header.require(name, "join") for name in join.columns]
-    columns = [name for name in header.names if name not in keys and _is_feature(file, name)]
-    if not columns:
-        raise header.error("no column of numbers to join", "Check the file, or list its `columns`.")
-    return columns
+    has_text_above_unnamed_dates = not header.cells[0] and header.last_line > 1
+    return bool(header.separator) and (has_factor or has_text_above_unnamed_dates) and not id_columns(header)
 
 
 def _is_feature(file: SideFile, name: str) -> bool:
@@ -158,22 +162,45 @@ def _is_feature(file: SideFile, name: str) -> bool:
     return numbers > words
 
 
-def _feature_name(name: str, header: Header, taken: set[str]) -> str:
-    """A name that may mean something else gets the file's before it: the `Close` of vix.csv becomes vix_Close."""
+def _feature_name(name: str, header: Header, earlier: set[str], own: Iterable[str], rules: ReadingRules) -> str:
+    """A name that may mean something else gets the file's before it: the `Close` of vix.csv becomes vix_Close.
+
+    If an `earlier` file, or this one, has that name too, it gets a number.
+    """
     is_usual = simple_name(name) in USUAL_NAMES or simple_name(name) == "eligible"
-    if is_usual or name in BUILT_IN or name.casefold() in taken:
-        return f"{header.source.stem}_{name}"
-    return name
+    if is_usual or name in BUILT_IN or name.casefold() in earlier:
+        name = f"{header.source.stem}_{name}"
+    taken = earlier | {each.casefold() for each in own}
+    if name.casefold() not in taken or rules.keeps(Fault.JOINED_NAMESAKES_LOST, name=name):
+        return name
+    return next(f"{name}_{number}" for number in count(2) if f"{name}_{number}".casefold() not in taken)
 
 
-def _distinct_rows(keys: pd.DataFrame, values: dict[str, np.ndarray]) -> pd.DataFrame:
-    """The `keys` of the rows that have a date and are no exact copy of an earlier row."""
-    whole_rows = pd.concat([keys, pd.DataFrame(values)], axis=1, ignore_index=True)
-    return keys[~whole_rows.duplicated() & keys.date.notna()]
+def _is_extra_fiscal_row(file: SideFile, rows: pd.DataFrame) -> np.ndarray:
+    """When a firm changes its fiscal year, Compustat has a quarter twice. The extra row has no calendar quarter."""
+    column = file.header.lookup("datacqtr")
+    if not column:
+        return np.zeros(len(rows), bool)
+    has_quarter = ~folded(file.rows.columns[column]).to_pandas().isin(MISSING_WORDS)
+    has_twin_with_one = has_quarter.groupby([rows[key] for key in rows], dropna=False).transform("any")
+    return (has_twin_with_one & ~has_quarter).to_numpy()
 
 
-def _refuse_conflicts(rows: pd.DataFrame, file: SideFile, date_column: str, has_ids: bool) -> None:
-    conflicts = rows.index[rows.duplicated()]
-    if len(conflicts):
-        fix = "Keep one." if has_ids else "Keep one, or name the stock's column with id_column."
-        raise UserError(f"{file.rows.place(conflicts[0], date_column)}: a different row has the same date. {fix}")
+def _refuse_conflicts(
+    reader: SideReader,
+    file: SideFile,
+    rows: pd.DataFrame,
+    values: dict[str, np.ndarray],
+    used: list[str],
+    has_ids: bool,
+) -> None:
+    """Rows of one stock and date may repeat each other, or fill each other's blanks."""
+    repeated = rows[rows.duplicated(keep=False)]
+    group = repeated.groupby(list(rows), dropna=False).ngroup()
+    for name, column in values.items():
+        known = pd.DataFrame({"group": group, "value": column[repeated.index]}).dropna().drop_duplicates()
+        conflicts = known[known.duplicated("group")]
+        if len(conflicts):
+            first = known.index[known["group"] == conflicts["group"].iloc[0]][0]
+            cause = f"another value of {name!r} has the same {'stock and date' if has_ids else 'date'}"
+            raise file.conflict(first, conflicts.index[0], cause, used, reader.written_with("id_column", "NAME"))

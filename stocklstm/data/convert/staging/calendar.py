@@ -11,7 +11,7 @@ from stocklstm.data.convert.staging.records import Staged
 from stocklstm.data.external_sort import group_starts
 from stocklstm.data.periods import Period, period_dates
 from stocklstm.data.read.dates import parse_dates
-from stocklstm.data.read.times import in_timezone, looks_shifted
+from stocklstm.data.read.times import in_timezone, shifted_dates_warning
 from stocklstm.data.read.vocabulary import Vocabulary
 
 _LEAST_DAYS_IN_PERIOD = 5  # rows that are fewer days apart are never grouped into periods
@@ -42,11 +42,9 @@ def _date_of_each_code(spellings: Vocabulary, job: Job) -> np.ndarray:
     dates = parse_dates(words, date_format, spellings.places)
     if job.options.timezone:
         return in_timezone(dates, words, date_format, job.options.timezone)
-    if looks_shifted(dates, words, date_format):
-        job.warnings.append(
-            f"times such as {words[0]!r} fall on the evening before a market day or a month. If local midnight was "
-            "saved as UTC, dates are a day early: name the exchange's zone, as in --data.timezone=Asia/Tokyo."
-        )
+    warning = shifted_dates_warning(dates, words, date_format, "an option such as --data.timezone=Asia/Tokyo")
+    if warning:
+        job.warnings.append(warning)
     return dates
 
 

@@ -1,6 +1,7 @@
 """Turn columns of cells into numbers, and tell a column of text from a column of numbers with a flaw."""
 
 import re
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +20,7 @@ from stocklstm.errors import UserError
 
 # What counts as blank in a column in which CRSP writes a letter for a missing value.
 LETTER_CODES = MISSING_WORDS.union(prefix + letter for letter in "abcdestpz" for prefix in ("", "."))
+CRSP_MISSING_RETURNS = (-44, -55, -66, -77, -88, -99)
 _SHOWN_CHARACTERS = 60
 
 
@@ -33,8 +35,9 @@ class WantedColumns:
     numeric_labels: list[str] = field(default_factory=list)  # the label, if it is read as a number and not as a class
     flags: dict[str, tuple[str, ...]] = field(default_factory=dict)  # columns of words, as `flag_values` reads them
     may_be_text: set[str] = field(default_factory=set)  # if one holds mostly words, it is left out and not refused
-    # Only the report uses these, so they never stop a conversion: a word is a blank, and repeated rows may differ.
-    traits: list[str] = field(default_factory=list)
+    # These never stop a conversion: a word among numbers is a blank, and repeated rows may differ in them.
+    optional: list[str] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)  # those of `optional` that are read as `word_codes`
 
     @property
     def keys(self) -> list[str]:
@@ -43,12 +46,23 @@ class WantedColumns:
     @property
     def values(self) -> list[str]:
         """The columns that become numbers."""
-        return list(dict.fromkeys([*self.needed_values, *self.traits]))
+        return list(dict.fromkeys([*self.needed_values, *self.optional]))
 
     @cached_property
     def needed_values(self) -> list[str]:
         by_role = [name for role, name in self.roles.items() if role not in KEY_ROLES]
         return list(dict.fromkeys([*self.features, *self.other_labels, *by_role, *self.flags, *self.numeric_labels]))
+
+
+def missing_words_of(name: str) -> frozenset[str]:
+    return LETTER_CODES if simple_name(name) in LETTER_CODED_NAMES else MISSING_WORDS
+
+
+def word_codes(column: pa.Array) -> np.ndarray:
+    """A number for each word, which is the same in every chunk. NaN for a blank."""
+    coded = folded(column).dictionary_encode()
+    codes = [np.nan if word in MISSING_WORDS else zlib.crc32(word.encode()) for word in coded.dictionary.to_pylist()]
+    return np.array(codes, np.float64)[coded.indices.to_numpy()]
 
 
 def flag_values(column: pa.Array, words: tuple[str, ...]) -> np.ndarray:
@@ -71,9 +85,10 @@ class CellReader:
         """The column's cells as numbers, with NaN for blanks and for words where those are allowed."""
         if name in self._wanted.flags:
             return flag_values(chunk.columns[name], self._wanted.flags[name])
+        if name in self._wanted.words:
+            return word_codes(chunk.columns[name])
         column = self._without_units(chunk.columns[name], name)
-        blanks = LETTER_CODES if simple_name(name) in LETTER_CODED_NAMES else MISSING_WORDS
-        parsed = parse_numbers(column, decimal, blanks)
+        parsed = parse_numbers(column, decimal, missing_words_of(name))
         if name not in self._wanted.needed_values:
             return parsed.values
         if name in self._may_hold_words:

@@ -31,7 +31,7 @@ class Staged:
 
     roles: Roles
     columns: list[str]  # the names of a record's `values`
-    needed_columns: int  # how many of them, from the first, are more than traits
+    needed_columns: int  # how many of them, from the first, are not optional
     text_columns: list[str]  # those of them that turned out to hold words
     stocks: Vocabulary
     dates: Vocabulary
@@ -55,7 +55,7 @@ def stage(job: Job, wanted: WantedColumns, class_column: ClassColumn | None = No
             for chunk in prefetch(read_chunks(header, names)):
                 bar.update(chunk.position - bytes_read)
                 bytes_read = chunk.position
-                chunk = _without_empty_rows(chunk, wanted.keys, skipped)
+                chunk = without_empty_rows(chunk, skipped) if _has_text_keys(chunk, wanted.keys) else chunk
                 records.add(maker.records(chunk, file, decimal))
     if not records.rows:
         raise UserError(f"{job.header.source}: the file has a header and no rows. Export it again.")
@@ -141,11 +141,13 @@ class _RecordMaker:
         return codes
 
 
-def _without_empty_rows(chunk: RawChunk, keys: list[str], counts: Counter[str]) -> RawChunk:
+def _has_text_keys(chunk: RawChunk, keys: list[str]) -> bool:
+    return bool(keys) and pa.types.is_string(chunk.columns[keys[0]].type)
+
+
+def without_empty_rows(chunk: RawChunk, counts: Counter[str]) -> RawChunk:
     """Drop empty rows, and the header where files that were glued together repeat it."""
-    if not keys or not pa.types.is_string(chunk.columns[keys[0]].type):
-        return chunk
-    is_empty, is_header = _blank_and_name_cells(chunk, keys[0])
+    is_empty, is_header = _blank_and_name_cells(chunk, next(iter(chunk.columns)))
     if not is_empty.any() and not is_header.any():  # as in nearly every chunk, so the other columns are spared
         return chunk
     for name in chunk.columns:

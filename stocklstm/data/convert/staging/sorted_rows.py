@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from stocklstm.data.convert.conflicts import telling_apart
 from stocklstm.data.convert.job import Job
 from stocklstm.data.convert.keys import stock_day_keys
 from stocklstm.data.convert.staging.calendar import Calendar, find_calendar
@@ -14,6 +15,7 @@ from stocklstm.data.convert.staging.records import Staged, stock_ranks
 from stocklstm.data.external_sort import first_rows, sorted_by
 from stocklstm.data.periods import Period
 from stocklstm.data.read.header import Place
+from stocklstm.data.read.times import are_different_times
 from stocklstm.errors import UserError
 
 
@@ -32,6 +34,7 @@ class SortedRows:
     def __init__(self, staged: Staged, job: Job) -> None:
         self._staged = staged
         self._headers = job.headers
+        self._date_format = job.options.date_format
         self._ranks = stock_ranks(staged.stocks)
         self._calendar = find_calendar(staged, job) if "date" in staged.roles else None
         self.ids = [staged.stocks.words[code] for code in np.argsort(self._ranks)]
@@ -102,17 +105,17 @@ class SortedRows:
         stock = self.ids[int(pair["stock"][0])]
         places = [self._place(pair["file"], pair["row"], row) for row in (0, 1)]
         times = [self._staged.dates.words[code] for code in pair["date"]]
-        if times[0] != times[1] and any(":" in time for time in times):
+        codes_of_day = np.flatnonzero(calendar.day_of_code == calendar.day_of_code[pair["date"][0]])
+        spellings_of_day = [self._staged.dates.words[code] for code in codes_of_day]
+        if times[0] != times[1] and are_different_times(spellings_of_day, self._date_format):
             cause = f"stock {stock!r} has rows for {times[0]} and {times[1]}, so the file is intraday"
-            return UserError(f"{places[1]}: {cause}. Keep one row for each stock and day, such as the last.")
+            return UserError(f"{places[1]}: {cause}. Resample it to one row for each stock and day.")
 
         date = calendar.dates[calendar.day_of_code[pair["date"][0]]]
         name, cells = self._cells(pair, column)
-        fix = "Delete the wrong row"
-        if "id" not in self._staged.roles:
-            fix += ", or name the column that tells the stocks apart with --data.id_column"
+        used = [name, *self._staged.columns[: self._staged.needed_columns], *self._staged.roles.values()]
         return UserError(
-            f"Stock {stock!r} has two different rows for {date}. {fix}.\n"
+            f"Stock {stock!r} has two different rows for {date}. {telling_apart(places, used, '--data.id_column')}\n"
             f"  {places[0]}: {name!r} is {cells[0]}\n"
             f"  {places[1]}: {name!r} is {cells[1]}"
         )

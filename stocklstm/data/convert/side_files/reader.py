@@ -1,0 +1,215 @@
+"""Open any file that goes beside the main one: a join, a universe, delistings, factors, sectors, scores or holdings."""
+
+import json
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from stocklstm import console
+from stocklstm.compat.reading import NEWEST_VERSION, Fault, ReadingRules
+from stocklstm.config.options import ReadingOptions
+from stocklstm.config.side_files import FORMAT_KEYS, JOIN, SideOptions
+from stocklstm.data.convert.column_names import SIDE_FILE_ID_NAMES, simple_name
+from stocklstm.data.convert.recognise.date_parts import with_date_from_parts
+from stocklstm.data.convert.roles import Roles, find_roles, id_columns
+from stocklstm.data.convert.side_files.side_file import SideFile
+from stocklstm.data.convert.staging.records import without_empty_rows
+from stocklstm.data.read.chunks import read_chunks
+from stocklstm.data.read.header import Header, read_header, require_few_columns
+from stocklstm.data.read.raw_chunk import RawChunk
+from stocklstm.data.read.sources import Source, find_sources
+from stocklstm.data.read.text_header import MAX_COLUMNS, MAX_TITLE_LINES, is_blank_row, is_value, split_line
+from stocklstm.data.read.unpacking import unpacked
+from stocklstm.errors import UserError, suggestion
+
+_MAIN_FILES_OPTION = re.compile(rf"--data\.({'|'.join(FORMAT_KEYS)})\b")
+_EXAMPLES = {"date_format": "%d/%m/%Y", "decimal": ",", "separator": ";", "encoding": "gbk", "timezone": "Asia/Tokyo"}
+_TAKE_A_LIST = (JOIN, "factors", "against")
+_MAY_BE_DATE = re.compile(r"(?i)(?!copyright).{0,10}\d")
+_DATED_LINE = re.compile(r'[\s"]*\d[\d/.-]{5,}')
+
+
+@dataclass(frozen=True)
+class SideReader:
+    options: SideOptions
+    main: ReadingOptions = field(default_factory=ReadingOptions)
+    rules: ReadingRules = field(default_factory=lambda: ReadingRules(NEWEST_VERSION))
+    warnings: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def header(self, known: Iterable[str], least_names: int = 2) -> Iterator[Header]:
+        """Read the rows inside the block, since they may be in a temporary copy. `known` are simple names."""
+        options = self.options
+        given = [options.id_column or "", *options.date_columns, *options.roles.values(), *options.columns]
+        names = {*known, *map(simple_name, given)} - {""}
+        with self.advising_own_keys(), tempfile.TemporaryDirectory() as scratch:
+            source = self._only_table(Path(scratch))
+            header = read_header(source, self._for_text, lambda name: simple_name(name) in names, least_names)
+            if header.separator and not any(simple_name(name) in names for name in header.names):
+                header = self._header_above_first_date(header)
+            require_few_columns(header, MAX_COLUMNS)
+            self.warnings.extend(header.warnings)
+            parts = [self.require(header, name, "date_column") for name in options.date_columns]
+            yield header if len(parts) == 1 else with_date_from_parts(header, parts)
+
+    @contextmanager
+    def advising_own_keys(self) -> Iterator[None]:
+        """The code that all files share advises the main file's options. For this file, those are keys of its own."""
+        try:
+            yield
+        except UserError as error:
+            advised = _MAIN_FILES_OPTION.search(str(error))
+            if not advised:
+                raise
+            key = advised[1]
+            offered = re.search(r"%\w\S*%\w", str(error)[advised.end() :])
+            example = self.written_with(key, offered[0] if offered else _EXAMPLES[key])
+            message = _MAIN_FILES_OPTION.sub(r"this file's \1", str(error))
+            raise UserError(f"{message}{'' if message.endswith('.') else '.'} Write it as in {example}") from error
+
+    def written_with(self, key: str, value: object) -> str:
+        """The option with one more key, ready to be pasted."""
+        entry = json.dumps(self.options.entry | {key: value}, ensure_ascii=False, default=str)
+        option = self.options.option
+        if option == "scores":  # the subject of `report`, which has no flag
+            return console.command_line(entry)
+        return console.command_line(f"--{option}=[{entry}]" if option in _TAKE_A_LIST else f"--{option}={entry}")
+
+    def require(self, header: Header, name: str, key: str) -> str:
+        found = header.lookup(name)
+        if not found:
+            fix = f"Check {key} in --{self.options.option}.{suggestion(name, header.names)}"
+            raise header.error(f"no column {name!r}", fix)
+        return found
+
+    def roles(self, header: Header, names: dict[str, str]) -> Roles:
+        """The columns that the user has named, and for each other role one with a usual name."""
+        options = self.options
+        given = {}
+        for role, name in options.roles.items():
+            if role not in names:
+                raise UserError(f"--{options.option}: columns has no role {role!r}. The roles are: {', '.join(names)}.")
+            given[role] = self.require(header, name, "columns")
+        if header.date_parts:
+            given["date"] = header.cells[-1]
+        elif options.date_columns:
+            given["date"] = self.require(header, options.date_columns[0], "date_column")
+        usual = find_roles(header, ReadingOptions(), names)
+        return {role: name for role, name in usual.items() if name not in header.date_parts} | given
+
+    def ids(self, header: Header, more: str = "") -> list[str]:
+        """The columns that may name the stock. `more` holds further names to look for."""
+        if self.options.id_column:
+            return [self.require(header, self.options.id_column, "id_column")]
+        return id_columns(header, more)
+
+    def missing_columns(self, header: Header, what: str, ids: list[str], roles: Roles, needed: list[str]) -> UserError:
+        """The error for a file that lacks the id or a needed role."""
+        lacking = [role for role in needed if role not in roles]
+        example = self.written_with("columns", self.options.roles | dict.fromkeys(lacking, "NAME"))
+        if not ids:
+            example = self.written_with("id_column", "NAME")
+        elif lacking[0] == "date":
+            example = self.written_with("date_column", "NAME")
+        fix = f"It needs the columns {', '.join(['id', *needed])}. Name yours, as in {example}"
+        return header.error(f"this is no {what}", fix)
+
+    def read(self, header: Header, names: list[str]) -> SideFile:
+        """The named columns, without empty rows and repeated headers."""
+        issue = header.lookup("iid")  # `SideFile.stocks` may need it
+        names = list(dict.fromkeys([*names, issue] if issue else names))
+        with console.progress(f"Reading {header.source.stem}", header.source.size, "B", delay=2) as bar:
+            chunks = []
+            for chunk in read_chunks(header, names):
+                chunks.append(without_empty_rows(chunk, Counter()))
+                bar.update(chunk.position - bar.n)
+        if not any(len(chunk.rows) for chunk in chunks):
+            raise UserError(f"{header.source}: the file has a header and no rows. Export it again.")
+        columns = {name: pa.concat_arrays([chunk.columns[name] for chunk in chunks]) for name in names}
+        return self._file(RawChunk(header, columns, np.concatenate([chunk.rows for chunk in chunks]), position=0))
+
+    def read_first_table(self, header: Header, date: str) -> SideFile:
+        """In Kenneth French's files, another table and a copyright follow. An unnamed first column is called `date`."""
+        if header.format or header.date_parts:
+            return self.read(header, header.names)
+        names = [header.cells[0] or date, *header.cells[1:]]
+        rows = self._rows_of_first_table(header, names.index(date))
+        if not rows:
+            raise UserError(f"{header.source}: no row follows its header. Download it again.")
+        columns = {name: pa.array([cells[position] for cells in rows.values()]) for position, name in enumerate(names)}
+        return self._file(RawChunk(header, columns, np.array(list(rows)), position=0))
+
+    @property
+    def _own(self) -> ReadingOptions:
+        return ReadingOptions(**self.options.formats)  # type: ignore[arg-type]
+
+    @property
+    def _for_text(self) -> ReadingOptions:
+        return replace(self._own, encoding=self._own.encoding or self.main.encoding)
+
+    def _file(self, rows: RawChunk) -> SideFile:
+        return SideFile(rows.header, rows, self._own, self.main, self.rules, self.warnings)
+
+    def _only_table(self, scratch: Path) -> Source:
+        path = self.options.path
+        sources, skipped = find_sources(path, self.options.option)
+        if skipped:
+            self.warnings.append(f"{path}: passed over what is empty or no table: {', '.join(skipped[:10])}.")
+        tables = [table for source in sources for table in unpacked(source, scratch, self.warnings)]
+        if len(tables) > 1:
+            raise UserError(
+                f"{path}: it holds {len(tables)} tables, and --{self.options.option} takes one. Give a single file."
+            )
+        return tables[0]
+
+    def _header_above_first_date(self, header: Header) -> Header:
+        """Without a known name to go by, a line of the text above French's tables could pass for the header."""
+        with replace(header, last_line=0).open_rows() as (text, _):
+            lines = [line for line in islice(text, MAX_TITLE_LINES) if line.strip(",;\t\r\n ")]
+        first_row = next((number for number, line in enumerate(lines) if _DATED_LINE.match(line)), 0)
+        if first_row < 2 or any(map(is_value, re.split(r"[,;\t|]", lines[first_row - 1]))):
+            return header
+        names = {name.strip(' "\r\n\ufeff') for name in re.split(r"[,;\t|]", lines[first_row - 1])} - {""}
+        has_unnamed_date = lines[first_row - 1].lstrip(" ")[0] in ",;\t|"
+        return read_header(header.source, self._for_text, names.__contains__, 1) if has_unnamed_date else header
+
+    def _rows_of_first_table(self, header: Header, date_position: int) -> dict[int, list[str]]:
+        """Each row's cells by its number. The table ends at a line of words, or where the dates change their form."""
+        rows = {}
+        date_length = 0
+        follows_header = False
+        with header.open_rows() as (text, _):
+            for number, line in enumerate(text):
+                cells = split_line(line, str(header.separator))
+                if is_blank_row(cells):
+                    continue
+                cells += [""] * (len(header.cells) - len(cells))
+                date = cells[date_position].strip()
+                is_header = [cell.strip() for cell in cells[1:]] == header.cells[1:]
+                is_dated = _MAY_BE_DATE.match(date)
+                if not is_dated and not is_header and not any(map(is_value, cells)):
+                    break
+                if follows_header and len(date) < date_length - 1:  # years after months
+                    break
+                if (follows_header or not (is_dated or is_header)) and self.rules.keeps(
+                    Fault.SERIES_CUT_SHORT, file=header.source
+                ):
+                    break
+                follows_header = is_header
+                if not is_header:
+                    rows[number] = cells
+                    date_length = len(date)
+        return rows
+
+
+def known_names(names: dict[str, str]) -> set[str]:
+    """Those of these roles, and those of an id."""
+    return {name for each in [SIDE_FILE_ID_NAMES, *names.values()] for name in each.split()}
