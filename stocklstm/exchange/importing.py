@@ -1,4 +1,4 @@
-"""`stocklstm import`: make a run folder from the weights of a plain LSTM."""
+"""`stocklstm import`: make a run folder from the weights of a plain LSTM or GRU."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -26,19 +26,20 @@ from stocklstm.training import assembly
 
 def import_weights(path: Path, settings: Settings) -> Run:
     weights = read_plain_weights(path)
+    console.item("Model", f"{_description(weights)}. These layers can be imported.")
     if settings.data.path is None:
         raise UserError("`stocklstm import` needs the file that the weights were trained on. Add --data.path=FILE.")
     settings = _shaped_like(weights, settings)
     data = assembly.load_data(settings)
+    _require_features(path, weights, len(data.samples.table.features))
     data.samples.require("train")
     facts = data_facts(data.samples)
     show_data(data.samples, facts)
 
     model = assembly.make_model(settings, data)
     words = model.objective.words(data.options.target, data.samples.table.classes)
-    lstm_weights = _lstm_weights(path, weights, model)
     head_weights = _head_weights(path, weights, model.objective, words)
-    model.load_state_dict(lstm_weights | head_weights)
+    model.load_state_dict(_recurrent_weights(weights, model) | head_weights)
     assumptions = _assumptions(weights, settings, data, words)
 
     run = new_run(settings.root / settings.name)
@@ -49,7 +50,6 @@ def import_weights(path: Path, settings: Settings) -> Run:
     write_text(run.folder / "metrics.csv", "epoch,step,train_loss,val_loss,wall_seconds\n")
     write_json(run.folder / "summary.json", _summary(path, facts, assumptions))
 
-    console.item("Model", _description(weights))
     for assumption in assumptions:
         console.item("Assumed", assumption)
     console.path_item("Saved", run.folder)
@@ -59,7 +59,7 @@ def import_weights(path: Path, settings: Settings) -> Run:
 def _shaped_like(weights: PlainWeights, settings: Settings) -> Settings:
     return settings.with_values(
         {
-            "model.network": "lstm",
+            "model.network": weights.network,
             "model.hidden_size": weights.hidden_size,
             "model.num_layers": len(weights.layers),
             "model.head_sizes": [layer.outputs for layer in weights.head[:-1]],
@@ -71,18 +71,20 @@ def _shaped_like(weights: PlainWeights, settings: Settings) -> Settings:
 # Their weights under our names
 
 
-def _lstm_weights(path: Path, weights: PlainWeights, model: StockLSTM) -> Weights:
-    features = model.hparams["num_features"]
+def _require_features(path: Path, weights: PlainWeights, features: int) -> None:
     if weights.inputs != features:
-        fix = "List the ones that it was trained on, in their order, with --data.features."
-        raise UserError(f"{path}: its LSTM takes {weights.inputs} features, and the data has {features}. {fix}")
+        cause = f"its {weights.network.upper()} takes {weights.inputs} features, and the data has {features}"
+        raise UserError(f"{path}: {cause}. List the ones that it was trained on, in their order, with --data.features.")
+
+
+def _recurrent_weights(weights: PlainWeights, model: StockLSTM) -> Weights:
     ours = {}
     for number, layer in enumerate(weights.layers):
         for name, values in layer.items():
-            ours[f"lstm.{name}_l{number}"] = values
-    # Our LSTM may have further inputs, which only pad the features.
-    input_matrix = "lstm.weight_ih_l0"
-    padding = model.get_parameter(input_matrix).shape[1] - features
+            ours[f"{weights.network}.{name}_l{number}"] = values
+    # Our network may have further inputs, which only pad the features.
+    input_matrix = f"{weights.network}.weight_ih_l0"
+    padding = model.get_parameter(input_matrix).shape[1] - weights.inputs
     ours[input_matrix] = functional.pad(ours[input_matrix], (0, padding))
     return ours
 
@@ -148,7 +150,8 @@ def _summary(path: Path, facts: dict[str, Any], assumptions: list[str]) -> dict[
 
 def _description(weights: PlainWeights) -> str:
     head = ", ".join(f"{layer.name} to {layer.outputs}" for layer in weights.head)
-    return f"an LSTM of {len(weights.layers)} x {weights.hidden_size} on {weights.inputs} features, then {head}"
+    kind = "an LSTM" if weights.network == "lstm" else "a GRU"
+    return f"{kind} of {len(weights.layers)} x {weights.hidden_size} on {weights.inputs} features, then {head}"
 
 
 def _assumptions(weights: PlainWeights, settings: Settings, data: StockDataModule, words: OutputWords) -> list[str]:

@@ -1,4 +1,4 @@
-"""Find an LSTM and its head in a `state_dict`, by shapes and order, since their names are the user's."""
+"""Find an LSTM or a GRU and its head in a `state_dict`, by shapes and order, since their names are the user's."""
 
 import re
 from collections.abc import Sequence
@@ -14,8 +14,7 @@ from stocklstm.exchange.state_dicts import Weights, read_state_dict
 _RECURRENT_NAME = re.compile(
     r"(?P<module>.*?)(?P<tensor>(?:weight|bias)_(?P<part>ih|hh|hr))(?:_l(?P<layer>\d+))?(?P<reverse>_reverse)?"
 )
-_LSTM_GATES = 4
-_GRU_GATES = 3
+_NETWORK_BY_GATES = {4: "lstm", 3: "gru"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +34,12 @@ class LinearLayer:
 
 @dataclass(frozen=True)
 class PlainWeights:
-    layers: list[Weights]  # of the LSTM: weight_ih, weight_hh, bias_ih and bias_hh of each
+    layers: list[Weights]  # of the recurrent network: weight_ih, weight_hh, bias_ih and bias_hh of each
     head: list[LinearLayer]  # in the order in which they run
+
+    @property
+    def network(self) -> str:
+        return _NETWORK_BY_GATES[_gates(self.layers[0])]
 
     @property
     def inputs(self) -> int:
@@ -53,7 +56,7 @@ def read_plain_weights(path: Path) -> PlainWeights:
     others = {name: values for name, values in weights.items() if name not in recurrent}
     try:
         _require_finite(weights)
-        layers = _lstm_layers(recurrent)
+        layers = _recurrent_layers(recurrent)
         head = _in_running_order(_linear_layers(others), _hidden_size(layers[0]))
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
@@ -66,19 +69,22 @@ def _require_finite(weights: Weights) -> None:
             raise UserError(f"{name!r} is not finite. Give the weights of an earlier epoch.")
 
 
-# The LSTM
+# The recurrent network
 
 
-def _lstm_layers(weights: Weights) -> list[Weights]:
+def _recurrent_layers(weights: Weights) -> list[Weights]:
     if not weights:
-        raise UserError("it holds no nn.LSTM: no name ends in weight_ih_l0. Give the weights of an LSTM and its head.")
+        cause = "it holds no nn.LSTM or nn.GRU: no name ends in weight_ih_l0"
+        raise UserError(f"{cause}. Give the weights of such a network and its head.")
     layers: list[Weights] = []
     for name, layer in _by_layer(weights).items():
-        _require_lstm(name, layer)
+        _require_gated(name, layer)
         if layers:
-            _require_size(name, layer, _hidden_size(layers[0]))
+            _require_like(name, layer, layers[0])
         rows = len(layer["weight_hh"])
-        zero_biases = {"bias_ih": torch.zeros(rows), "bias_hh": torch.zeros(rows)}  # for an LSTM with bias=False
+        for key in layer.keys() & {"bias_ih", "bias_hh"}:
+            _require_bias(name.replace("weight_hh", key), layer[key], rows)
+        zero_biases = {"bias_ih": torch.zeros(rows), "bias_hh": torch.zeros(rows)}  # for bias=False
         layers.append(zero_biases | layer)
     return layers
 
@@ -89,9 +95,9 @@ def _by_layer(weights: Weights) -> dict[str, Weights]:
     for name, values in weights.items():
         parts = _RECURRENT_NAME.fullmatch(name)
         assert parts
-        fix = "Only a plain LSTM can be imported."
+        fix = "Only a plain LSTM or GRU can be imported."
         if parts["reverse"]:
-            raise UserError(f"{name!r} belongs to a bidirectional LSTM, which reads a window backwards too. {fix}")
+            raise UserError(f"{name!r} belongs to a bidirectional network, which reads backwards too. {fix}")
         if parts["part"] == "hr":
             raise UserError(f"{name!r} belongs to an LSTM with proj_size. {fix}")
         layer_name = f"{parts['module']}weight_hh_l{parts['layer'] or 0}"
@@ -99,20 +105,33 @@ def _by_layer(weights: Weights) -> dict[str, Weights]:
     return layers
 
 
-def _require_lstm(name: str, layer: Weights) -> None:
+def _require_gated(name: str, layer: Weights) -> None:
     """Each of a layer's two matrices has a row for every unit of every gate, so the rows tell its kind."""
     if not all(key in layer and layer[key].dim() == 2 for key in ("weight_ih", "weight_hh")):
         raise UserError(f"the layer of {name!r} lacks a matrix. Save the whole state_dict.")
     rows, units = layer["weight_hh"].shape
-    if rows != _LSTM_GATES * units or len(layer["weight_ih"]) != rows:
-        kind = "a GRU" if rows == _GRU_GATES * units else "a plain RNN"
-        raise UserError(f"{name!r} belongs to {kind}. Only an LSTM can be imported.")
+    has_gates = rows in [gates * units for gates in _NETWORK_BY_GATES]
+    if not units or not has_gates or len(layer["weight_ih"]) != rows:
+        raise UserError(f"{name!r} belongs to a plain RNN, or is damaged. Only an LSTM or a GRU can be imported.")
 
 
-def _require_size(name: str, layer: Weights, size: int) -> None:
+def _require_like(name: str, layer: Weights, first: Weights) -> None:
+    if _gates(layer) != _gates(first):
+        raise UserError(f"{name!r} is of another kind than the layer before it. Give an LSTM or a GRU, not both.")
+    size = _hidden_size(first)
     inputs = layer["weight_ih"].shape[1]
     if inputs != size or _hidden_size(layer) != size:
         raise UserError(f"{name!r} has another size than the layer before it. Only layers of one size can be imported.")
+
+
+def _require_bias(name: str, bias: torch.Tensor, rows: int) -> None:
+    if bias.shape != (rows,):
+        cause = f"{name!r} has the shape {list(bias.shape)}, and its matrix has {rows} rows"
+        raise UserError(f"{cause}. Save the state_dict of one model, as it is.")
+
+
+def _gates(layer: Weights) -> int:
+    return len(layer["weight_hh"]) // _hidden_size(layer)
 
 
 def _hidden_size(layer: Weights) -> int:
@@ -128,13 +147,14 @@ def _linear_layers(weights: Weights) -> list[LinearLayer]:
     prefixes = [name.removesuffix("weight") for name in matrices]
     for name, values in weights.items():
         if re.sub("(weight|bias)$", "", name) not in prefixes:
-            cause = f"{name!r}, of shape {list(values.shape)}, belongs to neither the LSTM nor a linear layer"
+            cause = f"{name!r}, of shape {list(values.shape)}, is in neither a recurrent nor a linear layer"
             raise UserError(f"{cause}. Norm layers, convolutions and attention cannot be imported.")
     if not matrices:
-        raise UserError("it has no linear layer after the LSTM. Give the weights of the whole model.")
+        raise UserError("it has no linear layer after the recurrent ones. Give the weights of the whole model.")
     layers = []
     for prefix, weight in zip(prefixes, matrices.values(), strict=True):
         bias = weights.get(f"{prefix}bias", torch.zeros(len(weight)))
+        _require_bias(f"{prefix}bias", bias, len(weight))
         layers.append(LinearLayer(prefix.rstrip("."), weight, bias))
     return layers
 

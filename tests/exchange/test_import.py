@@ -12,10 +12,10 @@ from stocklstm import Run
 
 
 class Theirs(nn.Module):
-    def __init__(self, sizes, outputs=3, **options):
+    def __init__(self, sizes, outputs=3, network=nn.LSTM, **options):
         super().__init__()
         self.last = nn.Linear([6, *sizes][-1], outputs)  # declared before the layers that feed it
-        self.rnn = nn.LSTM(2, 6, 2, batch_first=True, **options)
+        self.rnn = network(2, 6, 2, batch_first=True, **options)
         self.hidden = nn.ModuleList(map(nn.Linear, [6, *sizes], sizes))
 
     def forward(self, x):
@@ -31,10 +31,13 @@ def imported(command, content, *options, trained_on=TRAIN, status=0):
     return command("import", *args, *options, status=status)
 
 
-@pytest.mark.parametrize(("sizes", "bias", "padding"), [([], True, 1), ([6, 4, 4], False, 8)])
+@pytest.mark.parametrize(
+    ("network", "sizes", "bias", "padding"),
+    [(nn.LSTM, [], True, 1), (nn.LSTM, [6, 4, 4], False, 8), (nn.GRU, [4], True, 8)],
+)
 @pytest.mark.draws
-def test_an_import_gives_their_probabilities_and_is_a_run_like_any(command, sizes, bias, padding):
-    model = Theirs(sizes, bias=bias)
+def test_an_import_gives_their_probabilities_and_is_a_run_like_any(command, network, sizes, bias, padding):
+    model = Theirs(sizes, network=network, bias=bias)
     content = {"loss": np.float64(3), "model_state_dict": nn.DataParallel(model).state_dict()}
     output = imported(command, content, "--model.head_activation=tanh", f"--model.pad_features_to={padding}")
     assert "unscaled" in output
@@ -72,7 +75,10 @@ def test_one_output_for_a_return_keeps_its_units(command):
     [
         (Theirs([], bidirectional=True).state_dict(), "bidirectional"),
         (Theirs([], proj_size=2).state_dict(), "proj_size"),
-        (nn.Sequential(nn.GRU(2, 6), nn.Linear(6, 3)).state_dict(), "a GRU"),
+        (nn.Sequential(nn.RNN(2, 6), nn.Linear(6, 3)).state_dict(), "a plain RNN"),
+        (nn.Sequential(nn.GRU(2, 6), nn.LSTM(6, 6), nn.Linear(6, 3)).state_dict(), "not both"),
+        (Theirs([]).state_dict() | {"last.bias": torch.zeros(5)}, "'last.bias' has the shape [5]"),
+        (Theirs([]).state_dict() | {"rnn.bias_ih_l1": torch.zeros(24, 1)}, "'rnn.bias_ih_l1' has the shape [24, 1]"),
         (nn.Sequential(nn.LSTM(2, 6), nn.BatchNorm1d(6), nn.Linear(6, 3)).state_dict(), "'1.weight', of shape [6]"),
         (nn.Sequential(nn.LSTM(2, 6), nn.Linear(126, 3)).state_dict(), "takes 126 inputs"),
         (nn.Sequential(nn.LSTM(5, 6), nn.Linear(6, 3)).state_dict(), "takes 5 features, and the data has 2"),
@@ -83,6 +89,11 @@ def test_one_output_for_a_return_keeps_its_units(command):
 def test_what_does_not_fit_is_refused_by_name(command, content, message):
     assert message in imported(command, content, status=2)
     assert not Path("runs").exists()
+
+
+def test_it_says_whether_the_weights_fit_before_it_looks_at_labels(command):
+    unlabelled = TRAIN.assign(cumret_5d_y=np.nan)
+    assert "These layers can be imported" in imported(command, Theirs([]).state_dict(), trained_on=unlabelled, status=2)
 
 
 def test_numbered_layers_of_one_shape_run_in_the_order_of_their_numbers(command):
