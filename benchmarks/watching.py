@@ -16,7 +16,7 @@ from benchmarks.baselines import CLASSES, FEATURES, LOOK_BACK, Network
 from benchmarks.bench import Bench
 from benchmarks.tables import table
 from benchmarks.turns import order_in_round, ratio
-from stocklstm.timing.watching import hooks, sampler
+from stocklstm.timing.watching.inside import hooks, sampler
 
 ROUNDS = 150
 WARM_UP_STEPS = 4

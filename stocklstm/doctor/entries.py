@@ -121,6 +121,8 @@ def _timed_script(name: str, summary: Content, path: Path) -> Entry:
     facts = {}
     if "machine" in summary:  # a StepTimer's own summary does not describe it
         facts = _machine_facts(summary) | summary["settings"]
+    if "hot_lines" in summary:  # a watched script
+        facts["kernel"] = "torch"
     return Entry(name, steps, facts, whole_run=_whole_run(summary), hot_lines=_hot_lines(summary))
 
 

@@ -10,15 +10,18 @@ from stocklstm import console
 def timing_text(summary: Mapping[str, Any]) -> str:
     step = summary["step_seconds"]
     percentiles = ", ".join(f"{name} {1000 * step[name]:,.1f} ms" for name in ("p50", "p90", "p99"))
-    verdict = summary["verdict"]
     lines = [
         console.labelled("Speed", _speed(summary)),
         console.labelled("Steps", f"{summary['steps']:,}; {percentiles}"),
         _side_by_side(_step_table(summary), _run_table(summary)),
-        console.labelled("Bound by", f"{verdict['bound_by']}. {verdict['evidence']}"),
-        console.labelled("To do", f"{verdict['advice']} At most {verdict['max_speedup']:.1f}x faster overall."),
+        verdict_text(summary["verdict"]),
     ]
     return "\n".join(lines)
+
+
+def verdict_text(verdict: Mapping[str, Any]) -> str:
+    bound_by = console.labelled("Bound by", f"{verdict['bound_by']}. {verdict['evidence']}")
+    return f"{bound_by}\n{console.labelled('To do', verdict['advice'])}"
 
 
 def timing_scalars(summary: Mapping[str, Any]) -> dict[str, float]:
@@ -32,7 +35,7 @@ def timing_scalars(summary: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _speed(summary: Mapping[str, Any]) -> str:
-    parts = [f"{summary['samples_per_second']:,.0f} samples/s"]
+    parts = [f"{summary['samples_per_second']:,.0f} samples/s" if summary["samples"] else "samples not counted"]
     if summary["flops_per_second"]:
         parts.append(f"{summary['flops_per_second'] / 1e9:,.1f} GFLOP/s")
     if summary["gpu_busy"] is not None:

@@ -1,5 +1,7 @@
 """What the timer asks of a GPU. It is always the model's GPU, which need not be the current one."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import torch

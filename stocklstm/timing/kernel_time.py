@@ -4,6 +4,8 @@ For a few early steps, the GPU is held back before each stretch until the host h
 run back to back, between two events. torch.profiler would give their times too, but it slows down every later launch.
 """
 
+from __future__ import annotations
+
 import time
 from dataclasses import dataclass
 

@@ -1,5 +1,7 @@
 """Sum timed intervals into the figures of a summary, in memory that does not grow with the run."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -82,7 +84,7 @@ class Ledger:
             tally.update(earlier["tallies"][name])
 
     def _percentile(self, share: float) -> float | None:
-        remaining = share * self._histogram.total()
+        remaining = share * sum(self._histogram.values())
         for bin_number, steps in sorted(self._histogram.items()):
             remaining -= steps
             if remaining <= 0:

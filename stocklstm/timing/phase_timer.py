@@ -1,22 +1,25 @@
 """Charge each moment of a training loop to a phase. The caller says when phases and steps begin and end."""
 
+from __future__ import annotations
+
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from stocklstm import console
+from stocklstm.timing.cpu_share import CpuShare
 from stocklstm.timing.gpu_queue import GpuQueue
 from stocklstm.timing.ledger import WARM_UP_STEPS, Ledger
 from stocklstm.timing.resources import GpuBusy, peak_host_bytes
 from stocklstm.timing.timeline import DeviceTimeline, HostTimeline
-from stocklstm.timing.trace import Trace
 from stocklstm.timing.verdict import verdict
+
+if TYPE_CHECKING:
+    from stocklstm.timing.trace import Trace
 
 
 class PhaseTimer:
@@ -38,6 +41,8 @@ class PhaseTimer:
         self._earlier_peaks = {"host": 0, "gpu": 0}  # of memory, before a resume
         self._device = torch.device("cpu")
         self._gpu_busy: GpuBusy | None = None
+        self._cpu_share: CpuShare | None = None  # from the first step on
+        self._final_cpu_share: float | None = None
         self._trace: Trace | None = None
 
     @property
@@ -57,6 +62,7 @@ class PhaseTimer:
             **self._ledger.figures(),
             "peak_memory_bytes": self._peak_memory(),
             "gpu_busy": self._gpu_busy.share if self._gpu_busy else None,
+            "cpu_share": self._cpu_share_so_far(),
         }
         return figures | {"verdict": verdict(figures, advice)}
 
@@ -88,6 +94,8 @@ class PhaseTimer:
         self._timeline.then(partial(self._ledger.end_step, samples, flops, on_gpu))
         self._timeline.drain(wait=False)
         self.steps += 1
+        if self.steps == 1:
+            self._cpu_share = CpuShare()
         if self._gpu_busy and self.is_warm:
             self._training_since = min(self._training_since, time.perf_counter())
 
@@ -99,6 +107,7 @@ class PhaseTimer:
 
     def stop(self) -> None:
         self._charge_all()
+        self._final_cpu_share = self._cpu_share_so_far()
         self._timeline = None
 
     def enter(self, phase: str) -> None:
@@ -149,9 +158,10 @@ class PhaseTimer:
             self._timeline.then(action)
             self._timeline.drain(wait=False)
 
-    def start_trace(self, path: Path) -> None:
+    def start_trace(self, new_trace: Callable[[bool], Trace]) -> None:
+        """`new_trace` is told whether the device is a GPU."""
         with self.phase("setup"):
-            self._trace = Trace(path, on_cuda=self._device.type == "cuda")
+            self._trace = new_trace(self._device.type == "cuda")
 
     def finish_trace(self) -> None:
         trace = self._trace
@@ -160,7 +170,6 @@ class PhaseTimer:
         self._trace = None
         with self.phase("teardown"):
             trace.finish()
-        console.item("Trace", f"{trace.path}. Open it at https://ui.perfetto.dev")
 
     def _move_to(self, phase: str) -> None:
         if self._timeline:
@@ -173,6 +182,11 @@ class PhaseTimer:
         if self._timeline:
             self._timeline.mark(self.current)
             self._timeline.drain(wait=True)
+
+    def _cpu_share_so_far(self) -> float | None:
+        if self._cpu_share and self._timeline:
+            return self._cpu_share.so_far()
+        return self._final_cpu_share
 
     def _peak_memory(self) -> dict[str, int]:
         on_gpu = torch.cuda.max_memory_allocated(self._device) if self._device.type == "cuda" else 0

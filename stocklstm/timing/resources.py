@@ -1,11 +1,12 @@
 """Peak memory, and how busy a GPU is."""
 
+from __future__ import annotations
+
 import sys
 import threading
 import time
 from collections.abc import Callable
 
-import psutil
 import torch
 
 _SAMPLE_SECONDS = 0.25
@@ -14,6 +15,10 @@ _COUNTER_SECONDS = 1.0  # the driver's counter covers up to this much of the pas
 
 def peak_host_bytes() -> int:
     if sys.platform == "win32":
+        try:
+            import psutil
+        except ImportError:  # in a user's own Python
+            return 0
         return psutil.Process().memory_info().peak_wset
     import resource  # Windows lacks it
 

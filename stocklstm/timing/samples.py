@@ -33,6 +33,14 @@ def count_samples(batch: Any, depth: int = 5) -> int:
     return 0
 
 
+def first_shape(batch: Any) -> tuple[int, ...]:
+    """Of the batch's inputs, which come first. It is empty if they are no tensor or array."""
+    while isinstance(batch, (list, tuple, Mapping)) and batch:
+        batch = next(iter(batch.values() if isinstance(batch, Mapping) else batch))
+    shape = getattr(batch, "shape", None)
+    return tuple(shape) if isinstance(shape, tuple) else ()
+
+
 def count_loaded_samples(batch: Any) -> int:
     """Like `count_samples`, but it also knows a batch of [days, samples, features] by the length of its labels."""
     inputs = labels = batch

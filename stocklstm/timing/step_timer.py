@@ -4,6 +4,7 @@ import json
 import textwrap
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from stocklstm import console
 from stocklstm.storage import write_json
 from stocklstm.timing.display import timing_scalars, timing_text
-from stocklstm.timing.facts import loader_settings, timing_facts
+from stocklstm.timing.facts import timing_facts
 from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.timing.probes import attach_probes
 from stocklstm.timing.samples import count_samples
+from stocklstm.timing.torch_facts import device_facts, loader_settings
+from stocklstm.timing.trace import Trace
 
 
 class StepTimer(Callback):
@@ -108,7 +111,7 @@ class StepTimer(Callback):
 
         if self._trace_steps and self._trace_ends_at is None and trainer.is_global_zero and self._timer.is_warm:
             self._trace_ends_at = self._timer.steps + self._trace_steps
-            self._timer.start_trace(_log_folder(trainer) / "trace.json")
+            self._timer.start_trace(partial(Trace, _log_folder(trainer) / "trace.json"))
         elif self._timer.steps == self._trace_ends_at:
             self._timer.finish_trace()
 
@@ -140,7 +143,7 @@ class StepTimer(Callback):
         console.say(timing_text(summary))
         if trainer.loggers:
             settings = loader_settings(trainer.train_dataloader) | {"threads": torch.get_num_threads()}
-            facts = timing_facts(trainer.strategy.root_device, str(trainer.precision), settings)
+            facts = timing_facts(device_facts(trainer.strategy.root_device), str(trainer.precision), settings)
             _merge_into(_log_folder(trainer) / "summary.json", summary, facts)
 
     def _enter(self, phase: str) -> None:

@@ -1,5 +1,7 @@
 """Cut time into labelled stretches, on the host's clock or on a GPU's."""
 
+from __future__ import annotations
+
 import time
 from collections import deque
 from collections.abc import Callable

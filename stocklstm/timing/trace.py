@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from stocklstm import console
+
 
 class Trace:
     def __init__(self, path: Path, on_cuda: bool) -> None:
@@ -31,3 +33,4 @@ class Trace:
         self._profile.stop()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._profile.export_chrome_trace(str(self.path))
+        console.item("Trace", f"{self.path}. Open it at https://ui.perfetto.dev")

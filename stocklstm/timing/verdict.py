@@ -1,5 +1,7 @@
 """Name what a run is bound by. To add a verdict, add a rule to `_suspects` and its advice."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +17,7 @@ ADVICE = {
     "setup": "Prepare the data once and reuse it, or train longer in one process.",
 }
 IDLE_GPU = 0.3  # a GPU that waits for the host for this share of a step is bound by overhead
+_BUSY_MACHINE = 0.75  # a process that gets a smaller share of the CPU time that it asks for is held up by others
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,28 @@ def verdict(timing: Mapping[str, Any], advice: Mapping[str, str] | None = None) 
     over_limit = [suspect for suspect in _suspects(timing) if suspect.share >= suspect.limit]
     worst = max(over_limit, key=lambda suspect: suspect.seconds, default=_compute(timing))
     total = timing["wall_seconds"]["total"]
-    remaining = max(total - worst.seconds, 0.01 * total)  # never promise more than a hundredfold
+    # On a CPU, a bigger batch makes the passes cheaper too.
+    is_all_of_step = worst.name == "overhead" and _gpu_idle_share(timing) is None
+    saved = timing["wall_seconds"]["train"] if is_all_of_step else worst.seconds
+    remaining = max(total - saved, 0.01 * total)  # never promise more than a hundredfold
     all_advice = {**ADVICE, **(advice or {})}
     return {
         "bound_by": worst.name,
         "evidence": worst.evidence,
-        "advice": all_advice[worst.name],
+        "advice": busy_warning(timing) + all_advice[worst.name],
         "max_speedup": total / remaining if total else 1.0,
     }
+
+
+def busy_warning(timing: Mapping[str, Any]) -> str:
+    """The start of the advice if other processes held this one up, and else nothing."""
+    share = timing.get("cpu_share")
+    if share is None or share >= _BUSY_MACHINE or timing["wall_seconds"]["train"] < 1:  # a moment proves nothing
+        return ""
+    return (
+        f"The machine is busy: this process got {share:.0%} of the CPU time that it asked for. First stop other "
+        "programs, or use fewer threads and workers than there are free cores. Then: "
+    )
 
 
 def _suspects(timing: Mapping[str, Any]) -> list[_Suspect]:

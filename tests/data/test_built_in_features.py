@@ -91,5 +91,7 @@ def test_an_extra_column_wins_over_a_built_in_of_its_name_in_any_file():
 
 
 def test_the_docs_list_each_feature():
-    listed = re.findall(r"^\| `(\w+)` \| (.*?) \|", (ROOT / "docs/features.md").read_text("utf-8").split("## Slower")[0], re.MULTILINE)
+    listed = re.findall(
+        r"^\| `(\w+)` \| (.*?) \|", (ROOT / "docs/features.md").read_text("utf-8").split("## Slower")[0], re.MULTILINE
+    )
     assert listed == [(name, feature.meaning) for name, feature in BUILT_IN.items()]

@@ -9,7 +9,7 @@ import torch
 from stocklstm.timing import timeline
 from stocklstm.timing.ledger import Ledger, StepOnGpu
 from stocklstm.timing.phase_timer import PhaseTimer
-from stocklstm.timing.watching.held_ledger import HeldLedger
+from stocklstm.timing.watching.inside.held_ledger import HeldLedger
 
 
 def test_the_core_times_a_plain_loop_by_the_clock(monkeypatch):

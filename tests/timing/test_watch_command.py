@@ -12,7 +12,7 @@ from helpers import PROGRAM, ROOT
 from lightning import Trainer
 
 import stocklstm
-from stocklstm.timing.watching.script import run_script
+from stocklstm.timing.watching.inside.script import Program, run_program
 
 SCRIPTS = Path(__file__).parent / "scripts"
 FORKS = pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="only forked workers are sampled")
@@ -120,7 +120,7 @@ def test_a_script_runs_as_the_main_program_and_leaves_nothing_behind(capsys, end
     )
     before = (sys.argv, sys.path.copy(), sys.modules["__main__"], sys.stdout)
 
-    assert run_script("./project/a.py", ["-x"], stocklstm.watch(report=False)) == status
+    assert run_program(Program("./project/a.py", ["-x"]), stocklstm.watch(report=False)) == status
 
     assert (sys.argv, sys.path, sys.modules["__main__"], sys.stdout) == before
     printed = capsys.readouterr()
@@ -131,7 +131,7 @@ def test_a_script_runs_as_the_main_program_and_leaves_nothing_behind(capsys, end
 
 def test_the_traceback_of_a_script_has_only_its_own_frames(capsys):
     Path("a.py").write_text("def fail():\n    1 / 0\nfail()\n")
-    assert run_script("a.py", [], stocklstm.watch(report=False)) == 1
+    assert run_program(Program("a.py"), stocklstm.watch(report=False)) == 1
     frames = [line.strip() for line in capsys.readouterr().err.splitlines() if line.startswith("  File")]
     path = Path("a.py").absolute()
     assert frames == [f'File "{path}", line 3, in <module>', f'File "{path}", line 2, in fail']

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import stocklstm
-from stocklstm.timing.watching import sampler
+from stocklstm.timing.watching.inside import sampler
 
 
 def train_five_steps(device="cpu"):
@@ -82,10 +82,15 @@ def test_a_long_run_sheds_its_costly_hooks_and_loses_nothing(monkeypatch):
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
 
 
-def test_other_threads_are_not_timed():
+def test_the_thread_that_trains_is_timed_and_no_other_beside_it():
     with stocklstm.watch() as timer, ThreadPoolExecutor() as pool:
         pool.submit(train_five_steps).result()
-    assert timer.summary()["steps"] == 0
+    assert timer.summary()["steps"] == 5
+
+    with stocklstm.watch() as timer, ThreadPoolExecutor() as pool:
+        train_five_steps()
+        pool.submit(train_five_steps).result()
+    assert timer.summary()["steps"] == 5
 
 
 def test_a_copy_to_a_device_is_a_transfer():

@@ -1,9 +1,6 @@
 """Time a training loop that we did not write, without Lightning.
 
-`hooks` patch torch and tell `loop` what the script does, which drives the timer. Meanwhile `sampler` looks at the
-stack, and `lines` sums what it sees. `findings` and `advice` make a verdict of both. `watcher` joins these parts, and
-`script` runs a file under it.
-
-A script may set OMP_NUM_THREADS before it imports torch or NumPy, so `watcher` loads the parts that need them,
-`hooks` and `loop`, only once the script has imported torch.
+`inside` runs in the script's process, and makes a record of plain numbers. `projection`, `findings` and `advice` make
+a verdict of that. `watcher` does both in this process. `other_process` gets the record from another, which may be the
+user's own Python, and `trials` repeats that with one change at a time.
 """

@@ -1,9 +1,14 @@
 """A ledger for a loop in which only later events show what a stretch of time was for."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from typing import Any
 
 from stocklstm.timing.ledger import STEP_PHASES, Ledger, StepOnGpu
+
+# What a batch can turn out to be for. Of the time before the "first batch" is used, only the wait for it is training.
+PURPOSES = ("setup", "first batch", "train", "validation")
 
 
 class HeldLedger(Ledger):
@@ -25,7 +30,10 @@ class HeldLedger(Ledger):
         self._held[phase] += seconds
 
     def release(self, purpose: str) -> None:
-        """Say what the batch in hand was for: "train", or another part of the whole run."""
+        """Say what the batch in hand was for."""
+        if purpose == "first batch":
+            self._unfinished["input"] += self._held.pop("input", 0.0)
+            purpose = "setup"
         if purpose == "train":
             for phase, seconds in self._held.items():
                 self._unfinished[phase] += seconds
@@ -34,11 +42,15 @@ class HeldLedger(Ledger):
         self._held.clear()
 
     def end_step(self, samples: int, flops: float, on_gpu: StepOnGpu | None = None) -> None:
+        self.cut_step()
+        super().end_step(samples, flops, on_gpu)
+
+    def cut_step(self) -> None:
+        """Count all that is held as the step's, whether or not that ends."""
         self.release("train")
         for phase, seconds in self._unfinished.items():
             super().add(phase, seconds)
         self._unfinished.clear()
-        super().end_step(samples, flops, on_gpu)
 
     def figures(self) -> dict[str, Any]:
         """What came after the last step counts as the teardown. With no step at all, it is the set-up."""

@@ -1,5 +1,7 @@
 """Act as soon as someone else has imported a module, without importing it ourselves."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -31,7 +33,7 @@ class AfterImport:
 
     def _spec_from_others(self) -> ModuleSpec | None:
         for finder in sys.meta_path:
-            spec = None if finder is self else finder.find_spec(self._name, None)
+            spec = None if isinstance(finder, AfterImport) else finder.find_spec(self._name, None)
             if spec:
                 return spec
         return None
@@ -39,8 +41,12 @@ class AfterImport:
     def _act_after(self, loader: Any) -> None:
         def exec_module(module: ModuleType) -> None:
             del loader.exec_module  # this uncovers the method of the loader's class
-            self.remove()
+            # Only the first finder is asked, so it acts for all that wait for this module, the earliest first.
+            waiting = [each for each in sys.meta_path if isinstance(each, AfterImport) and each._name == self._name]
+            for finder in waiting:
+                finder.remove()
             loader.exec_module(module)
-            self._action()
+            for finder in reversed(waiting):
+                finder._action()
 
         loader.exec_module = exec_module

@@ -1,5 +1,7 @@
 """Which lines of the user's code hold the time."""
 
+from __future__ import annotations
+
 import re
 import shutil
 import tempfile
@@ -9,19 +11,28 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import Optional
 
-from stocklstm.timing.watching.sampler import Line, Sampler, callers, is_users, line_of, users_line
-from stocklstm.timing.watching.workers import WorkerLines, read_worker_lines
+from stocklstm.timing.watching.inside.sampler import (
+    Line,
+    Sampler,
+    callers,
+    is_users,
+    librarys_function,
+    line_of,
+    users_line,
+)
+from stocklstm.timing.watching.inside.workers import WorkerLines, read_worker_lines
 
 # `.item()` and its like are counted for this many steps. Optimizers call it for every weight, so counting is costly.
 READ_STEPS = 100
 WAITING = "waiting"  # the phase of a sample taken while worker processes make the input
 # Phases that only the stack shows, inside what the hooks call "other", and what each of them counts as.
-_HIDDEN = {"hidden input": "input", "hidden logging": "logging"}
+_HIDDEN = {"hidden input": "input", "hidden forward": "forward", "hidden logging": "logging"}
 _LOGGERS = re.compile(r"[\\/](logging|loggers|tensorboardX?|tqdm|wandb|mlflow|comet_ml|matplotlib|rich)[\\/]")
 _IMPORT_MACHINERY = "<frozen importlib._bootstrap>"
 
-Samples = Counter[tuple[str, Line | None]]  # seconds, by phase and by the user's line, if one was on the stack
+Samples = Counter[tuple[str, Optional[Line]]]  # seconds, by phase and by the user's line, if one was on the stack
 Read = tuple[str, int, str]  # the file and line that read a tensor's value, and the method that they called
 
 
@@ -31,12 +42,16 @@ class Lines:
     A sample can arrive between any two instructions, so a loop over samples goes over a copy.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, after_sample: Callable[[str], None]) -> None:
+        """`after_sample` is told the phase."""
+        self._after_sample = after_sample
         self.import_seconds = 0.0  # before the first step
         self.reads: Counter[Read] = Counter()  # in training
         self._current_phase: Callable[[], str] = lambda: "other"
         self._has_stepped = False
         self._forward_lines: dict[CodeType, int] = {}  # the line of each function that leads to the forward pass
+        self._calling_lines: set[Line | None] = set()  # the user's lines that lead to a fetch or a backward pass
+        self._framework_line: Line | None = None  # such as `model.fit(X, y)`, which holds the whole loop
 
         # As in `HeldLedger`, a sample is held for the batch in hand, then unfinished until its step ends, then settled.
         self._held: Samples = Counter()
@@ -53,6 +68,9 @@ class Lines:
         """Sampling starts before torch is imported. Only after that can the hooks say which phase it is."""
         self._current_phase = current_phase
 
+    def follow_this_thread(self) -> None:
+        self._sampler.follow_this_thread()
+
     def stop(self) -> None:
         self._sampler.stop()
         self._final_worker_lines = read_worker_lines(self._worker_folder)
@@ -61,6 +79,15 @@ class Lines:
     def note_forward(self, frame: FrameType | None) -> None:
         """In a loop without a DataLoader, the lines above this call are those that make the batch."""
         self._forward_lines = {caller.f_code: line_of(caller) for caller in callers(frame)}
+
+    def note_call(self, frame: FrameType) -> None:
+        self._calling_lines.add(users_line(frame))
+
+    def note_optimizer(self, frame: FrameType) -> None:
+        """A line that leads to the optimizer too is a framework's loop. To name it would say nothing."""
+        line = users_line(frame)
+        if line in self._calling_lines:
+            self._framework_line = line
 
     def note_read(self, frame: FrameType, method: str) -> None:
         file = frame.f_code.co_filename
@@ -79,14 +106,22 @@ class Lines:
             self._held = Counter()
             if purpose == "train":
                 self._unfinished.update(held)
+            elif purpose == "first batch":
+                waits = Counter({key: seconds for key, seconds in held.items() if key[0] in ("input", WAITING)})
+                self._unfinished.update(waits)
+                self._settled.update(_as_phase(held - waits, "setup"))
             else:
                 self._settled.update(_as_phase(held, purpose))
 
-    def end_step(self) -> None:
+    def settle(self) -> None:
+        """Count all that is held as training."""
         self.release("train")
         if self._unfinished:
             self._settled.update(self._unfinished)
             self._unfinished = Counter()
+
+    def end_step(self) -> None:
+        self.settle()
         if not self._has_stepped:
             self._has_stepped = True
             self._sampler.speed_up()  # a short training may follow a long set-up
@@ -108,7 +143,7 @@ class Lines:
         return bool(self._worker_lines())
 
     def hidden_shares(self) -> dict[str, float]:
-        """The shares of the phase "other" that turned out to be input or logging."""
+        """The shares of the phase "other" that turned out to be another."""
         by_phase: dict[str, float] = defaultdict(float)
         for (phase, _), seconds in self._settled.copy().items():
             by_phase[phase] += seconds
@@ -144,10 +179,16 @@ class Lines:
             return
         if phase == "other" and _is_inside_logger(files):
             phase = "hidden logging"
+        elif phase == "other" and _is_inside_forward(frame):
+            phase = "hidden forward"
         elif phase == "other" and self._makes_batch(frame):
             phase = "hidden input"
         samples = self._settled if phase == "checkpoint" else self._held  # a save is a save, whatever its batch is for
-        samples.update({(phase, users_line(frame)): seconds})
+        line = users_line(frame)
+        if line and line == self._framework_line:
+            line = librarys_function(frame) or line
+        samples.update({(phase, line): seconds})
+        self._after_sample(phase)
 
     def _makes_batch(self, frame: FrameType) -> bool:
         """Whether the innermost function that also leads to the forward pass has not yet got past that call."""
@@ -162,6 +203,12 @@ def _as_phase(samples: Samples, phase: str) -> Samples:
     for (_, line), seconds in samples.copy().items():
         renamed[phase, line] += seconds
     return renamed
+
+
+def _is_inside_forward(frame: FrameType) -> bool:
+    """No hook sees a script call `model.forward(x)` in place of `model(x)`."""
+    codes = (caller.f_code for caller in callers(frame))
+    return any(code.co_name == "forward" and code.co_varnames[:1] == ("self",) for code in codes)
 
 
 def _is_inside_logger(files: list[str]) -> bool:

@@ -1,35 +1,40 @@
 """Patch torch so that a `Loop` hears of loaders, copies, passes, optimizers and saves. No patch changes a result."""
 
+from __future__ import annotations
+
 import os
 import sys
-import threading
+import time
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial, wraps
+from threading import current_thread, get_ident
 from typing import Any
 
 import torch
 from torch import nn
-from torch.compiler import is_dynamo_compiling
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader
 
-from stocklstm.timing.facts import loader_settings
 from stocklstm.timing.patching import patch
-from stocklstm.timing.watching.lines import READ_STEPS, WAITING, Lines
-from stocklstm.timing.watching.loop import Loop
+from stocklstm.timing.watching.inside.epoch import Epoch
+from stocklstm.timing.watching.inside.lines import READ_STEPS, WAITING, Lines
+from stocklstm.timing.watching.inside.loop import Loop
+from stocklstm.timing.watching.inside.sampler import Line, users_line
+from stocklstm.timing.watching.inside.torch_versions import GradScaler, hook_optimizers, is_dynamo_compiling
 from stocklstm.torch_internals import loader_parts
 
 _READS = ("item", "cpu", "tolist", "__float__")  # each makes the host wait for a GPU
 # The phases in which a hook acts. A call inside another phase belongs to that, as a transform's forward pass does to
-# the input. Only copies and reads are also looked for inside a forward pass.
+# the input. Only copies, reads and layers are also looked for inside a forward pass.
 _BETWEEN_PHASES = ("other",)
 _ALSO_IN_FORWARD = ("other", "forward")
 _STEPS_TO_FIND_FORWARD = 3  # by then it is known whether the loop uses a loader
 
 
-class _Watched(threading.local):
-    hooks: "Hooks | None" = None  # in the one thread that is timed, and not in a process forked from it
+class _Watched:
+    hooks: Hooks | None = None  # not in a process that is forked from the watched one
+    thread = 0  # the one that is timed
 
 
 _watched = _Watched()
@@ -49,11 +54,14 @@ class Hooks:
         self._timer = loop.timer
         self._process = os.getpid()
         self._loader_parts = loader_parts()
-        self._loader_settings: dict[int, dict[str, Any]] = {}  # by the id of an iterator
+        self._epochs: weakref.WeakKeyDictionary[Any, Epoch] = weakref.WeakKeyDictionary()  # by iterator
+        self._made_at: weakref.WeakKeyDictionary[DataLoader, Line | None] = weakref.WeakKeyDictionary()
+        self._thread = current_thread()
         self._waits_for_workers = False
         self._undo = ExitStack()
         self._undo_reads = self._undo.enter_context(ExitStack())  # these patches come off early
         _watched.hooks = self
+        _watched.thread = get_ident()
         self._patch_torch()
 
     def remove(self) -> None:
@@ -71,6 +79,7 @@ class Hooks:
         def timed_as(phase: str) -> Callable[..., Any]:
             return partial(self._timer.call, phase)
 
+        self._note_loaders()
         self._wrap(DataLoader, "__iter__", self._start_loader)
         self._wrap(self._loader_parts.iterator, "__next__", self._fetch)
         for fetcher in self._loader_parts.fetchers:
@@ -81,15 +90,14 @@ class Hooks:
         for name in _READS:
             self._wrap(torch.Tensor, name, self._read, _ALSO_IN_FORWARD, self._undo_reads)
 
-        self._wrap(nn.Module, "__call__", self._forward)
-        self._wrap(torch.autograd, "backward", self._backward)
-        self._wrap(torch.autograd, "grad", timed_as("backward"))
+        self._wrap(nn.Module, "__call__", self._forward, _ALSO_IN_FORWARD, shows_training=_trains_model)
+        self._wrap(torch.autograd, "backward", self._backward, shows_training=lambda _: True)
+        self._wrap(torch.autograd, "grad", self._gradients)
 
         self._wrap(torch.optim.Optimizer, "zero_grad", timed_as("optimizer"))
-        self._wrap(torch.amp.GradScaler, "unscale_", timed_as("optimizer"))
-        self._wrap(torch.amp.GradScaler, "update", timed_as("optimizer"))
-        self._undo.enter_context(register_optimizer_step_pre_hook(self._before_optimizer))
-        self._undo.enter_context(register_optimizer_step_post_hook(self._after_optimizer))
+        self._wrap(GradScaler, "unscale_", timed_as("optimizer"))
+        self._wrap(GradScaler, "update", timed_as("optimizer"))
+        hook_optimizers(self._undo, self._before_optimizer, self._after_optimizer)
 
         self._wrap(torch, "save", self._save)
 
@@ -100,45 +108,101 @@ class Hooks:
         hook: Callable[..., Any],
         in_phases: tuple[str, ...] = _BETWEEN_PHASES,
         undo: ExitStack | None = None,
+        shows_training: Callable[[Any], bool] = lambda _: False,
     ) -> None:
+        """`shows_training` takes the arguments of a call in another thread, and says whether to time that one."""
         original = getattr(owner, name)
         timer = self._timer
 
         @wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
             if not is_dynamo_compiling() and timer.current in in_phases and _watched.hooks is self:
-                return hook(original, args, kwargs)
+                if _watched.thread == get_ident():
+                    return hook(original, args, kwargs)
+                if self._may_change_thread() and shows_training(args):
+                    self._time_this_thread()
+                    return hook(original, args, kwargs)
             return original(*args, **kwargs)
 
         patch(undo or self._undo, owner, name, watched)
 
+    def _may_change_thread(self) -> bool:
+        """W&B's agent trains each run in a thread of its own, one after the other."""
+        is_training = self._loop.has_trained and self._thread.is_alive()
+        return self._timer.current == "other" and not is_training
+
+    def _time_this_thread(self) -> None:
+        self._thread = current_thread()
+        _watched.thread = get_ident()
+        self._lines.follow_this_thread()
+
+    def _note_loaders(self) -> None:
+        """In every thread, since the one that trains draws its first batch before it is known."""
+        initialise = DataLoader.__init__
+        start = DataLoader.__iter__
+
+        @wraps(initialise)
+        def initialise_and_note(loader: DataLoader, *args: Any, **kwargs: Any) -> None:
+            initialise(loader, *args, **kwargs)
+            self._made_at[loader] = users_line(sys._getframe())
+
+        @wraps(start)
+        def start_and_note(loader: DataLoader) -> Any:
+            iterator = start(loader)
+            self._epochs[iterator] = Epoch.of(loader, self._made_at.get(loader))
+            return iterator
+
+        patch(self._undo, DataLoader, "__init__", initialise_and_note)
+        patch(self._undo, DataLoader, "__iter__", start_and_note)
+
     def _start_loader(self, call: Any, args: Any, kwargs: Any) -> Any:
-        self._loop.before_fetch()
+        self._loop.before_fetch(None)
         self._waits_for_workers = False
-        iterator = self._timer.call("input", call, args, kwargs)
-        self._loader_settings[id(iterator)] = loader_settings(args[0])
-        return iterator
+        return self._timer.call("input", call, args, kwargs)
 
     def _fetch(self, call: Any, args: Any, kwargs: Any) -> Any:
         iterator = args[0]
-        self._loop.before_fetch()
+        epoch = self._epochs.get(iterator)
+        if epoch is None:  # it was started before the watch
+            epoch = self._epochs[iterator] = Epoch()
+        self._loop.before_fetch(epoch)
         self._waits_for_workers = isinstance(iterator, self._loader_parts.worker_iterator)
+        started = time.perf_counter()
         try:
             batch = self._timer.call("input", call, args, kwargs)
         except StopIteration:
+            epoch.dataset = None
             self._loop.after_last_fetch()
             raise
-        self._loop.after_fetch(batch, self._loader_settings.get(id(iterator)))
+        self._loop.after_fetch(batch, epoch, time.perf_counter() - started)
+        if not self._timer.steps:
+            self._lines.note_call(sys._getframe())
         return batch
 
     def _forward(self, call: Any, args: Any, kwargs: Any) -> Any:
-        begins_batch = self._loop.before_forward(args[0], (args[1:], kwargs))
-        if begins_batch and self._timer.steps < _STEPS_TO_FIND_FORWARD:
-            self._lines.note_forward(None if self._loop.uses_loader else sys._getframe(2))
-        return self._timer.call("forward", call, args, kwargs)
+        loop = self._loop
+        is_outermost = self._timer.current != "forward"
+        begins_batch = is_outermost and loop.before_forward(args[0], (args[1:], kwargs))
+        if self._timer.steps < _STEPS_TO_FIND_FORWARD:
+            loop.before_layer(args[0], args[1:])
+            if begins_batch:
+                self._lines.note_forward(None if loop.uses_loader else sys._getframe(2))
+        if loop.modules.is_on:
+            call, args, kwargs = loop.modules.forward, (call, args, kwargs), {}
+        if is_outermost:
+            return self._timer.call("forward", call, args, kwargs)
+        return call(*args, **kwargs)
 
     def _backward(self, call: Any, args: Any, kwargs: Any) -> Any:
-        self._loop.before_backward()
+        if not self._timer.steps:
+            self._lines.note_call(sys._getframe())
+        self._loop.before_backward(args[0] if args else kwargs.get("tensors"))
+        if self._timer.steps >= READ_STEPS:
+            self._undo_reads.close()
+        return self._timer.call("backward", call, args, kwargs)
+
+    def _gradients(self, call: Any, args: Any, kwargs: Any) -> Any:
+        self._loop.before_gradients(args[0] if args else kwargs.get("outputs"))
         return self._timer.call("backward", call, args, kwargs)
 
     def _save(self, call: Any, args: Any, kwargs: Any) -> Any:
@@ -159,7 +223,7 @@ class Hooks:
 
     def _before_optimizer(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         """Returns the arguments for the optimizer's step, or None to leave them as they are."""
-        if is_dynamo_compiling() or _watched.hooks is not self:
+        if is_dynamo_compiling() or _watched.hooks is not self or _watched.thread != get_ident():
             return None
         self._loop.before_optimizer()
         if len(args) == 1 and not kwargs:  # only the optimizer itself, and no closure
@@ -175,14 +239,14 @@ class Hooks:
         return lambda: self._timer.call("other", argument, (), {})
 
     def _after_optimizer(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if is_dynamo_compiling() or _watched.hooks is not self:
+        if is_dynamo_compiling() or _watched.hooks is not self or _watched.thread != get_ident():
             return
         self._timer.leave("optimizer")
         if self._timer.current == "optimizer":  # another optimizer wraps this one
             return
+        if not self._timer.steps:
+            self._lines.note_optimizer(sys._getframe())
         self._loop.after_optimizer(optimizer)
-        if self._timer.steps == READ_STEPS:
-            self._undo_reads.close()
 
     def _sampled_in_workers(self, original: Any) -> Any:
         def fetch_batch(fetcher: Any, indices: Any) -> Any:
@@ -192,3 +256,8 @@ class Hooks:
                 return original(fetcher, indices)
 
         return fetch_batch
+
+
+def _trains_model(args: Any) -> bool:
+    """Of the call of a module. A transform, which may run in a thread that loads data, has no weights to train."""
+    return torch.is_grad_enabled() and any(weight.requires_grad for weight in args[0].parameters())

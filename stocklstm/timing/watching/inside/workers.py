@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
-from stocklstm.timing.watching.sampler import Line, Sampler, users_line
+from stocklstm.timing.watching.inside.sampler import Line, Sampler, librarys_function, users_line
 
 _SAVE_SECONDS = 0.05  # the least time between two writes of a worker's file
 
 
 class WorkerLines:
-    """The seconds that this worker has spent on each of the user's lines, while it was fetching batches."""
+    """The seconds that this worker has spent on each line, while it was fetching batches."""
 
     def __init__(self, folder: Path, worker_function: str) -> None:
         self._path = folder / f"{os.getpid()}.json"
@@ -35,7 +35,8 @@ class WorkerLines:
     def _record(self, frame: FrameType, seconds: float) -> None:
         if not self._is_fetching:
             return
-        line = users_line(frame, outermost=self._worker_function)
+        # Collating has no line of the user's.
+        line = users_line(frame, self._worker_function) or librarys_function(frame, self._worker_function)
         if line:
             self._seconds[line] += seconds
 

@@ -1,5 +1,7 @@
 """Look at the training thread's stack many times a second, and find the user's own line in it."""
 
+from __future__ import annotations
+
 import os
 import signal
 import site
@@ -19,9 +21,11 @@ from stocklstm.timing.patching import patch
 # A sample can cost 0.2 ms, so they get rarer as they add up. Round intervals might fall into step with the loop.
 INTERVAL_SECONDS = (0.0047, 0.0093, 0.0191, 0.0379, 0.0971)
 _SAMPLES_PER_INTERVAL = 100
-PACKAGE = str(Path(__file__).parents[2]) + os.sep
+PACKAGE = str(Path(__file__).parents[3]) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _LIBRARIES = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    _STANDARD_LIBRARY,
+    *(sysconfig.get_path(name) for name in ("purelib", "platlib")),
     *site.getsitepackages(),
     PACKAGE,
 )
@@ -59,6 +63,14 @@ class Sampler:
         self._set_timer = None  # first, so that a last sample cannot start the timer again
         self._undo.close()
 
+    def follow_this_thread(self) -> None:
+        """Only the main thread hears signals, so another is sampled by a thread."""
+        self._thread = threading.get_ident()
+        if self._set_timer:
+            self._set_timer(signal.ITIMER_REAL, 0)
+            self._set_timer = None
+            self._use_thread()
+
     def speed_up(self) -> None:
         """Go back to the shortest interval."""
         self._samples = 0
@@ -89,7 +101,7 @@ class Sampler:
         self._sample(frame)
 
     def _use_signal(self) -> None:
-        self._undo.callback(signal.signal, signal.SIGALRM, signal.SIG_DFL)
+        self._undo.callback(_give_back_alarm)
         self._undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, self._on_alarm)
         signal.siginterrupt(signal.SIGALRM, False)  # the script's system calls go on after a sample
@@ -132,6 +144,11 @@ class Sampler:
         thread.start()
 
 
+def _give_back_alarm() -> None:
+    if threading.current_thread() is threading.main_thread():  # no other may; a trial can end in any
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
 def _is_alarm_free() -> bool:
     """Windows has no interval timer, and only the main thread can handle a signal."""
     if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
@@ -142,11 +159,21 @@ def _is_alarm_free() -> bool:
 @cache
 def is_users(file: str) -> bool:
     """Whether this is the user's own code, rather than Python's, a library's or ours."""
-    if file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file:
+    if file.startswith(_LIBRARIES) or _is_installed(file):
         return False
     if file.startswith("<"):  # code that has no file
         return file.startswith(_TYPED_BY_USER)
     return True
+
+
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+@cache
+def _is_librarys(file: str) -> bool:
+    """Python's own files are left out: the library that called them says more."""
+    return _is_installed(file) and not file.startswith(PACKAGE)
 
 
 def callers(frame: FrameType | None) -> Iterator[FrameType]:
@@ -164,6 +191,17 @@ def users_line(frame: FrameType, outermost: str = "") -> Line | None:
             break
         if is_users(code.co_filename):
             return Line(code.co_filename, line_of(caller), code.co_name)
+    return None
+
+
+def librarys_function(frame: FrameType, outermost: str = "") -> Line | None:
+    """The innermost function of an installed library, by its first line. The search ends at the user's own code."""
+    for caller in callers(frame):
+        code = caller.f_code
+        if code.co_name == outermost or is_users(code.co_filename):
+            break
+        if _is_librarys(code.co_filename):
+            return Line(code.co_filename, code.co_firstlineno, code.co_name)
     return None
 
 

@@ -1,5 +1,8 @@
 """Follow a training loop from what it asks of torch: where its batches and steps begin, and what each batch is for."""
 
+from __future__ import annotations
+
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +13,13 @@ import torch
 from torch import nn
 
 from stocklstm.timing.phase_timer import PhaseTimer
-from stocklstm.timing.samples import count_loaded_samples, count_samples
-from stocklstm.timing.watching.held_ledger import HeldLedger
-from stocklstm.timing.watching.lines import Lines
+from stocklstm.timing.samples import count_samples, first_shape
+from stocklstm.timing.watching.inside.by_hand import UpdatesByHand
+from stocklstm.timing.watching.inside.epoch import Epoch
+from stocklstm.timing.watching.inside.held_ledger import PURPOSES, HeldLedger
+from stocklstm.timing.watching.inside.lines import Lines
+from stocklstm.timing.watching.inside.modules import ModuleTimes
+from stocklstm.timing.watching.inside.torch_versions import autocast_dtype
 
 
 @dataclass
@@ -37,7 +44,9 @@ class Loop:
         self._lines = lines
         self._after_step = after_step
         # Made once, rather than for each batch.
-        self._releases = {purpose: partial(ledger.release, purpose) for purpose in ("setup", "train", "validation")}
+        self._releases = {purpose: partial(ledger.release, purpose) for purpose in PURPOSES}
+        self._cut_step = ledger.cut_step
+        self.modules = ModuleTimes()
 
         # What is known of the script.
         self.device = torch.device("cpu")
@@ -45,17 +54,24 @@ class Loop:
         self.settings: dict[str, Any] = {}
         self.backward_passes = 0
         self.uses_loader = False
-        self._has_trained = False
+        self.began_at: float | None = None  # the `time.perf_counter()` of the first fetch or pass
+        self.first_epoch: Epoch | None = None  # of training
+        self.trained_batches = 0  # in the steps that have ended
+        self.is_count_sure = False  # of the samples
+        self.has_trained = False
+        self._samples_are_second = False  # in the model's input, as in [days, samples, features]
+        self._input_shape: tuple[int, ...] = ()  # of the model's first input, until a layer has confirmed the count
         # Whether each module that was called has weights to train.
         self._is_model: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
 
         # The batch in hand.
         self._batch = _Batch()
-        self._loader_settings: dict[str, Any] | None = None
+        self._epoch: Epoch | None = None  # that the latest fetch was from
         self._was_validating = False  # in the batch before it
 
         # The step in progress.
         self._samples = 0
+        self._batches = 0
         self._step_has_loader = False
         self._first_model: nn.Module | None = None
         self._is_optimizing = False
@@ -64,25 +80,36 @@ class Loop:
         self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._leader: Callable[[], object] = lambda: None  # the one whose `step` ends a training step
         self._followers: list[weakref.ref[Any]] = []  # the others that have stepped since it did
+        self._by_hand: UpdatesByHand | None = UpdatesByHand()  # until an optimizer steps
 
-    def before_fetch(self) -> None:
+    @property
+    def is_in_step(self) -> bool:
+        return self._batch.is_from_loader or self._batch.has_forward or self._samples > 0
+
+    def before_fetch(self, epoch: Epoch | None) -> None:
+        if self._by_hand:
+            self.end_step_by_hand()
+        self.began_at = self.began_at or time.perf_counter()
         batch = self._batch
+        if epoch and epoch is self._epoch and batch.samples and not batch.has_forward:
+            # Hugging Face's Trainer fetches all batches of a step before it uses the first.
+            epoch.drawn_ahead.append(batch.samples)
         # A script may draw a batch before it trains, such as to print its shape.
-        was_only_looked_at = batch.samples > 0 and not self._has_trained
+        was_only_looked_at = batch.samples > 0 and not self.has_trained
         if batch.has_training_forward:  # the losses of several batches may be summed before one backward pass
             self._count_as_training()
         elif batch.has_forward or was_only_looked_at or not batch.is_from_loader:
             self._release(validation=batch.has_forward)
         self._batch.is_from_loader = True
 
-    def after_fetch(self, batch: object, loader_settings: dict[str, Any] | None) -> None:
-        """Only the latest fetch counts: an earlier one was skipped, or is the other half of the same samples."""
-        self._batch.samples = count_loaded_samples(batch)
-        self._loader_settings = loader_settings
+    def after_fetch(self, batch: object, epoch: Epoch, seconds: float) -> None:
+        """An earlier fetch that is still unused may have been skipped, or be the other half of the same samples."""
+        self._batch.samples = epoch.note_batch(batch, seconds)
+        self._epoch = epoch
 
     def after_last_fetch(self) -> None:
         """The fetch that finds a loader empty belongs with the batch before it."""
-        has_drawn_ahead = self._batch.samples > 0 and self._has_trained  # then a batch is still waiting to be used
+        has_drawn_ahead = self._batch.samples > 0 and self.has_trained  # then a batch is still waiting to be used
         if not has_drawn_ahead:
             self._release(validation=self._was_validating)
 
@@ -94,6 +121,8 @@ class Loop:
             self._is_model[module] = is_model
         if not is_model:
             return False
+        if self._by_hand:
+            self.end_step_by_hand()
 
         batch = self._batch
         has_gradients = torch.is_grad_enabled()
@@ -104,10 +133,9 @@ class Loop:
             # Without a loader, a batch begins at its first forward pass, or where training resumes after validation.
             self._release(validation=batch.has_forward and not batch.has_training_forward)
             batch = self._batch
-        elif not batch.has_forward and not self._has_trained:
+        elif not batch.has_forward and not self.has_trained:
             # The very first batch may have been drawn long ago, for a look. The time since then was set-up.
-            self._release(validation=False)
-            self._batch = batch
+            self._charge("first batch")
         batch.has_forward = True
         batch.has_training_forward |= trains
         batch.scored_by = None if trains else module
@@ -119,46 +147,98 @@ class Loop:
         is_first = not batch.has_gradients and not repeats_samples
         batch.has_gradients = True
         if not self.timer.steps:
-            self._note_hardware(module)
+            self.began_at = self.began_at or time.perf_counter()
+            self._note_hardware(next(module.parameters()))
         if self._first_model is None:
             self._first_model = module
-        # With no loader to count the samples, the input of the step's first model does.
-        if is_first and module is self._first_model and not self._step_has_loader and not batch.samples:
-            args = inputs[0]
-            is_time_major = isinstance(module, nn.RNNBase) and not module.batch_first
-            if is_time_major and args and torch.is_tensor(args[0]):
-                batch.samples = count_samples(args[0][0])  # the rows of the first day
-            else:
-                batch.samples = count_samples(inputs)
+        if is_first and module is self._first_model and not batch.samples:
+            batch.samples = self._samples_without_fetch(module, inputs)
         return is_first
 
-    def before_backward(self) -> None:
+    def before_layer(self, layer: nn.Module, args: Any) -> None:
+        """A recurrent layer knows how many sequences it is given, which shows where the model's input has them."""
+        if not self._input_shape or not isinstance(layer, (nn.RNNBase, nn.RNNCellBase)):
+            return
+        is_time_major = isinstance(layer, nn.RNNBase) and not layer.batch_first
+        sequences = first_shape(args)[1:2] if is_time_major else first_shape(args)[:1]
+        if sequences and sequences[0] in self._input_shape[:2]:
+            self._samples_are_second = self._input_shape[0] != sequences[0]
+            self._batch.samples = sequences[0]
+            self.is_count_sure = True
+        self._input_shape = ()
+
+    def before_backward(self, losses: Any) -> None:
+        self.before_gradients(losses)
         self.backward_passes += 1
-        self._has_trained = True
+        self.has_trained = True
         self._count_as_training()
 
+    def before_gradients(self, losses: Any) -> None:
+        """`torch.autograd.grad` may serve a penalty or an attribution, so it is not yet a sign of training."""
+        if self._by_hand:
+            self.end_step_by_hand()
+            self._by_hand.before_backward(losses)
+        if not self.settings and isinstance(losses, torch.Tensor):  # no call of a model was seen
+            self.began_at = self.began_at or time.perf_counter()
+            self._note_hardware(losses)
+            if not self._batch.is_from_loader:
+                self._charge("setup")
+        if self.modules.is_on:
+            self.modules.before_backward(losses)
+
     def before_optimizer(self) -> None:
+        self._by_hand = None
         self._is_optimizing = True
         self.timer.enter("optimizer")
 
     def after_optimizer(self, optimizer: object) -> None:
-        if optimizer is not self._leader() and not self._takes_lead(optimizer):
+        if optimizer is self._leader() or self._takes_lead(optimizer):
+            self._end_step()
+
+    def end_step_by_hand(self) -> None:
+        if not self._by_hand or not self._by_hand.has_updated():
             return
-        self._has_trained = True
-        self._lines.end_step()
-        self.timer.end_step(self._samples, 0)
-        self._batch = _Batch()
-        self._samples = 0
-        self._step_has_loader = False
-        self._first_model = None
-        self._is_optimizing = False
-        self._followers.clear()
-        self._after_step(self.timer.steps)
+        self.has_trained = True
+        self._count_as_training()
+        self._end_step()
+
+    def cut_step(self) -> None:
+        """The watch was stopped inside a step. Its time is all that there is to judge by."""
+        self.timer.then(self._cut_step)
+        self._lines.settle()
 
     def end_validation(self) -> None:
         """If the batch in hand was only scored, charge it to validation. A save, or the end of the watch, closes it."""
         if self._batch.has_forward and not self._batch.has_training_forward:
             self._release(validation=True)
+
+    def _end_step(self) -> None:
+        self.has_trained = True
+        self._lines.end_step()
+        self.timer.end_step(self._samples, 0)
+        self.trained_batches += self._batches
+        self._batch = _Batch()
+        self._samples = 0
+        self._batches = 0
+        self._step_has_loader = False
+        self._first_model = None
+        self._is_optimizing = False
+        self._followers.clear()
+        self.modules.begin_step(self.timer.steps, self.device)
+        self._after_step(self.timer.steps)
+
+    def _samples_without_fetch(self, model: nn.Module, inputs: tuple[Any, Any]) -> int:
+        """They were fetched earlier. Or there is no loader, and the input of the step's first model tells."""
+        if self._epoch and self._epoch.drawn_ahead and not self._is_optimizing and self.first_epoch:
+            self._batch.is_from_loader = True
+            return self._epoch.drawn_ahead.popleft()
+        if self._step_has_loader:
+            return 0
+        if not self.timer.steps:
+            self._input_shape = first_shape(inputs[0] or inputs[1])
+        if self._samples_are_second:
+            return sum(first_shape(inputs[0] or inputs[1])[1:2])
+        return count_samples(inputs)
 
     def _takes_lead(self, optimizer: object) -> bool:
         """With several optimizers, a step ends at the last. One that steps twice in a row has taken over."""
@@ -185,27 +265,33 @@ class Loop:
             self._samples = 0  # a pass before the loader's batch, such as a generator's, had no data of its own
         if batch.has_forward or not self._samples:  # else it was drawn ahead, and is counted when it is used
             self._samples += batch.samples
+            self._batches += batch.is_from_loader
+        self._input_shape = ()
         self._step_has_loader |= batch.is_from_loader
         self.uses_loader = self._step_has_loader
-        if batch.is_from_loader and not self.timer.steps and self._loader_settings:
-            self.settings.update(self._loader_settings)
+        if batch.is_from_loader and self._epoch and not self.first_epoch:
+            self.first_epoch = self._epoch
+            self.settings.update(self._epoch.settings)
+            self.is_count_sure = self._epoch.is_count_sure
         self._release(validation=False)
 
     def _release(self, validation: bool) -> None:
         """Charge the time of the batch in hand, and begin a new batch."""
         if validation:
             purpose = "validation"
-        elif self._has_trained:
+        elif self.has_trained:
             purpose = "train"
         else:
             purpose = "setup"
-        self.timer.then(self._releases[purpose])
-        self._lines.release(purpose)
+        self._charge(purpose)
         self._batch = _Batch()
         self._was_validating = validation
 
-    def _note_hardware(self, model: nn.Module) -> None:
-        weights = next(model.parameters())
+    def _charge(self, purpose: str) -> None:
+        self.timer.then(self._releases[purpose])
+        self._lines.release(purpose)
+
+    def _note_hardware(self, weights: torch.Tensor) -> None:
         if weights.is_cuda and self.device.type != "cuda":
             self.timer.use_device(weights.device)
         self.device = weights.device
@@ -215,8 +301,7 @@ class Loop:
 
 def _precision_of(weights: torch.Tensor) -> str:
     """Lightning's name for the precision that these weights are used in right now, such as "bf16-mixed"."""
-    device_type = weights.device.type
-    is_mixed = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
-    dtype = torch.get_autocast_dtype(device_type) if is_mixed else weights.dtype
-    bits = "bf16" if dtype == torch.bfloat16 else 8 * dtype.itemsize
-    return f"{bits}-mixed" if is_mixed else f"{bits}-true"
+    mixed = autocast_dtype(weights.device.type)
+    dtype = mixed or weights.dtype
+    bits = "bf16" if dtype == torch.bfloat16 else torch.finfo(dtype).bits
+    return f"{bits}-mixed" if mixed else f"{bits}-true"

@@ -1,0 +1,31 @@
+"""The file that another Python is given to run: python start.py REQUEST.json"""
+
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+
+def _import_our_package() -> None:
+    """By its path. The folder that holds it may be a `site-packages` whose torch would hide the user's."""
+    package = Path(__file__).resolve().parents[3]
+    spec = importlib.util.spec_from_file_location("stocklstm", package / "__init__.py")
+    assert spec and spec.loader
+    sys.modules["stocklstm"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["stocklstm"])
+
+
+def main() -> int:
+    sys.path[:1] = [""]  # in place of this folder, whose names might hide the user's modules
+    if sys.version_info < (3, 9):  # noqa: UP036
+        sys.exit(f"error: {sys.executable} is Python {sys.version.split()[0]}. Give a --python of 3.9 or later.")
+    if importlib.util.find_spec("torch") is None:
+        sys.exit(f"error: {sys.executable} has no torch. Give --python the Python that your script runs with.")
+    _import_our_package()
+    from stocklstm.timing.watching.inside import child
+
+    return child.main(json.loads(Path(sys.argv[1]).read_bytes()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
