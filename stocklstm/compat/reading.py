@@ -37,6 +37,10 @@ class Fault(Enum):
     JOINED_NAMESAKES_LOST = 3, "of the joined columns that are named {name!r}, only the last is used"
     SIDE_FILE_IGNORES_TIMEZONE = 3, "data.timezone does not apply to {file}"
     SIDE_CELLS_READ_APART = 3, "the codes and number formats of {column!r} in {file} are not read as in the main file"
+    MONTH_MEANS_ITS_FIRST_DAY = 3, "the months or years of {file} count as their first days"
+    SPELLS_NOT_BY_MONTH = 3, "the spells of {file} are not matched to the data by month"
+    DELISTINGS_IN_PER_CENT = 3, "the returns of {file} are read as fractions, though they seem to be in per cent"
+    JOINED_ID_OVERLOOKED = 3, "{file} is joined by date alone, though {column!r} names stocks"
     SERIES_CUT_SHORT = 3, "{file} ends at its first row without a date"
 
     # Feature files

@@ -38,7 +38,7 @@ def read_current(entry: Entry, table: Table) -> Current:
         ids = reader.ids(header)
         if not ids or "weight" not in roles:
             raise reader.missing_columns(header, "file of holdings", ids, roles, ["weight"])
-        if not any(first_cells(header, ids[:1]).values()):  # nothing is held yet
+        if not any(first_cells(header, [ids[0], roles["weight"]]).values()):  # nothing is held yet
             return Current(pd.DataFrame({"id": [], "stock": [], "weight": []}))
         file = reader.read(header, [*ids, *roles.values()])
         held = file.stocks(ids, table.ids)

@@ -97,3 +97,32 @@ def test_a_run_reads_later_files_by_the_timing_that_it_was_trained_with(stored_b
     np.testing.assert_allclose(
         stocklstm.predict(run, start="2003-08-06", end="2003-08-29").score.iloc[-5:], expected.iloc[-5:], atol=1e-6
     )
+
+
+@pytest.mark.parametrize(("frequency", "spelling"), [("ME", "%Y-%m"), ("ME", "%b %y"), ("YE", "%Y")])
+def test_a_month_or_a_year_in_a_given_format_means_its_last_day(frequency, spelling):
+    side = series(frequency)
+    path = saved(side.assign(date=side.date.dt.strftime(spelling)), "side.csv")
+    table = table_of(PRICES, **ONE, join=[{"path": path, "date_format": spelling, "lag": 1}])
+    assert 1 <= least_age(pd.read_parquet(table.parquet)) <= 3
+
+
+def test_a_column_of_years_is_a_date():
+    side = series("YE")
+    path = saved(pd.DataFrame({"year": side.date.dt.year, "x": side.x}), "side.csv")
+    assert 365 <= least_age(pd.read_parquet(table_of(PRICES, **ONE, join=[path]).parquet)) <= 367
+
+
+def test_a_slow_column_does_not_take_the_lag_of_its_daily_file():
+    daily = series("D").rename(columns={"x": "vix"})
+    path = saved(daily.merge(series("MS"), how="left"), "side.csv")
+    with pytest.raises(stocklstm.UserError, match="'x' is monthly among daily rows"):
+        table_of(PRICES, **ONE, join=[path])
+    table = table_of(PRICES, **ONE, join=[{"path": path, "columns": [name]} for name in ("vix", "x")])
+    assert 77 <= least_age(pd.read_parquet(table.parquet)) <= 79
+
+
+def test_rows_that_turn_out_slower_than_the_first_are_warned_of():
+    early = series("D", "1997-01-01", "1997-01-04").assign(id=0)
+    path = saved(pd.concat([early, *(series("QE").assign(id=stock) for stock in range(3))]), "side.csv")
+    assert "most are quarterly, so a lag of 0 may look ahead" in str(table_of(PRICES, **ONE, join=[path]).warnings)

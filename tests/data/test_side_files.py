@@ -203,3 +203,26 @@ def test_a_conflict_names_the_column_that_tells_the_rows_apart():
     with pytest.raises(UserError, match=re.escape("told apart by 'exchange' ('N' and 'Q')")) as caught:
         table_of(both)
     assert not re.search("(?i)delete|intraday", str(caught.value))
+
+
+def test_a_join_whose_id_has_an_unknown_name_is_not_taken_for_one_series():
+    prices = PRICES.assign(id="S" + PRICES.id.astype(str))
+    side = saved(pd.DataFrame({"firm": [f"S{stock}" for stock in range(6)], "date": DAYS[:6], "x": 1.5}), "side.csv")
+    with pytest.raises(UserError, match="'firm' seems to name the stock"):
+        table_of(prices, **ONE, join=[side])
+
+
+def test_a_join_that_lacks_most_stocks_says_so():
+    side = saved(pd.DataFrame({"id": ["0", "1.US", "2.US"], "date": DAYS[0], "x": 1.5}), "side.csv")
+    assert "only 1 of the data's 6 stocks" in str(table_of(PRICES, **ONE, join=[side]).warnings)
+
+
+def test_an_unused_column_of_flags_in_a_universe_is_told():
+    members = saved(pd.DataFrame({"id": range(6), "date": DAYS[0], "in_sp500": [0, 1] * 3}), "members.csv")
+    assert "whatever 'in_sp500' says" in " ".join(table_of(PRICES, **ONE, universe=members).warnings)
+
+
+def test_delisting_returns_in_per_cent_are_refused():
+    delistings = saved(FILES["data.delistings"].assign(dlret=[-25, 4.5]), "delistings.csv")
+    with pytest.raises(UserError, match="line 2, column 'dlret': -25 would lose more than everything"):
+        table_of(PRICES, **ONE, delistings=delistings)

@@ -23,9 +23,10 @@ def workbook(rows):
     return Path("sheet.xlsx").absolute()
 
 
-def test_bloombergs_sheet_with_several_fields_for_each_ticker():
+@pytest.mark.parametrize("description", ["Volume", "Total Return Index"])
+def test_bloombergs_sheet_with_several_fields_for_each_ticker(description):
     top = [["Start Date", "2001-01-01"], [], [None, *[cell for name in CLOSES for cell in (f"{name} US Equity", None)]]]
-    top += [[None, *["Last Price", "Volume"] * 3], ["Dates", *["PX_LAST", "PX_VOLUME"] * 3]]
+    top += [[None, *["Last Price", description] * 3], ["Dates", *["PX_LAST", "PX_VOLUME"] * 3]]
     rows = [[date, *[cell for close in closes for cell in (close, 100)]] for date, closes in CLOSES.iterrows()]
     rows[0][5:] = ["#N/A N/A"] * 2
     table = table_of(workbook(top + rows))

@@ -51,7 +51,7 @@ class Cleaner:
             chunk, columns = self.delistings.join(chunk, columns, layout)
 
         _mend_prices(columns, len(chunk.day), layout.has_signed_prices, counts)
-        divide_by_quotation_unit(columns, self.job.rules, counts)
+        divide_by_quotation_unit(chunk.stock, columns, self.job.rules, counts)
         suspended = blank_suspended_days(columns, len(chunk.day), self.job.rules, counts)
         _mend_ranges(columns, counts)
         _mend_volumes(columns, counts)

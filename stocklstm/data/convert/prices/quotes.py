@@ -5,22 +5,23 @@ from collections import Counter
 import numpy as np
 
 from stocklstm.compat.reading import Fault, ReadingRules
-from stocklstm.data.convert.layouts.returns import Columns, last_known
+from stocklstm.data.convert.layouts.returns import Columns, filled, last_known
 
 _QUOTED_ROLES = ("close", "open", "high", "low")
 _TRADING_ROLES = (*_QUOTED_ROLES, "adj_close", "previous_close", "ret", "ret_percent", "retx", "volume")
 
 
-def divide_by_quotation_unit(columns: Columns, rules: ReadingRules, counts: Counter[str]) -> None:
+def divide_by_quotation_unit(stock: np.ndarray, columns: Columns, rules: ReadingRules, counts: Counter[str]) -> None:
     """Compustat Global quotes some prices for 1,000 shares."""
     if "quotation_unit" not in columns:
         return
-    is_for_several = (columns["quotation_unit"] > 0) & (columns["quotation_unit"] != 1)
+    unit = filled(stock, columns["quotation_unit"])  # a blank does not change it
+    is_for_several = (unit > 0) & (unit != 1)
     if not is_for_several.any() or rules.keeps(Fault.QUOTATION_UNIT_IGNORED):
         return
     counts["prices divided by their quotation unit"] += int(is_for_several.sum())
     for role in columns.keys() & _QUOTED_ROLES:
-        columns[role][is_for_several] /= columns["quotation_unit"][is_for_several]
+        columns[role][is_for_several] /= unit[is_for_several]
 
 
 def blank_suspended_days(columns: Columns, rows: int, rules: ReadingRules, counts: Counter[str]) -> np.ndarray:

@@ -18,12 +18,14 @@ _MOST_ADJUSTED_SHARE = 0.0002  # dividends alone would show on twenty times as m
 GIVEN_SOURCES = (returns.GIVEN, returns.IN_PER_CENT, returns.GIVEN_WITHOUT_DIVIDENDS)
 
 _PRICE_LIKE = re.compile(
-    r"adj.*(close|price|prc)|(close|price|prc).*adj|(tot|total)r(et|eturn)?i(ndex|dx)|returnindex|^t?ri$|hfq|复权"
+    r"adj.*(close|price|prc)|(close|price|prc).*adj|(tot|total)r(et|eturn)?i(ndex|dx)|returnindex|^t?ri$|[hq]fq|复权"
 )
-_RETURN_LIKE = re.compile(r"return|^(tot|total|daily|adj|stock|log)?ret\d?d?$|pctch|pchange|收益率|回报率|涨跌幅")
+_RETURN_LIKE = re.compile(
+    r"return|^(tot|total|daily|adj|stock|log)?ret\d?d?$|^ret.*div|pctch|chgpct|pchange|收益率|回报率|涨跌幅"
+)
 _WITH_DIVIDENDS = re.compile(r"tot|div|dvd|adj|gross|^t?ri$|hfq|复权")
 _OF_OTHER_THINGS = re.compile(
-    r"forward|fwd|next|future|lead|target|label|market|mkt|bench|excess|sp|^[ev]w|open|high|low|factor"
+    r"forward|fwd|next|future|lead|target|label|market|mkt|bench|excess|^sp|sp500|spx|^[ev]w|open|high|low|factor"
 )
 
 
@@ -49,6 +51,11 @@ def better_return_warnings(schema: PriceSchema, is_only_the_close: bool) -> list
     if not is_weak and (schema.layout.has_total_returns or source not in GIVEN_SOURCES):
         return []
     warnings = []
+    if is_only_the_close and source is returns.IN_PER_CENT:
+        warnings.append(
+            "the change in per cent only repeats that of the close. Unless the close is adjusted, each bonus issue "
+            "and dividend reads as a loss. Export adjusted prices."
+        )
     for column in schema.left_out:
         name = simple_name(column)
         role = "adj_close" if _PRICE_LIKE.search(name) else "ret" if _RETURN_LIKE.search(name) else None

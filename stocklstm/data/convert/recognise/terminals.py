@@ -48,7 +48,8 @@ def as_bloomberg_sheet(header: Header, options: ReadingOptions) -> Header | None
         raise header.error("each ticker has dates of its own", "Download the sheet with one column of dates.")
 
     rows_above = [split_line(line, str(header.separator)) for line in lines[: header.last_line - 1]]
-    tickers = next((row for row in reversed(rows_above) if any(map(_BLOOMBERG_TICKER.fullmatch, row[1:]))), None)
+    # The line of descriptions, which comes later, may have one such as "Total Return Index".
+    tickers = max(filter(_count_tickers, rows_above), key=_count_tickers, default=None)
     if tickers is None:  # a long table, or one stock
         return replace(header, cells=["date" if cell in dates else cell for cell in fields])
     above = pd.Series([cell.strip() or None for cell in tickers]).reindex(range(len(fields))).ffill()
@@ -57,6 +58,10 @@ def as_bloomberg_sheet(header: Header, options: ReadingOptions) -> Header | None
         for field, ticker in zip(fields, above, strict=True)
     ]
     return replace(header, cells=["date", *cells[1:]])
+
+
+def _count_tickers(row: list[str]) -> int:
+    return len({cell for cell in row[1:] if _BLOOMBERG_TICKER.fullmatch(cell)})
 
 
 def stack_dates(header: Header, options: ReadingOptions) -> Header | None:

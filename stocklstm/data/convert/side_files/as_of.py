@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stocklstm.compat.reading import Fault
 from stocklstm.data.convert.job import Job
 from stocklstm.data.convert.keys import stock_day_keys
 from stocklstm.data.convert.rows import Rows
@@ -15,10 +16,11 @@ from stocklstm.data.convert.side_files.joins import JoinedFile
 from stocklstm.data.convert.side_files.timing import settle_timing
 from stocklstm.data.convert.staging.sorted_rows import SortedRows
 from stocklstm.data.external_sort import group_starts
-from stocklstm.data.read.ids import ABSENT
+from stocklstm.data.read.ids import ABSENT, matching_key
 from stocklstm.errors import UserError
 
 JOINED_CHUNK_BYTES = 48 << 20
+_MOST_STOCKS = 0.5
 _ALL_STOCKS = 0  # stands for the stock in a file that is joined by date alone
 
 
@@ -40,7 +42,12 @@ class AsOfJoin:
 
         known_from = joined.dates + self._timing.lag
         with joined.reader.advising_own_keys():
+            _require_no_overlooked_id(joined, rows.ids)
             releases = _releases(joined, known_from, rows.ids)
+        matched = releases.stock.nunique()
+        if joined.id_columns and matched < _MOST_STOCKS * len(rows.ids):
+            cause = f"{joined.source} has rows for only {matched:,} of the data's {len(rows.ids):,} stocks"
+            job.warnings.append(f"{cause}, so the others' features are blank. Check that both spell their ids alike.")
         job.counts["joined rows without a date, left out"] += int(np.isnat(known_from).sum())
         last_day = known_from[releases.row].max(initial=rows.calendar[0]) + self._timing.max_age
         if last_day < self._calendar[-1]:
@@ -65,7 +72,7 @@ class AsOfJoin:
         if self._timing.by_month:
             words += ", with each of the data's months counted at its end"
         if joined.left_out:
-            words += f". Not joined, being text, codes or dates: {', '.join(joined.left_out)}"
+            words += f". Not joined, being text, codes, dates or labels: {', '.join(joined.left_out)}"
         return words
 
     def add_features(self, rows: Rows) -> Rows:
@@ -111,6 +118,19 @@ def _month_ends(dates: np.ndarray) -> np.ndarray:
 
 def _keys(stock: np.ndarray, dates: np.ndarray) -> np.ndarray:
     return stock_day_keys(stock, dates.astype(np.int64))
+
+
+def _require_no_overlooked_id(joined: JoinedFile, ids: list[str]) -> None:
+    """Without an id, the rows of all stocks would make one series."""
+    if joined.id_columns:
+        return
+    known = {matching_key(stock) for stock in ids}
+    for name in joined.left_out:
+        keys = set(joined.file.keys(name)) - {""}
+        names_stocks = len(keys & known) > max(1, len(keys) / 2)
+        if names_stocks and not joined.reader.rules.keeps(Fault.JOINED_ID_OVERLOOKED, file=joined.source, column=name):
+            fix = f"Say so, as in {joined.reader.written_with('id_column', name)}"
+            raise UserError(f"{joined.source}: the column {name!r} seems to name the stock. {fix}")
 
 
 def _releases(joined: JoinedFile, known_from: np.ndarray, ids: list[str]) -> pd.DataFrame:

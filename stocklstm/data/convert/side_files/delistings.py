@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from stocklstm.compat.reading import Fault
 from stocklstm.config.side_files import SideOptions
 from stocklstm.data.convert.column_names import DELISTING_TABLE_NAMES, names_in
 from stocklstm.data.convert.job import Job
@@ -15,10 +16,11 @@ from stocklstm.data.convert.layouts.returns import Columns
 from stocklstm.data.convert.roles import Roles
 from stocklstm.data.convert.side_files.reader import SideReader
 from stocklstm.data.convert.side_files.side_file import SideFile
-from stocklstm.data.convert.staging.cells import LETTER_CODES, flag_values
+from stocklstm.data.convert.staging.cells import CRSP_MISSING_RETURNS, LETTER_CODES, flag_values
 from stocklstm.data.convert.staging.sorted_rows import SortedRows, StockChunk
 from stocklstm.data.periods import as_the_month_is_dated
 from stocklstm.data.read.header import Header
+from stocklstm.errors import UserError
 
 STILL_ACTIVE = 100  # the delisting code of a stock that has not left
 
@@ -111,6 +113,7 @@ def _returns_and_codes(file: SideFile, roles: Roles) -> pd.DataFrame:
     events = pd.DataFrame({"delisting_return": np.full(len(file.rows.rows), np.nan)})
     if "delisting_return" in roles:
         events["delisting_return"] = file.numbers(roles["delisting_return"], LETTER_CODES)
+        _require_fractions(file, events["delisting_return"].to_numpy(), roles["delisting_return"])
     if "delisting_code" in roles:
         events["delisting_code"] = file.numbers(roles["delisting_code"], LETTER_CODES)
     else:
@@ -118,6 +121,14 @@ def _returns_and_codes(file: SideFile, roles: Roles) -> pd.DataFrame:
         types = {role: flag_values(column, POOR_PERFORMANCE[role]) for role, column in cells.items()}
         events["delisting_code"] = np.full(len(events), legacy_codes(types), float)
     return events
+
+
+def _require_fractions(file: SideFile, returns: np.ndarray, column: str) -> None:
+    is_impossible = (returns < -1) & ~np.isin(returns, [-55, *CRSP_MISSING_RETURNS, -999])
+    if is_impossible.any() and not file.rules.keeps(Fault.DELISTINGS_IN_PER_CENT, file=file.header.source):
+        row = int(is_impossible.argmax())
+        cause = f"{returns[row]:g} would lose more than everything"
+        raise UserError(f"{file.rows.place(row, column)}: {cause}. If the returns are in per cent, divide them by 100.")
 
 
 def _with_blank_rows(chunk: StockChunk, places: np.ndarray, days: np.ndarray) -> StockChunk:

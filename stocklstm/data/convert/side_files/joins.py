@@ -137,6 +137,9 @@ def _read_file(reader: SideReader, header: Header, taken: set[str]) -> JoinedFil
 def _with_date(reader: SideReader, header: Header, is_french: bool) -> tuple[Header, Roles]:
     """Where no name gives the date away, it is the first column, which may have no name at all."""
     roles = reader.roles(header, JOIN_NAMES)
+    year = header.lookup("year")
+    if "date" not in roles and year and not is_french and not is_date_column(header, header.names[0]):
+        roles["date"] = year
     if "date" not in roles:
         first = header.cells[0] or "date"
         header = replace(header, cells=[first, *header.cells[1:]])

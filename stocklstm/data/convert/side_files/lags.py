@@ -74,6 +74,17 @@ def guess_timing(rows: pd.DataFrame, date_column: str, is_main_monthly: bool) ->
     return Guess(Timing(spacing.lag, max_age), f"its rows are {spacing.name}, and may have been published later")
 
 
+def first_spacing(rows: pd.DataFrame) -> Spacing:
+    return _spacing(_first_rows(rows))
+
+
+def usual_spacing(rows: pd.DataFrame) -> Spacing | None:
+    """Of all rows, so it may serve a warning but never a lag. None if no stock has two rows."""
+    gaps = rows.sort_values("date").groupby("stock")["date"].diff().dt.days
+    usual = gaps[gaps > 0].median()
+    return next((spacing for spacing in (_DAILY, *_SLOWER) if usual <= spacing.longest), None)
+
+
 def usual_max_age(spacing: int) -> int:
     """Long enough to last until the next row, even if that comes late."""
     return spacing * 3 // 2 + 7

@@ -70,6 +70,8 @@ class SideReader:
             if not advised:
                 raise
             key = advised[1]
+            if "look garbled" in str(error):  # only an aside; the error has its own fix
+                raise UserError(_MAIN_FILES_OPTION.sub(r"this file's \1", str(error))) from error
             offered = re.search(r"%\w\S*%\w", str(error)[advised.end() :])
             example = self.written_with(key, offered[0] if offered else _EXAMPLES[key])
             message = _MAIN_FILES_OPTION.sub(r"this file's \1", str(error))
@@ -77,7 +79,10 @@ class SideReader:
 
     def written_with(self, key: str, value: object) -> str:
         """The option with one more key, ready to be pasted."""
-        entry = json.dumps(self.options.entry | {key: value}, ensure_ascii=False, default=str)
+        return self.written_with_all({key: value})
+
+    def written_with_all(self, keys: dict[str, object]) -> str:
+        entry = json.dumps(self.options.entry | keys, ensure_ascii=False, default=str)
         option = self.options.option
         if option == "scores":  # the subject of `report`, which has no flag
             return console.command_line(entry)
@@ -114,11 +119,12 @@ class SideReader:
     def missing_columns(self, header: Header, what: str, ids: list[str], roles: Roles, needed: list[str]) -> UserError:
         """The error for a file that lacks the id or a needed role."""
         lacking = [role for role in needed if role not in roles]
-        example = self.written_with("columns", self.options.roles | dict.fromkeys(lacking, "NAME"))
-        if not ids:
-            example = self.written_with("id_column", "NAME")
-        elif lacking[0] == "date":
-            example = self.written_with("date_column", "NAME")
+        keys: dict[str, object] = {} if ids else {"id_column": "NAME"}
+        if "date" in lacking:
+            keys["date_column"] = "NAME"
+        if set(lacking) - {"date"}:
+            keys["columns"] = self.options.roles | {role: "NAME" for role in lacking if role != "date"}
+        example = self.written_with_all(keys)
         fix = f"It needs the columns {', '.join(['id', *needed])}. Name yours, as in {example}"
         return header.error(f"this is no {what}", fix)
 

@@ -22,10 +22,11 @@ from stocklstm.data.read.vocabulary import BLANK, Vocabulary, normalize_date, no
 from stocklstm.errors import UserError
 
 _COMPANY_AND_ISSUE = r"^(\d+)-\w+$"  # Compustat's gvkey and iid, such as 1690-01
-# What databases write for "no end yet". Compustat's links have an E.
+# What databases write for "no end yet". Compustat's links have an E, and Excel counts 9999-12-31 as 2958465.
 _OPEN_END = re.compile(
-    r"(?i)[29]999\W?(12\W?31|01\W?01)\b.*|2262-04-11.*|(12\W31|31\W12|31\W?dec)\W?[29]999\b.*|present|current|\.?e"
+    r"(?i)[29]999\W?(12\W?31|01\W?01)\b.*|2262-04-11.*|(12\W31|31\W12|31\W?dec)\W?[29]999\b.*|2958465(\.\d*)?|present|current|\.?e"
 )
+_YEAR = re.compile(r"(19|20)\d\d")
 _MISSING_IN_SERIES = (-99.99, -999)  # as in Kenneth French's files
 
 
@@ -76,6 +77,7 @@ class SideFile:
         days = np.array([], "datetime64[D]")
         if vocabulary.words:
             days, date_format = self._parse_dates(vocabulary, name)
+            days = self._at_period_ends(days, date_format)
             days = self._in_timezone(days, vocabulary.words, date_format)
         days = np.append(days, np.datetime64("NaT", "D"))  # BLANK is -1, so it picks this
         return days[codes]
@@ -115,6 +117,8 @@ class SideFile:
 
     def _parse_dates(self, vocabulary: Vocabulary, name: str) -> tuple[np.ndarray, str | None]:
         """The days, and the format that gave them."""
+        if not self.own.date_format and not self.main.date_format and all(map(_YEAR.fullmatch, vocabulary.words)):
+            return parse_dates(vocabulary.words, "%Y", vocabulary.places), "%Y"
         try:
             return parse_dates(vocabulary.words, self.own.date_format, vocabulary.places), self.own.date_format
         except UserError as error:
@@ -130,6 +134,15 @@ class SideFile:
                     f"main file's are, {self.main.date_format}. To be sure, give this file its own date_format."
                 )
             return days, self.main.date_format
+
+    def _at_period_ends(self, days: np.ndarray, date_format: str | None) -> np.ndarray:
+        """What a row says of a month or a year cannot be known before that is over."""
+        if not date_format or not re.fullmatch(r"([^%]|%[YymbB])*%[YymbB][^%]*", date_format):
+            return days
+        if self.rules.keeps(Fault.MONTH_MEANS_ITS_FIRST_DAY, file=self.header.source):
+            return days
+        unit = "M" if re.search("%[mbB]", date_format) else "Y"
+        return (days.astype(f"datetime64[{unit}]") + 1).astype("datetime64[D]") - 1
 
     def _in_timezone(self, days: np.ndarray, words: list[str], date_format: str | None) -> np.ndarray:
         timezone = self.own.timezone or self.main.timezone

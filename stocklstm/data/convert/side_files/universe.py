@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stocklstm.compat.reading import ReadingRules
+from stocklstm.compat.reading import Fault, ReadingRules
 from stocklstm.config.options import ReadingOptions
 from stocklstm.config.side_files import SideOptions
 from stocklstm.data.convert.column_names import UNIVERSE_NAMES
 from stocklstm.data.convert.keys import stock_day_keys
-from stocklstm.data.convert.recognise.first_rows import holds_dates
+from stocklstm.data.convert.recognise.first_rows import first_cells, holds_dates
 from stocklstm.data.convert.roles import Roles
 from stocklstm.data.convert.side_files.reader import SideReader, known_names
 from stocklstm.data.convert.side_files.side_file import SideFile
@@ -110,11 +110,26 @@ def _read_spells(reader: SideReader, header: Header, ids: list[Any], calendar: n
         raise reader.missing_columns(header, "list of members by spell or by date", id_names, roles, ["start", "end"])
     wanted = ("start", "end", "index") if has_spells else ("date", "is_member", "index")
     file = reader.read(header, [*id_names, *(roles[role] for role in wanted if role in roles)])
+    reader.warnings.extend(_on_unused_columns(reader, header, {*id_names, *roles.values(), *header.date_parts}))
     if "index" in roles:
         _require_one_index(file, roles["index"])
     if has_spells:
         return _given_spells(file, roles, id_names, ids, calendar)
     return _spells_between_lists(_one_member_a_row(file, id_names[0]), roles, id_names, ids, calendar)
+
+
+def _on_unused_columns(reader: SideReader, header: Header, used: set[str]) -> list[str]:
+    """Those that may say which rows count."""
+    unused = [name for name in header.names if name not in used and header.cells.count(name) == 1]
+    warnings = []
+    for name, cells in first_cells(header, unused).items() if unused else ():
+        is_flag = len(set(cells)) > 1 and set(cells) <= {"0", "1", "0.0", "1.0", "true", "false"}
+        if is_flag or ("index" in name.casefold() and 1 < len(set(cells)) < len(cells)):
+            fix = "Export only the members' rows"
+            if is_flag:
+                fix += f", or with lists by date, write {reader.written_with('columns', {'is_member': name})}"
+            warnings.append(f"{header.source}: every row counts as a member, whatever {name!r} says. {fix}")
+    return warnings
 
 
 def _given_spells(
@@ -127,6 +142,11 @@ def _given_spells(
         raise UserError(f"{file.rows.place(backwards[0], roles['end'])}: the spell ends before it starts. Mend it.")
     start = np.where(np.isnat(first), 0, np.searchsorted(calendar, first))
     stop = np.where(np.isnat(last), len(calendar), np.searchsorted(calendar, last, side="right"))
+    if Period.of(calendar).name == "month" and pd.DatetimeIndex(first).dropna().is_month_end.all():
+        # Such a start names a month, whose row in the data may be dated earlier.
+        by_month = np.where(np.isnat(first), 0, np.searchsorted(calendar, first.astype("datetime64[M]")))
+        if (by_month != start).any() and not file.rules.keeps(Fault.SPELLS_NOT_BY_MONTH, file=file.header.source):
+            start = by_month
     spells = file.stocks(id_names, ids)
     return spells.assign(start=start[spells.row], stop=stop[spells.row])
 
