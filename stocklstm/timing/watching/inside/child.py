@@ -63,7 +63,7 @@ class _Trial:
             raise PermissionError(f"a trial does not write to {unsaved}")
         self._is_ending = True
         self._recording.finish(is_cut_short=True)
-        if not self._terms["change"]:
+        if not self._terms["change"] and not self._terms["loader_line"]:  # the first run, which gives the verdict
             self._recording.probe_dataset()
         self._leave(0, unsaved)
 
@@ -72,5 +72,6 @@ class _Trial:
         self._result.write_text(json.dumps(record), encoding="utf-8")
         for worker in multiprocessing.active_children():
             worker.terminate()
+        sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
