@@ -16,12 +16,12 @@ from benchmarks.baselines import CLASSES, FEATURES, LOOK_BACK, Network
 from benchmarks.bench import Bench
 from benchmarks.tables import table
 from benchmarks.turns import order_in_round, ratio
-from stocklstm.timing.watching.inside import hooks, sampler
+from stocklstm.timing.watching.inside import hooks, modules, sampler
 
-ROUNDS = 150
+ROUNDS = 60
 WARM_UP_STEPS = 4
 TIMED_STEPS = 50
-BATCH_SIZE = 18  # for a step of about 10 ms
+BATCH_SIZE = 44  # for a step of about 10 ms
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,11 @@ def watching(bench: Bench) -> WatchCost:
 
 @contextmanager
 def _settled_watch() -> Iterator[None]:
-    """A watch begins with frequent samples, and counts `.item()` calls. A round is too short to outlast that."""
+    """A watch begins with frequent samples, counts `.item()` calls, and times modules. A round is over before that."""
     with (
         mock.patch.object(sampler, "INTERVAL_SECONDS", sampler.INTERVAL_SECONDS[-1:]),
         mock.patch.object(hooks, "READ_STEPS", 1),
+        mock.patch.object(modules, "MEASURED_STEPS", ()),
         stocklstm.watch(report=False),
     ):
         yield

@@ -93,6 +93,8 @@ def _cause(phase: str, slow: Entry, fast: Entry) -> str:
     kind = "arithmetic" if phase in ("forward", "backward") else phase
     differing = [fact for fact in slow.facts if fact in fast.facts and slow.facts[fact] != fast.facts[fact]]
     suspects = [fact for fact in differing if kind in _CAUSE_OF.get(fact, ())]
+    if not suspects and phase in slow.hot_lines and slow.hot_lines[phase] != fast.hot_lines.get(phase):
+        return "The two run different code there."
     if not suspects:
         unrecorded = _UNRECORDED_CAUSES.get(phase, "other work on the machine, or throttling")
         return f"No setting or hardware explains it; look for {unrecorded}."

@@ -167,3 +167,14 @@ def test_the_example_script_runs_and_its_weights_import(command, small_file):
     summary, _ = watched(command, ROOT / "examples/plain_script.py", small_file)
     assert summary["steps"] == 2
     assert "3 x 72 on 36 features" in command("import", "weights.pth", "--config=original", f"--data.path={small_file}")
+
+
+def test_compare_names_the_kernel_when_a_script_is_slower_than_a_run(command, small_file):
+    script, _ = watched(command, SCRIPTS / "with_lightning.py")
+    command("fit", "--config=original", f"--data.path={small_file}", "--trainer.max_epochs=1", "--name=ours")
+    run = stocklstm.Run("runs/ours").summary
+    shared = {key: script[key] for key in ("precision", "device", "device_name", "machine")}
+    Path("run.json").write_text(
+        json.dumps(run | shared | {"kernel": "fused", "settings": {}, "samples_per_second": 1e9})
+    )
+    assert "Likely cause: kernel (torch against fused)" in " ".join(command("compare", "out", "run.json").split())

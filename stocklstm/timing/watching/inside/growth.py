@@ -34,7 +34,7 @@ def rising_waits(waits: Sequence[float]) -> tuple[float, float] | None:
     return (early, late) if early < middle < late and late > RISE * early else None
 
 
-def probe(dataset: Any, seen_items: int) -> Probe | None:
+def probe(dataset: Any, length: int, seen_items: int) -> Probe | None:
     """Time items from all over the dataset. They may draw random numbers, so the script must have ended."""
     lines: dict[Line, float] = defaultdict(float)
 
@@ -45,8 +45,8 @@ def probe(dataset: Any, seen_items: int) -> Probe | None:
 
     sampler = Sampler(record)
     try:
-        places = [(2 * number + 1) * len(dataset) // (2 * _PLACES) for number in range(_PLACES)]
-        seen, *everywhere = _time_items(dataset, [seen_items // 2, *places])
+        places = [(2 * number + 1) * length // (2 * _PLACES) for number in range(_PLACES)]
+        seen, *everywhere = _time_items(dataset, length, [seen_items // 2, *places])
     except Exception:  # the script has closed its files, or its items can be read only in a worker
         return None
     finally:
@@ -54,10 +54,9 @@ def probe(dataset: Any, seen_items: int) -> Probe | None:
     return Probe(seen, mean(everywhere), dict(lines))
 
 
-def _time_items(dataset: Any, indices: list[int]) -> list[float]:
+def _time_items(dataset: Any, length: int, indices: list[int]) -> list[float]:
     """The median seconds of each. They take turns, and each round takes the next items, which no cache holds."""
     seconds: list[list[float]] = [[] for _ in indices]
-    length = len(dataset)
     began = time.perf_counter()
     for offset in range(min(_MOST_ROUNDS, max(_LEAST_ROUNDS, length // (4 * _PLACES)))):
         for times, index in zip(seconds, indices):

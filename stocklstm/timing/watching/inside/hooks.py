@@ -6,7 +6,7 @@ import os
 import sys
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial, wraps
 from threading import current_thread, get_ident
@@ -58,6 +58,7 @@ class Hooks:
         self._made_at: weakref.WeakKeyDictionary[DataLoader, Line | None] = weakref.WeakKeyDictionary()
         self._thread = current_thread()
         self._waits_for_workers = False
+        self._module_phases = list(_ALSO_IN_FORWARD)  # a model's layers are hooked only in the steps that need it
         self._undo = ExitStack()
         self._undo_reads = self._undo.enter_context(ExitStack())  # these patches come off early
         _watched.hooks = self
@@ -90,7 +91,7 @@ class Hooks:
         for name in _READS:
             self._wrap(torch.Tensor, name, self._read, _ALSO_IN_FORWARD, self._undo_reads)
 
-        self._wrap(nn.Module, "__call__", self._forward, _ALSO_IN_FORWARD, shows_training=_trains_model)
+        self._wrap(nn.Module, "__call__", self._forward, self._module_phases, shows_training=_trains_model)
         self._wrap(torch.autograd, "backward", self._backward, shows_training=lambda _: True)
         self._wrap(torch.autograd, "grad", self._gradients)
 
@@ -106,7 +107,7 @@ class Hooks:
         owner: Any,
         name: str,
         hook: Callable[..., Any],
-        in_phases: tuple[str, ...] = _BETWEEN_PHASES,
+        in_phases: Sequence[str] = _BETWEEN_PHASES,
         undo: ExitStack | None = None,
         shows_training: Callable[[Any], bool] = lambda _: False,
     ) -> None:
@@ -183,7 +184,9 @@ class Hooks:
         loop = self._loop
         is_outermost = self._timer.current != "forward"
         begins_batch = is_outermost and loop.before_forward(args[0], (args[1:], kwargs))
-        if self._timer.steps < _STEPS_TO_FIND_FORWARD:
+        is_early = self._timer.steps < _STEPS_TO_FIND_FORWARD
+        self._module_phases[:] = _ALSO_IN_FORWARD if is_early or loop.modules.is_on else _BETWEEN_PHASES
+        if is_early:
             loop.before_layer(args[0], args[1:])
             if begins_batch:
                 self._lines.note_forward(None if loop.uses_loader else sys._getframe(2))
@@ -197,7 +200,7 @@ class Hooks:
         if not self._timer.steps:
             self._lines.note_call(sys._getframe())
         self._loop.before_backward(args[0] if args else kwargs.get("tensors"))
-        if self._timer.steps >= READ_STEPS:
+        if self._timer.steps == READ_STEPS:
             self._undo_reads.close()
         return self._timer.call("backward", call, args, kwargs)
 

@@ -168,7 +168,8 @@ class Loop:
         self._input_shape = ()
 
     def before_backward(self, losses: Any) -> None:
-        self.before_gradients(losses)
+        if self._by_hand or self.modules.is_on:
+            self.before_gradients(losses)
         self.backward_passes += 1
         self.has_trained = True
         self._count_as_training()

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 _CLAIMED = "stocklstm"  # in the metadata of a node of the autograd graph
-_LAST_MEASURED_STEP = 1024
+MEASURED_STEPS = frozenset({1, 16, 128, 1024})  # counted from 0, so the first of them is still warm-up
 
 
 @dataclass
@@ -39,10 +39,8 @@ class ModuleTimes:
         self._wait_for_device: Callable[[], None] = lambda: None
 
     def begin_step(self, number: int, device: torch.device) -> None:
-        """The second step is still warm-up. After that come steps 8, 16, 32 and so on."""
-        is_power_of_two = not number & (number - 1)
-        self.is_on = number == 1 or (8 <= number <= _LAST_MEASURED_STEP and is_power_of_two)
-        if device.type == "cuda" and self.is_on:
+        self.is_on = number in MEASURED_STEPS
+        if self.is_on and device.type == "cuda":
             self._wait_for_device = partial(torch.cuda.synchronize, device)
 
     def forward(self, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -96,7 +96,9 @@ class Recording:
         if not self._has_reached_limit or not self._final_record or not epoch or epoch.dataset is None:
             return
         if epoch.fetched < (epoch.length or 0):
-            found = probe(epoch.dataset, epoch.fetched * epoch.settings["batch_size"])
+            size = epoch.settings["batch_size"]
+            full_batches = (epoch.length or 0) - 1  # the last may be short
+            found = probe(epoch.dataset, full_batches * size + 1, epoch.fetched * size)
             self._final_record["epoch"]["probe"] = _probe_record(found) if found else None
 
     def record(self) -> Record | None:
@@ -106,7 +108,8 @@ class Recording:
         return self._record(self.loop, is_cut_short=False)
 
     def _after_step(self, steps: int) -> None:
-        if steps >= (self._limit.steps or steps + 1) or self._is_overdue():
+        limit = self._limit
+        if (limit.steps and steps >= limit.steps) or (limit.seconds and self._is_overdue()):
             self._stop()
 
     def _after_sample(self, phase: str) -> None:
