@@ -15,6 +15,7 @@ from stocklstm.timing.watching.inside.notebook import read_cells
 from stocklstm.timing.watching.inside.recording import Limit, Record, Recording
 from stocklstm.timing.watching.inside.script import Program, run_program
 from stocklstm.timing.watching.other_process import Outcome, find_python, watch_in
+from stocklstm.timing.watching.projection import has_rising_cost
 from stocklstm.timing.watching.text import watch_text
 from stocklstm.timing.watching.trials import ROUNDS, Trials, changes_to_try, trials_text, why_not_measurable
 from stocklstm.timing.watching.watcher import checked_limit
@@ -22,6 +23,12 @@ from stocklstm.timing.watching.watcher import checked_limit
 _ABOUT_TRIALS = (
     "--try runs your script several times, briefly. Each run is stopped before it can save a checkpoint, or write "
     "over a file of yours. What else the script does, such as logging to a server, it does each time."
+)
+
+
+_RISING_COST = (
+    "The trials see only the epoch's start, and later items cost more. That understates what workers gain, and counts "
+    "against a larger batch, which gets further. Mend the rising cost first."
 )
 
 
@@ -129,4 +136,6 @@ def _try_changes(trials: Trials, program: Program, record: Record, summary: dict
     console.item("Trials", f"{len(changes)} changes and the script as it is, {ROUNDS} times each.")
     rows = trials.run(record, changes)
     console.say(trials_text(rows))
+    if has_rising_cost(record):
+        console.item("Note", _RISING_COST)
     return rows

@@ -40,6 +40,11 @@ def project(record: Record) -> Projection | None:
     return Projection(epoch["trained_batches"], epoch["batches"], steps, step_seconds, added)
 
 
+def has_rising_cost(record: Record) -> bool:
+    probe = record["epoch"] and record["epoch"]["probe"]
+    return bool(probe) and probe["mean_seconds"] >= RISE * probe["seen_seconds"]
+
+
 def as_judged(timing: Mapping[str, Any], record: Record, projection: Projection | None) -> dict[str, Any]:
     """The timings as the verdict is to see them: over the whole epoch, and with only the set-up that can be mended."""
     wall = dict(timing["wall_seconds"])
@@ -59,9 +64,9 @@ def as_judged(timing: Mapping[str, Any], record: Record, projection: Projection 
 
 
 def _added_input_seconds(record: Record, batches_in_step: float) -> float:
-    probe = record["epoch"]["probe"]
-    if not probe or probe["mean_seconds"] < RISE * probe["seen_seconds"]:
+    if not has_rising_cost(record):
         return 0.0
+    probe = record["epoch"]["probe"]
     items = record["settings"]["batch_size"] * batches_in_step
     workers = record["settings"]["num_workers"]
     if workers:  # they work beside the step, and delay it only once they take longer
