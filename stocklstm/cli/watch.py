@@ -21,8 +21,8 @@ from stocklstm.timing.watching.trials import ROUNDS, Trials, changes_to_try, tri
 from stocklstm.timing.watching.watcher import checked_limit
 
 _ABOUT_TRIALS = (
-    "--try runs your script several times, briefly. Each run is stopped before it can save a checkpoint, or write "
-    "over a file of yours. What else the script does, such as logging to a server, it does each time."
+    "--try runs your script several times, briefly. Each run is stopped before it can save a checkpoint, and "
+    "leaves your files as they are. What else the script does, such as logging to a server, it does each time."
 )
 
 

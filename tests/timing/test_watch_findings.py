@@ -3,6 +3,7 @@
 import _thread
 import json
 import multiprocessing
+import os
 import sys
 import threading
 import time
@@ -359,3 +360,43 @@ def test_a_notebooks_lines_are_named_by_cell(command, monkeypatch):
 
     Path("train.ipynb").write_text("{")
     assert "damaged, or no notebook" in command("watch", "train.ipynb", status=2)
+
+
+@pytest.mark.parametrize("save", [lambda *args: torch.save(*args), lambda _, path: path.write_bytes(b"new")])
+def test_a_limit_does_not_make_a_finally_save_over_a_good_model(capsys, save):
+    best = Path("best.pt")
+    best.write_text("old")
+    os.utime(best, (0, 0))
+    with stocklstm.watch(steps=3) as timer:
+        try:
+            train(nn.Linear(1, 1), DataLoader(torch.ones(99, 1)))
+        finally:
+            torch.save({}, "new.pt")
+            save({}, best)
+    assert best.read_text() == "old"
+    assert "keeps it from writing over best.pt" in capsys.readouterr().err
+    assert timer.summary()["wall_seconds"]["checkpoint"] == 0
+    save({}, best)
+    assert best.read_bytes() != b"old"
+
+
+def test_accumulated_batches_count_when_forward_is_called_directly():
+    net = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    with stocklstm.watch() as timer:
+        for number, x in enumerate(DataLoader(torch.ones(40, 1), 5), 1):
+            net.forward(x).sum().backward()
+            if number % 4 == 0:
+                optimizer.step()
+    assert timer.summary()["samples"] == 40
+
+
+def test_a_step_on_one_line_is_no_framework(command):
+    Path("a.py").write_text(
+        "import torch\n"
+        "net = torch.nn.LSTM(8, 64)\n"
+        "optimizer = torch.optim.SGD(net.parameters(), 0.1)\n"
+        "for _ in range(20): net(torch.ones(99, 32, 8))[0].sum().backward(); optimizer.step()\n"
+    )
+    hottest = summary_of(command, "a.py")[0]["hot_lines"][0]
+    assert (Path(hottest["file"]).name, hottest["line"]) == ("a.py", 4)

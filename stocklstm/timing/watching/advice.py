@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stocklstm.timing.watching.inside.recording import Record
 from stocklstm.timing.watching.line_costs import LineCost
 
 _FIX_THE_LINE = "Make that line cheaper: keep the data in one tensor, and take a whole batch from it with one index."
 _MEASURE = "`stocklstm watch --try` measures"
 
 
-def script_advice(summary: Mapping[str, Any], saw_workers: bool, model_remedies: Sequence[str]) -> dict[str, str]:
-    """`saw_workers` says whether any lines were sampled in the DataLoader's workers."""
+def script_advice(summary: Mapping[str, Any], record: Record, model_remedies: Sequence[str]) -> dict[str, str]:
     general = f"The model's own arithmetic is the limit. {_faster_arithmetic(summary)}, and so would a smaller model."
     return {
-        "input": _for_input(summary, saw_workers),
+        "input": _for_input(summary, record),
         "transfer": _for_transfer(summary["settings"]),
         "overhead": _for_overhead(summary["settings"]),
         "compute": f"{' '.join(model_remedies) or general} {_MEASURE} other batch sizes and threads.",
@@ -38,7 +38,7 @@ def advice_for_line(bound_by: str, line: LineCost) -> str | None:
     return None
 
 
-def _for_input(summary: Mapping[str, Any], saw_workers: bool) -> str:
+def _for_input(summary: Mapping[str, Any], record: Record) -> str:
     workers = summary["settings"].get("num_workers")
     cores = summary["machine"]["cores"]
     if workers is None:  # the script has no DataLoader
@@ -48,11 +48,12 @@ def _for_input(summary: Mapping[str, Any], saw_workers: bool) -> str:
 
     is_persistent = summary["settings"]["persistent_workers"]
     step = summary["step_seconds"]
-    if not is_persistent and step["p50"] < step["mean"] / 2:
+    saw_several_epochs = record["epoch"]["trained_batches"] > (record["epoch"]["batches"] or 0)
+    if saw_several_epochs and not is_persistent and step["p50"] < step["mean"] / 2:
         cause = "A few steps hold the wait, as when each epoch starts workers."
         return f"{cause} Give the DataLoader persistent_workers=True."
 
-    if saw_workers:
+    if record["saw_workers"]:
         first_remedy = _FIX_THE_LINE
     else:
         first_remedy = "The time is in the workers, whose lines were not seen. Watch with num_workers=0 to name them."

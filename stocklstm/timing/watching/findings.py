@@ -24,7 +24,7 @@ def summarise(record: Record) -> dict[str, Any]:
     projection = project(record)
     judged = as_judged(timing, record, projection)
     model_remedies = remedies(record["modules"], record["precision"])
-    found = verdict(judged, script_advice(timing, record["saw_workers"], model_remedies))
+    found = verdict(judged, script_advice(timing, record, model_remedies))
 
     counts_setup = not timing["wall_seconds"]["train"] or found["bound_by"] == "setup"
     costs = line_costs(_lines(record, projection, judged), counts_setup)

@@ -21,6 +21,7 @@ from stocklstm.timing.watching.inside.epoch import Epoch
 from stocklstm.timing.watching.inside.lines import READ_STEPS, WAITING, Lines
 from stocklstm.timing.watching.inside.loop import Loop
 from stocklstm.timing.watching.inside.sampler import Line, users_line
+from stocklstm.timing.watching.inside.save_guard import SaveGuard
 from stocklstm.timing.watching.inside.torch_versions import GradScaler, hook_optimizers, is_dynamo_compiling
 from stocklstm.torch_internals import loader_parts
 
@@ -52,6 +53,7 @@ class Hooks:
         self._loop = loop
         self._lines = lines
         self._timer = loop.timer
+        self.ending_guard: SaveGuard | None = None  # once a limit has stopped the script
         self._process = os.getpid()
         self._loader_parts = loader_parts()
         self._epochs: weakref.WeakKeyDictionary[Any, Epoch] = weakref.WeakKeyDictionary()  # by iterator
@@ -209,6 +211,9 @@ class Hooks:
         return self._timer.call("backward", call, args, kwargs)
 
     def _save(self, call: Any, args: Any, kwargs: Any) -> Any:
+        if self.ending_guard:  # the run would make this save only once, at its end, so it is not timed
+            self.ending_guard.before_save(args, kwargs)  # `from torch import save` has got past the guard's own patch
+            return call(*args, **kwargs)
         self._loop.end_validation()
         return self._timer.call("checkpoint", call, args, kwargs)
 

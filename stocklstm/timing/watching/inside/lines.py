@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Optional
@@ -17,6 +18,7 @@ from stocklstm.timing.watching.inside.sampler import (
     Line,
     Sampler,
     callers,
+    is_librarys,
     is_users,
     librarys_function,
     line_of,
@@ -86,7 +88,7 @@ class Lines:
     def note_optimizer(self, frame: FrameType) -> None:
         """A line that leads to the optimizer too is a framework's loop. To name it would say nothing."""
         line = users_line(frame)
-        if line in self._calling_lines:
+        if line in self._calling_lines and _is_inside_framework(frame):
             self._framework_line = line
 
     def note_read(self, frame: FrameType, method: str) -> None:
@@ -203,6 +205,12 @@ def _as_phase(samples: Samples, phase: str) -> Samples:
     for (_, line), seconds in samples.copy().items():
         renamed[phase, line] += seconds
     return renamed
+
+
+def _is_inside_framework(frame: FrameType) -> bool:
+    """Whether a library other than torch stands between this frame and the user's line."""
+    files = takewhile(lambda file: not is_users(file), (caller.f_code.co_filename for caller in callers(frame)))
+    return any(is_librarys(file) and "torch" not in Path(file).parts for file in files)
 
 
 def _is_inside_forward(frame: FrameType) -> bool:

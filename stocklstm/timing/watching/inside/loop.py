@@ -264,7 +264,8 @@ class Loop:
         batch = self._batch
         if batch.is_from_loader and batch.has_forward and not self._step_has_loader:
             self._samples = 0  # a pass before the loader's batch, such as a generator's, had no data of its own
-        if batch.has_forward or not self._samples:  # else it was drawn ahead, and is counted when it is used
+        # A batch that no model has seen was drawn ahead, and is counted when it is used; unless no call is seen at all.
+        if batch.has_forward or not self._samples or self._first_model is None:
             self._samples += batch.samples
             self._batches += batch.is_from_loader
         self._input_shape = ()

@@ -18,6 +18,7 @@ from stocklstm.timing.watching.inside.after_import import AfterImport
 from stocklstm.timing.watching.inside.growth import Probe, probe, rising_waits
 from stocklstm.timing.watching.inside.lines import WAITING, Lines
 from stocklstm.timing.watching.inside.sampler import Line
+from stocklstm.timing.watching.inside.save_guard import SaveGuard
 
 if TYPE_CHECKING:
     from stocklstm.timing.watching.inside.hooks import Hooks
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 Record = dict[str, Any]  # plain types only, since it may come from another process
 
 
-class Enough(BaseException):
+class StopByWatch(BaseException):
     """Ends the watched code. It derives from BaseException, so that an `except Exception` there lets it through."""
 
 
@@ -52,11 +53,13 @@ class Recording:
         self.loop: Loop | None = None
         self._hooks: Hooks | None = None
         self._has_reached_limit = False
+        self._guard: SaveGuard | None = None
         self._final_record: Record | None = None
         self._after_import = AfterImport("torch", self._attach)
 
     def __enter__(self) -> Recording:
         self._since = time.perf_counter()
+        self._began_on_clock = time.time()
         self._thread = threading.current_thread()
         self._lines = Lines(self._after_sample)
         if "torch" in sys.modules:
@@ -66,13 +69,15 @@ class Recording:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        is_our_stop = kind is Enough or (kind is KeyboardInterrupt and self._has_reached_limit)
+        is_our_stop = kind is StopByWatch or (kind is KeyboardInterrupt and self._has_reached_limit)
         self.finish(is_cut_short=self._has_reached_limit or kind is KeyboardInterrupt)
         return is_our_stop
 
     def finish(self, is_cut_short: bool) -> None:
         ended = time.perf_counter()
         self._limit = Limit()
+        if self._guard:
+            self._guard.remove()
         self._lines.stop()
         self._after_import.remove()
         if self.loop is None:  # the script never imported torch, but the record needs it
@@ -130,11 +135,20 @@ class Recording:
 
     def _interrupt(self) -> None:
         """If the training has a thread of its own, that ends in silence, and the main one gets a Ctrl-C."""
+        if self._guard is None:  # a `finally` may save the barely trained model over a good one
+            self._guard = SaveGuard(self._began_on_clock, self._refuse_save, has_trained=lambda: False)
+            self._guard.install_for_ending()
+        if self._hooks:
+            self._hooks.ending_guard = self._guard
         if threading.current_thread() is self._thread:
-            raise Enough
+            raise StopByWatch
         if self._thread is threading.main_thread():
             _interrupt_main_thread()
         raise SystemExit
+
+    def _refuse_save(self, file: str) -> None:
+        print(f"warning: the watch has stopped the script, and keeps it from writing over {file}.", file=sys.stderr)
+        raise StopByWatch
 
     def _attach(self) -> None:
         from stocklstm.timing.watching.inside.hooks import Hooks

@@ -171,7 +171,7 @@ def _is_installed(file: str) -> bool:
 
 
 @cache
-def _is_librarys(file: str) -> bool:
+def is_librarys(file: str) -> bool:
     """Python's own files are left out: the library that called them says more."""
     return _is_installed(file) and not file.startswith(PACKAGE)
 
@@ -200,7 +200,7 @@ def librarys_function(frame: FrameType, outermost: str = "") -> Line | None:
         code = caller.f_code
         if code.co_name == outermost or is_users(code.co_filename):
             break
-        if _is_librarys(code.co_filename):
+        if is_librarys(code.co_filename):
             return Line(code.co_filename, code.co_firstlineno, code.co_name)
     return None
 

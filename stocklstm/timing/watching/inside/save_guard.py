@@ -1,17 +1,20 @@
-"""Keep a trial from saving over the user's files. The guard stays until the process ends."""
+"""Keep a script that we cut short from saving over the user's files."""
 
 import builtins
 import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
+from stocklstm.timing.patching import patch
 from stocklstm.timing.watching.inside.after_import import AfterImport
 
 _WRITES = os.O_WRONLY | os.O_RDWR
+_COMPILED_SAVERS = {"torch": "save", "safetensors.torch": "save_file"}  # no audit sees what they write
 
 
 class SaveGuard:
@@ -20,26 +23,42 @@ class SaveGuard:
         self._since = since
         self._stop = stop
         self._has_trained = has_trained
+        self._undo = ExitStack()
+        self._is_on = True
+
+    def install_for_ending(self) -> None:
+        """For a script that is being stopped, and has imported all that it needs."""
+        sys.addaudithook(self._audit)
+        for module, name in _COMPILED_SAVERS.items():
+            if module in sys.modules:
+                self._guard(module, name)
+
+    def remove(self) -> None:
+        self._is_on = False  # an audit hook cannot be taken off
+        self._undo.close()
 
     def install(self) -> None:
+        """For the whole life of a trial's process."""
         sys.addaudithook(self._audit)
         builtins.open = io.open = self._without_old_logs(io.open)
-        # These two write from compiled code, which no audit sees.
-        AfterImport("torch", lambda: self._guard("torch", "save")).install()
-        AfterImport("safetensors.torch", lambda: self._guard("safetensors.torch", "save_file")).install()
+        for module, name in _COMPILED_SAVERS.items():
+            AfterImport(module, partial(self._guard, module, name)).install()
+
+    def before_save(self, args: Any, kwargs: Any) -> None:
+        target = args[1] if len(args) > 1 else kwargs.get("f", kwargs.get("filename"))
+        # From a trial, even a new checkpoint would do harm, since a later run might resume from it.
+        if self._has_trained() or self._is_users(target):
+            self._stop(str(target) if isinstance(target, (str, os.PathLike)) else "a checkpoint")
 
     def _guard(self, module: str, name: str) -> None:
         save = getattr(sys.modules[module], name)
 
         @wraps(save)
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            target = args[1] if len(args) > 1 else kwargs.get("f", kwargs.get("filename"))
-            # Even a new checkpoint would do harm, since a later run might resume from it.
-            if self._has_trained() or self._is_users(target):
-                self._stop(str(target) if isinstance(target, (str, os.PathLike)) else "a checkpoint")
+            self.before_save(args, kwargs)
             return save(*args, **kwargs)
 
-        setattr(sys.modules[module], name, guarded)
+        patch(self._undo, sys.modules[module], name, guarded)
 
     def _without_old_logs(self, open_file: Callable[..., Any]) -> Callable[..., Any]:
         """Many scripts open their log before they train. Text for a file of the user's goes nowhere."""
@@ -52,6 +71,8 @@ class SaveGuard:
         return partial(guarded)  # like the built-in, and unlike a function, it stays unbound when a class keeps it
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if not self._is_on:
+            return
         if event == "open":
             touched = args[:1] if args[2] & _WRITES else ()
         elif event == "os.rename":
