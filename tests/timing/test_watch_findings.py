@@ -319,6 +319,7 @@ def test_backward_passes_without_an_update_are_no_steps():
     assert timer.summary()["steps"] == 0
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")  # it ends by SystemExit
 def test_a_limit_stops_training_in_a_thread_and_the_thread_that_waits_for_it():
     reached = []
     with stocklstm.watch(steps=10) as timer:
