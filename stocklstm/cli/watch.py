@@ -10,10 +10,10 @@ from stocklstm.cli import Call
 from stocklstm.cli.plain_parser import PlainParser
 from stocklstm.errors import UserError
 from stocklstm.storage import read_bytes, write_json, writing
-from stocklstm.timing.watching.inside.live_line import live_line
+from stocklstm.timing.watching.inside.child import watch_here
 from stocklstm.timing.watching.inside.notebook import read_cells
-from stocklstm.timing.watching.inside.recording import Limit, Record, Recording
-from stocklstm.timing.watching.inside.script import Program, run_program
+from stocklstm.timing.watching.inside.recording import Record
+from stocklstm.timing.watching.inside.script import Program
 from stocklstm.timing.watching.other_process import Outcome, find_python, watch_in
 from stocklstm.timing.watching.projection import has_rising_cost
 from stocklstm.timing.watching.text import watch_text
@@ -44,7 +44,7 @@ def run(call: Call) -> int:
         console.item("Trials", _ABOUT_TRIALS)
         outcome = trials.first_run()
     else:
-        outcome = watch_in(python, program, limit) if python else _watch_here(program, limit)
+        outcome = watch_in(python, program, limit) if python else Outcome(*watch_here(program, limit))
     if outcome.record is None:
         raise UserError(f"{program.name}: its Python ended with status {outcome.status}, and left no timings.")
 
@@ -113,14 +113,6 @@ def _output_folder(output: Path | None, program: Program) -> Path:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     return folder
-
-
-def _watch_here(program: Program, limit: Limit) -> Outcome:
-    recording = Recording(limit)
-    with live_line(recording):
-        status = run_program(program, recording)
-    recording.probe_dataset()
-    return Outcome(status, recording.record())
 
 
 def _try_changes(trials: Trials, program: Program, record: Record, summary: dict[str, Any]) -> list[dict[str, Any]]:

@@ -84,6 +84,11 @@ def market_clock(calendar: np.ndarray) -> np.ndarray:
     return np.append(0, np.cumsum(steps)).astype(np.int64)
 
 
+def period_ends(dates: np.ndarray, unit: str = "M") -> np.ndarray:
+    """The last day of each date's month, or with the unit "Y", of its year."""
+    return (dates.astype(f"datetime64[{unit}]") + 1).astype("datetime64[D]") - 1
+
+
 def as_the_month_is_dated(dates: np.ndarray, calendar: np.ndarray) -> np.ndarray:
     """Monthly prices may be dated by any day of the month. Each date becomes that day, if the calendar has one."""
     months = dates.astype("datetime64[M]")

@@ -16,6 +16,7 @@ from stocklstm.data.convert.side_files.joins import JoinedFile
 from stocklstm.data.convert.side_files.timing import settle_timing
 from stocklstm.data.convert.staging.sorted_rows import SortedRows
 from stocklstm.data.external_sort import group_starts
+from stocklstm.data.periods import period_ends
 from stocklstm.data.read.ids import ABSENT, matching_key
 from stocklstm.errors import UserError
 
@@ -38,7 +39,7 @@ class AsOfJoin:
         self._counts = job.counts
         self._names = [name for name in joined.values if name in job.joined_features]
         self._timing = settle_timing(joined, job, rows.period, stored)
-        self._calendar = _month_ends(rows.calendar) if self._timing.by_month else rows.calendar
+        self._calendar = period_ends(rows.calendar) if self._timing.by_month else rows.calendar
 
         known_from = joined.dates + self._timing.lag
         with joined.reader.advising_own_keys():
@@ -110,10 +111,6 @@ def in_chunks_for_joins(chunks: Iterable[Rows], joined_features: int) -> Iterato
         starts = stock_starts[group_starts(stock_starts // most_rows)]
         for start, stop in pairwise([*starts, len(chunk.stock)]):
             yield chunk.part(slice(start, stop))
-
-
-def _month_ends(dates: np.ndarray) -> np.ndarray:
-    return (dates.astype("datetime64[M]") + 1).astype("datetime64[D]") - 1
 
 
 def _keys(stock: np.ndarray, dates: np.ndarray) -> np.ndarray:

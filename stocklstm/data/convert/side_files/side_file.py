@@ -12,6 +12,7 @@ from stocklstm.config.options import ReadingOptions
 from stocklstm.data.convert.column_names import BASIC_NAMES, CRSP_RETURN_NAMES, simple_name
 from stocklstm.data.convert.conflicts import telling_apart
 from stocklstm.data.convert.staging.cells import CRSP_MISSING_RETURNS, missing_words_of
+from stocklstm.data.periods import period_ends
 from stocklstm.data.read.dates import AmbiguousDate, parse_dates
 from stocklstm.data.read.header import Header
 from stocklstm.data.read.ids import ABSENT, matching_key
@@ -141,8 +142,7 @@ class SideFile:
             return days
         if self.rules.keeps(Fault.MONTH_MEANS_ITS_FIRST_DAY, file=self.header.source):
             return days
-        unit = "M" if re.search("%[mbB]", date_format) else "Y"
-        return (days.astype(f"datetime64[{unit}]") + 1).astype("datetime64[D]") - 1
+        return period_ends(days, "M" if re.search("%[mbB]", date_format) else "Y")
 
     def _in_timezone(self, days: np.ndarray, words: list[str], date_format: str | None) -> np.ndarray:
         timezone = self.own.timezone or self.main.timezone

@@ -1,4 +1,4 @@
-"""Watch a program in a process of its own, and leave the record in a file."""
+"""Watch a whole program, plainly or as a trial. In a process of its own, the record is left in a file."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from stocklstm.timing.watching.inside.after_import import AfterImport
 from stocklstm.timing.watching.inside.changes import apply_change
 from stocklstm.timing.watching.inside.live_line import live_line
-from stocklstm.timing.watching.inside.recording import Limit, Recording
+from stocklstm.timing.watching.inside.recording import Limit, Record, Recording
 from stocklstm.timing.watching.inside.save_guard import SaveGuard
 from stocklstm.timing.watching.inside.script import Program, run_program
 
@@ -25,12 +25,18 @@ def main(request: Mapping[str, Any]) -> int:
     result = Path(request["result"])
     if request["trial"]:
         return _Trial(limit, result, request["trial"]).run(program)
+    status, record = watch_here(program, limit)
+    result.write_text(json.dumps(record), encoding="utf-8")
+    return status
+
+
+def watch_here(program: Program, limit: Limit) -> tuple[int, Record | None]:
+    """The program's exit status, and the record."""
     recording = Recording(limit)
     with live_line(recording):
         status = run_program(program, recording)
     recording.probe_dataset()
-    result.write_text(json.dumps(recording.record()), encoding="utf-8")
-    return status
+    return status, recording.record()
 
 
 class _Trial:
