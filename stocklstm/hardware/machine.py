@@ -15,6 +15,7 @@ import torch
 
 from stocklstm.hardware.gpus import Gpu, gpus_in_machine
 from stocklstm.hardware.tf32 import without_tf32
+from stocklstm.torch_internals import cpu_capabilities
 
 _CGROUP = Path("/sys/fs/cgroup")
 # Words in ONEDNN_MAX_CPU_ISA, the limit on instruction sets, that still allow bf16.
@@ -48,7 +49,7 @@ def this_machine() -> Machine:
         torch_sees_gpu = torch.cuda.is_available()
         gpu = _first_gpu(torch_sees_gpu)
         architectures = tuple(torch.cuda.get_arch_list())
-    capabilities = dict(torch.cpu.get_capabilities())
+    capabilities = dict(cpu_capabilities())
     isa_cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
     return Machine(
         cpu=str(capabilities.get("cpu_name") or platform.processor() or "CPU"),

@@ -1,10 +1,12 @@
 """Fused AdamW with less Python overhead in each step."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
 
+from stocklstm import console
 from stocklstm.torch_internals import fused_adamw_step, step_without_hooks
 
 
@@ -25,7 +27,13 @@ class AdamW(torch.optim.AdamW):
         is_plain = closure is None and len(self.param_groups) == 1 and not group["amsgrad"]
         every_weight_is_ready = len(gradients) == len(self.state) == len(weights)
         if is_plain and every_weight_is_ready:
-            fused_adamw_step(self, weights, gradients)
-            return None
+            if fused_adamw_step(self, weights, gradients):
+                return None
+            _warn_of_usual_step()
         # torch has wrapped this method, and so has called the step's hooks already.
         return step_without_hooks(torch.optim.AdamW)(self, closure)
+
+
+@cache  # so that it warns once
+def _warn_of_usual_step() -> None:
+    console.warn(f"torch {torch.__version__} lacks a kernel that shortens the optimizer's step. Results are the same.")

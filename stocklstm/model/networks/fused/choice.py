@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import torch
 from torch import nn
 
-from stocklstm.torch_internals import has_hooks
+from stocklstm.torch_internals import cpu_capabilities, has_hooks, shows_hooks_and_transforms
 
 # For layers of up to this many weights: the smallest micro-batch at which the fused kernel keeps up with torch.
 # A thread reads all weights for each day of a tile, which pays only while they stay in its cache or the tile is full.
@@ -43,6 +43,8 @@ def _obstacle(lstm: nn.Module, device_type: str, dtype: torch.dtype) -> str:
         return "the fused kernel computes only in fp32 and bf16"
     if type(lstm) is not nn.LSTM or lstm.bidirectional or lstm.batch_first or lstm.proj_size or not lstm.bias:
         return "the fused kernel runs only a plain nn.LSTM"
+    if not shows_hooks_and_transforms(lstm):
+        return f"torch {torch.__version__} does not tell the fused kernel of hooks and torch.func"
     if has_hooks(lstm):
         return "the fused kernel would skip the LSTM's hooks"
     if not _has_numba():
@@ -64,7 +66,7 @@ def _disadvantage(lstm: nn.Module, dtype: torch.dtype, sequences: int) -> str:
 
 
 def _limits(dtype: torch.dtype) -> dict[int, int]:
-    processor = torch.cpu.get_capabilities()
+    processor = cpu_capabilities()
     if dtype == torch.bfloat16 and processor.get("amx_bf16") and sys.platform == "linux":
         return _FEWEST_SEQUENCES_AMX
     return _FEWEST_SEQUENCES_AVX512 if processor.get("avx512_f") else _FEWEST_SEQUENCES

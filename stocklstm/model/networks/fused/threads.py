@@ -51,9 +51,10 @@ def _openmp() -> Any:
 
     Those threads spin after each operation, and would compete with threads of our own.
     """
-    if sys.platform != "linux":
+    library = native_library_path()
+    if sys.platform != "linux" or library is None:
         return None
-    return getattr(ctypes.CDLL(native_library_path()), "GOMP_parallel", None)
+    return getattr(ctypes.CDLL(library), "GOMP_parallel", None)
 
 
 @cache
