@@ -15,7 +15,7 @@ import stocklstm
 from stocklstm.timing.watching.inside.script import Program, run_program
 
 SCRIPTS = Path(__file__).parent / "scripts"
-FORKS = pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="only forked workers are sampled")
+FORKS = pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="the start would outweigh the work")
 # Six lines that make five steps, and swallow any Exception.
 LOOP = """import sys, torch
 net = torch.nn.Linear(1, 1)

@@ -11,6 +11,8 @@ import torch
 import stocklstm
 from stocklstm.timing.watching.inside import sampler
 
+HAS_ALARM = hasattr(signal, "SIGALRM")
+
 
 def train_five_steps(device="cpu"):
     net = torch.nn.Linear(1, 1, device=device)
@@ -25,7 +27,7 @@ def patchable_state():
     optimizers = sys.modules["torch.optim.optimizer"]
     return {
         "attributes": [dict(vars(owner)) for owner in owners],
-        "alarm": signal.getsignal(signal.SIGALRM),
+        "alarm": signal.getsignal(signal.SIGALRM) if HAS_ALARM else None,
         "optimizer hooks": len(optimizers._global_optimizer_pre_hooks) + len(optimizers._global_optimizer_post_hooks),
         "switch interval": sys.getswitchinterval(),
     }
@@ -39,9 +41,11 @@ def test_the_block_leaves_no_hook_and_gives_way_to_an_alarm():
         train_five_steps()
         assert timer.summary()["steps"] == 5
         assert patchable_state() != before
-        signal.signal(signal.SIGALRM, lambda *_: alarms.append(1))
+        if HAS_ALARM:
+            signal.signal(signal.SIGALRM, lambda *_: alarms.append(1))
         time.sleep(0.3)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        if HAS_ALARM:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
     assert patchable_state() == before
     assert not alarms
     hottest = timer.summary()["hot_lines"][0]

@@ -1,5 +1,6 @@
 """`watch` blames the right line, and counts the samples right."""
 
+import gc
 import multiprocessing
 import sys
 import time
@@ -14,7 +15,7 @@ from watch_helpers import Plain, summary_of, watched
 import stocklstm
 import stocklstm.cli
 
-FORKS = pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="only forked workers are sampled")
+FORKS = pytest.mark.skipif(multiprocessing.get_start_method() != "fork", reason="the start would outweigh the work")
 
 
 class Lists(Dataset):
@@ -29,6 +30,7 @@ class Lists(Dataset):
 
 @FORKS
 def test_collating_in_a_worker_is_not_blamed_on_the_return_before_it():
+    gc.freeze()  # or the worker would spend its time on collecting the garbage of earlier tests
     net = nn.Linear(16, 1)
     summary = watched(net, DataLoader(Lists(), 16, num_workers=1), lambda batch: net(batch[0].float()))
     assert "torch's collate.py" in summary["verdict"]["evidence"]

@@ -26,7 +26,7 @@ class Outcome:
 
 def find_python(name: str) -> str:
     """A link is not followed: that of a virtual environment leads out of it."""
-    found = shutil.which(Path(name).expanduser())
+    found = shutil.which(str(Path(name).expanduser()))
     if found is None:
         fix = 'Give the one that your script runs with, as `python -c "import sys; print(sys.executable)"` shows it.'
         raise UserError(f"--python is {name}, which is no program. {fix}")

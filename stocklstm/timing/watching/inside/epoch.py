@@ -38,6 +38,10 @@ class Epoch:
         dataset = loader.dataset if is_sequential else None
         return cls(loader_settings(loader), made_at, _batches_in(loader), is_stream or is_sequential, dataset)
 
+    @property
+    def share_seen(self) -> float:
+        return min(1.0, max(1, self.fetched) / self.length) if self.length else 1.0
+
     def note_batch(self, batch: object, seconds: float) -> int:
         """Returns its samples."""
         self.fetched += 1

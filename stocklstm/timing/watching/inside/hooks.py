@@ -22,6 +22,7 @@ from stocklstm.timing.watching.inside.lines import READ_STEPS, WAITING, Lines
 from stocklstm.timing.watching.inside.loop import Loop
 from stocklstm.timing.watching.inside.sampler import Line, users_line
 from stocklstm.timing.watching.inside.save_guard import SaveGuard
+from stocklstm.timing.watching.inside.spawned_workers import sampling_spawned_workers
 from stocklstm.timing.watching.inside.torch_versions import GradScaler, hook_optimizers, is_dynamo_compiling
 from stocklstm.torch_internals import loader_parts
 
@@ -151,7 +152,8 @@ class Hooks:
 
         @wraps(start)
         def start_and_note(loader: DataLoader) -> Any:
-            iterator = start(loader)
+            with sampling_spawned_workers(loader, self._lines.worker_folder):
+                iterator = start(loader)
             self._epochs[iterator] = Epoch.of(loader, self._made_at.get(loader))
             return iterator
 
@@ -260,7 +262,7 @@ class Hooks:
         def fetch_batch(fetcher: Any, indices: Any) -> Any:
             if self._process == os.getpid():
                 return original(fetcher, indices)
-            with self._lines.in_worker(self._loader_parts.worker_function):
+            with self._lines.in_forked_worker(self._loader_parts.worker_function):
                 return original(fetcher, indices)
 
         return fetch_batch

@@ -6,8 +6,8 @@ import re
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -24,7 +24,7 @@ from stocklstm.timing.watching.inside.sampler import (
     line_of,
     users_line,
 )
-from stocklstm.timing.watching.inside.workers import WorkerLines, read_worker_lines
+from stocklstm.timing.watching.inside.workers import STARTING, WorkerLines, read_worker_lines
 
 # `.item()` and its like are counted for this many steps. Optimizers call it for every weight, so counting is costly.
 READ_STEPS = 100
@@ -48,6 +48,7 @@ class Lines:
         """`after_sample` is told the phase."""
         self._after_sample = after_sample
         self.import_seconds = 0.0  # before the first step
+        self.is_unwinding = False  # after a limit; the wait for workers to end is then no line's cost
         self.reads: Counter[Read] = Counter()  # in training
         self._current_phase: Callable[[], str] = lambda: "other"
         self._has_stepped = False
@@ -61,7 +62,7 @@ class Lines:
         self._settled: Samples = Counter()
         self._held_reads: list[Read] = []
 
-        self._worker_folder = Path(tempfile.mkdtemp(prefix="stocklstm-"))
+        self.worker_folder = Path(tempfile.mkdtemp(prefix="stocklstm-"))
         self._final_worker_lines: dict[Line, float] = {}
         self._this_worker: WorkerLines | None = None  # only in a forked copy of this object
         self._sampler = Sampler(self._record)
@@ -75,8 +76,8 @@ class Lines:
 
     def stop(self) -> None:
         self._sampler.stop()
-        self._final_worker_lines = read_worker_lines(self._worker_folder)
-        shutil.rmtree(self._worker_folder, ignore_errors=True)
+        self._final_worker_lines = read_worker_lines(self.worker_folder)
+        shutil.rmtree(self.worker_folder, ignore_errors=True)
 
     def note_forward(self, frame: FrameType | None) -> None:
         """In a loop without a DataLoader, the lines above this call are those that make the batch."""
@@ -128,21 +129,21 @@ class Lines:
             self._has_stepped = True
             self._sampler.speed_up()  # a short training may follow a long set-up
 
-    @contextmanager
-    def in_worker(self, worker_function: str) -> Iterator[None]:
-        """Around a forked worker's fetch of one batch."""
+    def in_forked_worker(self, worker_function: str) -> AbstractContextManager[None]:
+        """Around its fetch of one batch."""
         if self._this_worker is None:
             self._sampler.stop()  # the parent's sampler holds the signal that the worker's needs
-            self._this_worker = WorkerLines(self._worker_folder, worker_function)
-        self._this_worker.begin_batch()
-        try:
-            yield
-        finally:
-            self._this_worker.finish_batch()
+            self._this_worker = WorkerLines(self.worker_folder, worker_function)
+        return self._this_worker.fetching()
 
     @property
     def saw_workers(self) -> bool:
-        return bool(self._worker_lines())
+        return bool(self._worker_lines().keys() - {STARTING})
+
+    def worker_start_share(self, epoch_share: float) -> float:
+        """The share of the workers' time that went into starting them."""
+        seconds = self._worker_lines(epoch_share)
+        return seconds.get(STARTING, 0.0) / (sum(seconds.values()) or 1)
 
     def hidden_shares(self) -> dict[str, float]:
         """The shares of the phase "other" that turned out to be another."""
@@ -152,11 +153,11 @@ class Lines:
         total = sum(by_phase[phase] for phase in (*_HIDDEN, "other")) or 1
         return {phase: by_phase[hidden] / total for hidden, phase in _HIDDEN.items()}
 
-    def by_line(self) -> dict[Line | None, dict[str, float]]:
+    def by_line(self, epoch_share: float) -> dict[Line | None, dict[str, float]]:
         """Each line's seconds by phase. A wait for workers goes to the lines that they ran."""
         unsettled = self._held.copy() + self._unfinished
         samples = self._settled.copy() + _as_phase(unsettled, "teardown" if self._has_stepped else "setup")
-        in_workers = self._worker_lines()
+        in_workers = self._worker_lines(epoch_share)
         worker_seconds = sum(in_workers.values())
 
         found: dict[Line | None, dict[str, float]] = defaultdict(lambda: defaultdict(float))
@@ -165,13 +166,16 @@ class Lines:
                 found[line][_HIDDEN.get(phase, phase)] += seconds
             elif in_workers:
                 for worker_line, part in in_workers.items():
-                    found[worker_line]["input"] += seconds * part / worker_seconds
+                    blamed = line if worker_line == STARTING else worker_line
+                    found[blamed]["input"] += seconds * part / worker_seconds
             else:
                 found[line]["input"] += seconds
         return {line: dict(phases) for line, phases in found.items()}
 
-    def _worker_lines(self) -> dict[Line, float]:
-        return self._final_worker_lines or read_worker_lines(self._worker_folder)
+    def _worker_lines(self, epoch_share: float = 1.0) -> dict[Line, float]:
+        """Workers start once for a whole epoch. If only a share of it was seen, that share of their start counts."""
+        found = self._final_worker_lines or read_worker_lines(self.worker_folder)
+        return {line: seconds * epoch_share if line == STARTING else seconds for line, seconds in found.items()}
 
     def _record(self, frame: FrameType, seconds: float) -> None:
         phase = self._current_phase()
@@ -189,7 +193,8 @@ class Lines:
         line = users_line(frame)
         if line and line == self._framework_line:
             line = librarys_function(frame) or line
-        samples.update({(phase, line): seconds})
+        if not self.is_unwinding:
+            samples.update({(phase, line): seconds})
         self._after_sample(phase)
 
     def _makes_batch(self, frame: FrameType) -> bool:

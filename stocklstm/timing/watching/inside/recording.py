@@ -131,6 +131,7 @@ class Recording:
 
     def _stop(self) -> None:
         self._has_reached_limit = True
+        self._lines.is_unwinding = True
         self._at_limit()
 
     def _interrupt(self) -> None:
@@ -162,6 +163,8 @@ class Recording:
         from stocklstm.timing.torch_facts import device_facts
 
         lines = self._lines
+        epoch_share = loop.first_epoch.share_seen if loop.first_epoch else 1.0
+        by_line = lines.by_line(epoch_share)
         return {
             "timing": loop.timer.summary(),
             "device": device_facts(loop.device),
@@ -172,10 +175,11 @@ class Recording:
             "backward_passes": loop.backward_passes,
             "epoch": _epoch_record(loop),
             "modules": loop.modules.rows(),
-            "lines": [_line_record(line) | {"seconds": phases} for line, phases in lines.by_line().items()],
+            "lines": [_line_record(line) | {"seconds": phases} for line, phases in by_line.items()],
             "hidden_shares": lines.hidden_shares(),
             "import_seconds": lines.import_seconds,
             "saw_workers": lines.saw_workers,
+            "worker_start_share": lines.worker_start_share(epoch_share),
             "reads": [[*read, calls] for read, calls in lines.reads.items()],
         }
 

@@ -2,17 +2,9 @@
 
 import importlib.util
 import json
+import runpy
 import sys
 from pathlib import Path
-
-
-def _import_our_package() -> None:
-    """By its path. The folder that holds it may be a `site-packages` whose torch would hide the user's."""
-    package = Path(__file__).resolve().parents[3]
-    spec = importlib.util.spec_from_file_location("stocklstm", package / "__init__.py")
-    assert spec and spec.loader
-    sys.modules["stocklstm"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["stocklstm"])
 
 
 def main() -> int:
@@ -21,7 +13,7 @@ def main() -> int:
         sys.exit(f"error: {sys.executable} is Python {sys.version.split()[0]}. Give a --python of 3.9 or later.")
     if importlib.util.find_spec("torch") is None:
         sys.exit(f"error: {sys.executable} has no torch. Give --python the Python that your script runs with.")
-    _import_our_package()
+    runpy.run_path(str(Path(__file__).with_name("import_package.py")))
     from stocklstm.timing.watching.inside import child
 
     return child.main(json.loads(Path(sys.argv[1]).read_bytes()))

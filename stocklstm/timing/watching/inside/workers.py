@@ -1,36 +1,44 @@
-"""Samples of the stack in a DataLoader's forked workers. A worker may be killed, so it leaves them in a file."""
+"""Samples of the stack in a DataLoader's workers. A worker may be killed, so it leaves them in a file."""
 
+import atexit
 import json
 import os
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
 from stocklstm.timing.watching.inside.sampler import Line, Sampler, librarys_function, users_line
 
 _SAVE_SECONDS = 0.05  # the least time between two writes of a worker's file
+STARTING = Line("", 0, "starting")  # stands for the time that a worker took to start, if it was not forked
 
 
 class WorkerLines:
     """The seconds that this worker has spent on each line, while it was fetching batches."""
 
-    def __init__(self, folder: Path, worker_function: str) -> None:
+    def __init__(self, folder: Path, worker_function: str, start_seconds: float = 0.0) -> None:
         self._path = folder / f"{os.getpid()}.json"
         self._worker_function = worker_function  # the frames beyond it are the parent's, from before the fork
         self._seconds: dict[Line, float] = defaultdict(float)
+        if start_seconds:
+            self._seconds[STARTING] = start_seconds
         self._is_fetching = False
         self._saved_at = 0.0
-        self._sampler = Sampler(self._record)  # it ends with the process
+        self._sampler = Sampler(self._record)
+        atexit.register(self._sampler.stop)  # as Python shuts down, it lets the sampler's signal kill the process
 
-    def begin_batch(self) -> None:
+    @contextmanager
+    def fetching(self) -> Iterator[None]:
         self._is_fetching = True
-
-    def finish_batch(self) -> None:
-        self._is_fetching = False
-        if self._seconds and time.perf_counter() > self._saved_at + _SAVE_SECONDS:
-            self._save()
+        try:
+            yield
+        finally:
+            self._is_fetching = False
+            if self._seconds and time.perf_counter() > self._saved_at + _SAVE_SECONDS:
+                self._save()
 
     def _record(self, frame: FrameType, seconds: float) -> None:
         if not self._is_fetching:

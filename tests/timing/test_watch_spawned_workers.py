@@ -1,0 +1,22 @@
+"""Workers that are not forked are sampled too, and their start is not blamed on the dataset."""
+
+from pathlib import Path
+
+from watch_helpers import summary_of
+
+SCRIPT = Path(__file__).parent / "scripts/spawns.py"
+
+
+def test_a_slow_line_in_the_worker_is_named(command):
+    summary, _ = summary_of(command, "--steps=12", SCRIPT, 0.05)
+    assert summary["verdict"]["bound_by"] == "input"
+    assert "the slow line" in summary["hot_lines"][0]["code"]
+    assert not any("optimizer.step" in line["code"] and line["share"] > 0.1 for line in summary["hot_lines"])
+    assert "workers to start" not in summary["verdict"]["advice"]
+
+
+def test_a_workers_start_goes_to_the_line_that_waits_and_the_worker_ends_cleanly(command):
+    summary, _ = summary_of(command, SCRIPT, 0)
+    assert summary["steps"] == 10
+    assert "the waiting line" in summary["hot_lines"][0]["code"]
+    assert "workers to start" in summary["verdict"]["advice"]
