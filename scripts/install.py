@@ -17,6 +17,9 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 PIP = PYTHON.with_name("pip" + PYTHON.suffix)
 OLDEST_PYTHON = (3, 11)
+NEWEST_PYTHON = (3, 14)  # that the torch of constraints.txt is built for
+CPU_INSTALL = "python scripts/install.py --torch=cpu" if os.name == "nt" else "make run TORCH=cpu"
+OTHER_PYTHON = "py -3.13 scripts/install.py" if os.name == "nt" else "make run PYTHON=python3.13"
 
 
 def torch_build(asked: str) -> str:
@@ -31,7 +34,7 @@ def torch_build(asked: str) -> str:
     for gpu in found:
         problem = gpus.driver_problem(gpu)
         if problem:
-            sys.exit(f"error: {problem} To use the CPU meanwhile, run: make run TORCH=cpu")
+            sys.exit(f"error: {problem} To use the CPU meanwhile, run: {CPU_INSTALL}")
     builds = {gpus.build_for(gpu) for gpu in found}
     if "cu126" in builds:  # the oldest card decides
         return "cu126"
@@ -46,9 +49,12 @@ def run(*command: object) -> None:
 
 
 def require_supported_python() -> None:
+    found = sys.version.split()[0]
     if sys.version_info < OLDEST_PYTHON:
-        found = sys.version.split()[0]
-        sys.exit(f"error: this is Python {found}, and stocklstm needs 3.11 or newer. Run: make run PYTHON=python3.11")
+        sys.exit(f"error: this is Python {found}, and stocklstm needs 3.11 or newer. Run: {OTHER_PYTHON}")
+    if sys.version_info[:2] > NEWEST_PYTHON:
+        fix = f"Run: {OTHER_PYTHON}. Or take the newest torch, which a V100 cannot use, with: pip install ."
+        sys.exit(f"error: the torch that this installs has no build for Python {found}. {fix}")
 
 
 def install_torch(build: str) -> None:
@@ -56,6 +62,12 @@ def install_torch(build: str) -> None:
 
     run(PYTHON, "-m", "pip", *UPGRADE_PIP)
     run(PYTHON, "-m", "pip", *pip_arguments(build))
+
+
+def escape_path_files(site_packages: Path, clone: Path) -> None:
+    """pip notes the clone's path in UTF-8, and an older Python reads it in Windows' code page, losing any accent."""
+    for file in site_packages.glob("*stocklstm*.pth"):
+        file.write_text(f"import sys; sys.path.append({str(clone)!a})\n", encoding="ascii")
 
 
 def compile_libraries() -> None:
@@ -79,6 +91,8 @@ def main() -> None:
         install_torch(build)
     project = ".[dev]" if args.dev else "."
     run(PYTHON, "-m", "pip", "install", "--no-compile", "-c", "constraints.txt", "-e", project)
+    if os.name == "nt":
+        escape_path_files(VENV / "Lib/site-packages", ROOT)
     compile_libraries()
 
 

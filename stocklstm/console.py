@@ -1,8 +1,8 @@
 """What the terminal shows: messages, tables and progress bars."""
 
 import os
+import re
 import shlex
-import subprocess
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
+
+IS_WINDOWS = os.name == "nt"
 
 _muted = False
 _bars_muted = False
@@ -84,4 +86,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns:
 def command_line(*words: object) -> str:
     """A command that can be pasted into this system's shell."""
     texts = [str(word) for word in words]
-    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
+    return " ".join(map(_quoted_for_windows, texts)) if IS_WINDOWS else shlex.join(texts)
+
+
+def _quoted_for_windows(word: str) -> str:
+    """For cmd and PowerShell alike. `subprocess.list2cmdline` would leave bare what a shell acts on, such as `&`."""
+    if re.fullmatch(r"[\w./:\\=+-]+", word):
+        return word
+    # Backslashes are doubled only before a quote, the closing one included.
+    escaped = re.sub(r'(\\*)("|\Z)', lambda found: 2 * found[1] + ('\\"' if found[2] else ""), word)
+    return f'"{escaped}"'

@@ -1,3 +1,5 @@
+import gc
+import shutil
 import subprocess
 import sys
 import time
@@ -7,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from processes import OWN_CONSOLE
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from stocklstm import StockDataModule
@@ -67,6 +70,11 @@ def unsplit(frame, **options):
     return loaded(StockDataModule(saved(frame), **{"split": "none", "scaling": "none"} | options))
 
 
+def remove_cache():
+    gc.collect()  # Windows keeps a file for as long as a finished run's garbage maps it
+    shutil.rmtree("stocklstm_cache")
+
+
 def weights(path):
     return torch.load(path, weights_only=True)["state_dict"]
 
@@ -87,8 +95,9 @@ def curves(folder):
 
 
 def start(*args, **options):
+    command = [*PROGRAM, *map(str, args)]
     return subprocess.Popen(
-        [*PROGRAM, *map(str, args)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **OWN_CONSOLE, **options
     )
 
 

@@ -9,10 +9,12 @@ from typing import Any
 
 import yaml
 
+from stocklstm import console
 from stocklstm.storage import plain
 
 # YAML 1.1 takes 1e-3 for text. Users mean a number.
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_JSON_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 _NULL = "tag:yaml.org,2002:null"
 _TEXT = "tag:yaml.org,2002:str"
 
@@ -76,8 +78,16 @@ def as_argument(value: Any) -> str:
         return os.fspath(value)
     if value is None or isinstance(value, bool | list | dict):
         text = json.dumps(value, default=str, ensure_ascii=False)
+        if console.IS_WINDOWS:
+            text = _JSON_TEXT.sub(_in_single_quotes, text)
         return "".join(map(_escaped_if_invisible, text))
     return str(value)
+
+
+def _in_single_quotes(json_text: re.Match[str]) -> str:
+    """cmd and PowerShell have no common way to pass on a double quote. YAML takes single ones too."""
+    text = json.loads(json_text[0])
+    return "'" + text.replace("'", "''") + "'" if text.isprintable() else json_text[0]
 
 
 def _escaped_if_invisible(character: str) -> str:

@@ -3,12 +3,12 @@
 import multiprocessing
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from stocklstm import console
+from stocklstm.child_processes import stop_when_closed
 from stocklstm.config.options import DataOptions
 from stocklstm.data.store.cache import cached_table
 from stocklstm.data.windows.samples import Samples
@@ -29,7 +29,9 @@ def converting_ahead(options: DataOptions) -> Iterator[Callable[[], None]]:
         return
     context: Any = multiprocessing.get_context(_START_METHOD)
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_fill_cache, args=(options, sender), name="stocklstm-convert")
+    stop_receiver, stop_sender = context.Pipe(duplex=False)
+    arguments = (options, sender, stop_receiver, stop_sender)
+    process = context.Process(target=_fill_cache, args=arguments, name="stocklstm-convert")
     process.start()
     sender.close()
 
@@ -41,7 +43,7 @@ def converting_ahead(options: DataOptions) -> Iterator[Callable[[], None]]:
     try:
         yield wait
     finally:
-        process.terminate()
+        stop_sender.close()
         process.join()
 
 
@@ -52,23 +54,18 @@ def _needs_converting(options: DataOptions) -> bool:
         return False
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(stop_receiver: Any) -> None:
     """Unwind when the parent says so or dies, so that scratch files are removed."""
     for name in ("SIGINT", "SIGHUP"):  # a terminal sends these to both processes
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-
-    def wait_for_parent() -> None:
-        parent: Any = multiprocessing.parent_process()
-        parent.join()
-        signal.raise_signal(signal.SIGTERM)
-
-    threading.Thread(target=wait_for_parent, daemon=True).start()
+    stop_when_closed(stop_receiver)
 
 
-def _fill_cache(options: DataOptions, sender: Any) -> None:
-    _end_with_parent()
+def _fill_cache(options: DataOptions, sender: Any, stop_receiver: Any, stop_sender: Any) -> None:
+    stop_sender.close()  # a forked process has a copy, which would keep the pipe open
+    _end_with_parent(stop_receiver)
     try:
         with console.muted():  # the parent gives the warnings. The conversion still shows its progress.
             samples = Samples(options)

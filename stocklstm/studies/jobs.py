@@ -17,6 +17,7 @@ import torch
 from tqdm import tqdm
 
 from stocklstm import console
+from stocklstm.child_processes import stop_when_closed
 from stocklstm.config.commands import JobOptions
 from stocklstm.errors import Stopped, UserError
 from stocklstm.hardware import slurm
@@ -95,13 +96,13 @@ def _processes(jobs: int) -> Iterator[Submit]:
     gpus = listed.split(",") if listed else [str(index) for index in range(torch.cuda.device_count())]
     threads = max(1, this_machine().cores // jobs)
     workers_started = context.Value("i", 0)
-    pool = ProcessPoolExecutor(jobs, context, _start_worker, (workers_started, gpus, threads))
+    stop_receiver, stop_sender = context.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(jobs, context, _start_worker, (stop_receiver, workers_started, gpus, threads))
     try:
         yield pool.submit
     except BaseException as error:
         workers = set(multiprocessing.active_children()) - earlier_children
-        for worker in workers:
-            worker.terminate()  # one that is training saves first
+        stop_sender.close()  # a worker that is training saves first
         for worker in workers:
             worker.join(_SECONDS_TO_SAVE)
             worker.kill()
@@ -112,9 +113,10 @@ def _processes(jobs: int) -> Iterator[Submit]:
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+        stop_sender.close()
 
 
-def _start_worker(started: Any, gpus: list[str], threads: int) -> None:
+def _start_worker(stop_receiver: Any, started: Any, gpus: list[str], threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C too, and ends its workers
     slurm.listen()
     tqdm.set_lock(threading.RLock())  # tqdm's default is a semaphore, which a worker that ends abruptly would leak
@@ -124,7 +126,7 @@ def _start_worker(started: Any, gpus: list[str], threads: int) -> None:
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)]
     torch.set_num_threads(min(threads, torch.get_num_threads()))
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    stop_when_closed(stop_receiver, then=_end_with_parent)
 
 
 def _end_with_parent() -> None:

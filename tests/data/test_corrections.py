@@ -1,12 +1,11 @@
 """Each corrected fault: a run from before it reads the old way and says so, and a new run reads the right way."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TINY, feature_frame, price_frame, saved, table_of, words
+from helpers import TINY, feature_frame, price_frame, remove_cache, saved, table_of, words
 
 import stocklstm
 from stocklstm import UserError
@@ -243,7 +242,7 @@ def test_a_run_with_37_features_converts_its_file_to_them_again(command, small_f
     assert "PRC" in run.summary["data"]["features"]
     before = stocklstm.predict(run)
 
-    shutil.rmtree("stocklstm_cache")
+    remove_cache()
     assert stocklstm.predict(run).equals(before)
     output = command("fit", *words(options), "--ckpt_path=last", "--trainer.max_epochs=3")
     assert "Features 37" in output

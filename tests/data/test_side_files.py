@@ -2,12 +2,12 @@
 
 import json
 import re
-import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import price_frame, rows_of, saved, table_of
+from processes import words_from_shell
 from report_helpers import random_scores
 
 import stocklstm
@@ -51,7 +51,7 @@ def following_the_advice(command, words):
     """The last word names the side file, and the error ends with a word to put in its place."""
     advice = command(*words, status=2).split("Write it as in ")[1]
     assert "--data.date_format" not in command.output.err
-    return [*words[:-1], *shlex.split(advice)]
+    return [*words[:-1], *words_from_shell(advice)]
 
 
 @pytest.mark.parametrize("option", FILES)

@@ -73,10 +73,20 @@ def test_pip_is_upgraded_wherever_pytorchs_index_is_used(monkeypatch):
     monkeypatch.setattr(subprocess, "call", lambda command, cwd: commands.append(" ".join(command)))
     monkeypatch.setattr(sys, "argv", ["install.py", "--torch=cu126"])
     monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setitem(installer["main"].__globals__, "require_supported_python", lambda: None)
+    monkeypatch.setitem(installer["main"].__globals__, "escape_path_files", lambda *_: None)
     installer["main"]()
     texts = [(ROOT / name).read_text() for name in ("README.md", "docs/install.md", "Dockerfile")]
     for text in [*texts, "\n".join(commands), gpu_problem(replace(CU130, gpu=V100))]:
         assert text.index("--upgrade pip") < text.index("--index-url")
+
+
+@pytest.mark.parametrize(("version", "cause"), [((3, 10, 9), "3.11 or newer"), ((3, 15, 0), "has no build for")])
+def test_the_installer_refuses_a_python_that_its_torch_lacks(monkeypatch, version, cause):
+    check = runpy.run_path(str(ROOT / "scripts/install.py"))["require_supported_python"]
+    with monkeypatch.context() as patches, pytest.raises(SystemExit, match=cause):
+        patches.setattr(sys, "version_info", version)
+        check()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in is a shell script")

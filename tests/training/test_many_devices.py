@@ -1,7 +1,6 @@
 """Two real gloo processes on loopback."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -12,12 +11,13 @@ import numpy as np
 import pytest
 from helpers import TINY, assert_same_weights, finish, price_frame, saved, start, wait_for, words
 from planted import plant
+from processes import IS_WINDOWS, press_ctrl_c
 from resuming import PYTHON_PATH
 
 import stocklstm
 from stocklstm import Run, StockDataModule
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="binds gloo to Linux's loopback interface")
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="gloo is not bound to macOS's loopback interface")
 OPTIONS = TINY | {
     "data.labels_per_sequence": 5,
     "data.micro_batch_size": 10,
@@ -32,11 +32,9 @@ def loopback():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    rendezvous = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": port,
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
+    rendezvous = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    if not IS_WINDOWS:
+        rendezvous["GLOO_SOCKET_IFNAME"] = "lo"
     return os.environ | PYTHON_PATH | rendezvous
 
 
@@ -78,6 +76,7 @@ def assert_matches_one_process(small_file):
     np.testing.assert_allclose(two.metrics[columns], one.metrics[columns], atol=1e-5)
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="torchrun needs libuv, which torch's build for Windows lacks")
 def test_two_nodes_under_torchrun_score_each_label_once(small_file, loopback):
     args = fit_words(small_file, {"trainer.callbacks": plant("NoteRows")})
     nodes = [start_node(rank, args, loopback) for rank in range(2)]
@@ -97,8 +96,11 @@ def test_two_devices_stop_and_resume(small_file, loopback):
     args = fit_words(small_file, {"trainer.devices": 2})
     process = start(*args, f"--trainer.callbacks={plant('Dawdle', step=6)}", env=loopback)
     wait_for(Path("dawdling").exists, process)
-    process.send_signal(signal.SIGTERM)
-    assert finish(process, 143).count("To resume") == 1
+    if IS_WINDOWS:
+        press_ctrl_c(process)
+    else:
+        process.terminate()
+    assert finish(process, 130 if IS_WINDOWS else 143).count("To resume") == 1
     finish(start(*args, env=loopback))
     assert_matches_one_process(small_file)
 

@@ -28,7 +28,9 @@ def test_validation_gives_the_reports_own_figures(command, target):
     assert "val_rank_ic" in command("fit", *words(options), "--name=run")
     run = stocklstm.Run("runs/run")
     best = run.summary["best"]
-    assert best["val_sharpe"] == run.metrics.val_sharpe.max()
+    assert best["val_sharpe"] == pytest.approx(
+        run.metrics.val_sharpe.max(), rel=1e-14
+    )  # an older pandas misreads the last bit
     assert [value for _, value in curves(run.folder)["val_rank_ic"]] == pytest.approx(run.metrics.val_rank_ic.tolist())
 
     split = run.summary["data"]["split"]

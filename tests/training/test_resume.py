@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import assert_same_weights, curves, price_frame, saved
+from helpers import assert_same_weights, curves, price_frame, remove_cache, saved
 from lightning.pytorch import Callback
 from planted import Crash
 from resuming import MID_SECOND_EPOCH, ONE_STEP_EPOCHS, PASSES, STEPS, assert_same_run, content_of
@@ -79,7 +79,7 @@ def test_a_run_moves_with_its_data_and_needs_no_other_option(fit, small_file):
     with pytest.raises(KeyboardInterrupt):
         fit(interrupt=MID_SECOND_EPOCH)
     shutil.move("runs/run/version_0", "moved")
-    shutil.rmtree("stocklstm_cache")
+    remove_cache()
     shutil.copy(small_file, "copy.csv")
     options = {"ckpt_path": "moved/checkpoints/last.ckpt", "data.path": "copy.csv", "trainer.accelerator": "cpu"}
     assert_same_run(stocklstm.fit(None, options), fit(name="straight"))

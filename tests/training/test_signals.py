@@ -3,10 +3,12 @@
 import os
 import signal
 from pathlib import Path
+from subprocess import Popen
 
 import pytest
 from helpers import finish, start, wait_for, words
 from planted import plant
+from processes import IS_WINDOWS, KILLED, press_ctrl_c
 from resuming import HARD, PYTHON_PATH, assert_same_run, content_of
 
 from stocklstm import Run
@@ -32,8 +34,8 @@ def test_a_signal_saves_at_the_next_step_boundary(fit):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def output_when_signalled(path, step, number, status):
-    """Runs `stocklstm fit` in a process of its own, and sends it the signal once it has reached `step`."""
+def output_when_signalled(path, step, stop, status):
+    """Runs `stocklstm fit` in a process of its own, and stops it once it has reached `step`."""
     options = HARD | {
         "data.path": path,
         "name": "run",
@@ -42,17 +44,18 @@ def output_when_signalled(path, step, number, status):
     }
     process = start("fit", *words(options), env=os.environ | PYTHON_PATH)
     wait_for(Path("dawdling").exists, process)
-    process.send_signal(number)
+    stop(process)
     output = finish(process, status)
     Path("dawdling").unlink()
     return output
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")
 def test_real_processes_survive_each_signal(fit, small_file):
-    for step, number, status in ((2, signal.SIGTERM, 143), (6, signal.SIGKILL, -9), (10, signal.SIGINT, 130)):
-        output = output_when_signalled(small_file, step, number, status)
-        if number != signal.SIGKILL:
+    # On Windows, one process cannot send another SIGTERM.
+    first = (2, press_ctrl_c, 130) if IS_WINDOWS else (2, Popen.terminate, 143)
+    for step, stop, status in (first, (6, Popen.kill, KILLED), (10, press_ctrl_c, 130)):
+        output = output_when_signalled(small_file, step, stop, status)
+        if status != KILLED:
             assert output.rstrip().endswith("--ckpt_path=last")
         # The weights alone cannot show a resume: a run that began again from nothing would end with the same.
         assert ("Resuming from" in output) == (step > 2)

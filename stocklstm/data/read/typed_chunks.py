@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -52,6 +53,14 @@ def _timestamps_as_text(column: pa.Array) -> pa.Array:
     """Spelling a time is slow, so each distinct one is spelled once."""
     in_seconds = column.cast(pa.timestamp("s", column.type.tz), safe=False)
     coded = in_seconds.dictionary_encode()
-    words = coded.dictionary.cast(pa.string())
+    words = _with_offsets(coded.dictionary) if column.type.tz else coded.dictionary.cast(pa.string())
     words = pc.replace_substring_regex(words, " 00:00:00$", "")
     return words.take(coded.indices)
+
+
+def _with_offsets(moments: pa.Array) -> pa.Array:
+    """As Arrow would spell them. On Windows it may have no database of time zones, while pandas brings its own."""
+    zone = moments.type.tz
+    in_utc = pd.DatetimeIndex(moments.cast(pa.timestamp("s")).to_pandas(), tz="UTC")
+    spelling = "%Y-%m-%d %H:%M:%S" + ("Z" if zone == "UTC" else "%z")
+    return pa.array(in_utc.tz_convert(zone).strftime(spelling), pa.string(), from_pandas=True)

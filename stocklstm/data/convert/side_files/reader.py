@@ -1,6 +1,5 @@
 """Open any file that goes beside the main one: a join, a universe, delistings, factors, sectors, scores or holdings."""
 
-import json
 import re
 import tempfile
 from collections import Counter
@@ -17,6 +16,7 @@ from stocklstm import console
 from stocklstm.compat.reading import NEWEST_VERSION, Fault, ReadingRules
 from stocklstm.config.options import ReadingOptions
 from stocklstm.config.side_files import FORMAT_KEYS, JOIN, SideOptions
+from stocklstm.config.yaml_text import as_argument
 from stocklstm.data.convert.column_names import SIDE_FILE_ID_NAMES, simple_name
 from stocklstm.data.convert.recognise.date_parts import with_date_from_parts
 from stocklstm.data.convert.roles import Roles, find_roles, id_columns
@@ -82,7 +82,7 @@ class SideReader:
         return self.written_with_all({key: value})
 
     def written_with_all(self, keys: dict[str, object]) -> str:
-        entry = json.dumps(self.options.entry | keys, ensure_ascii=False, default=str)
+        entry = as_argument(self.options.entry | keys)
         option = self.options.option
         if option == "scores":  # the subject of `report`, which has no flag
             return console.command_line(entry)

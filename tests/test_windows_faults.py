@@ -1,0 +1,101 @@
+"""Faults that appear on Windows, shown on any system. scripts/wine_check.sh runs all tests on its real builds."""
+
+import os
+import runpy
+import site
+import sys
+import time
+from functools import partial
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from helpers import ROOT
+
+from stocklstm import UserError, console
+from stocklstm.config.commands import JobOptions
+from stocklstm.config.yaml_text import as_argument, load_words
+from stocklstm.data.read.typed_chunks import _as_numbers_or_text
+from stocklstm.studies.jobs import results_of
+
+SAVES_WHEN_STOPPED = """
+import os, pathlib, signal, time
+
+def save(*_):
+    pathlib.Path("saved").touch()
+    os._exit(0)
+
+signal.signal(signal.SIGTERM, save)
+pathlib.Path("training").touch()
+for _ in range(6000):
+    time.sleep(0.01)
+"""
+
+
+def test_a_studys_worker_saves_though_terminate_would_kill_it(monkeypatch):
+    monkeypatch.setattr(BaseProcess, "terminate", BaseProcess.kill)
+
+    def tasks():
+        yield partial(exec, SAVES_WHEN_STOPPED, {})
+        deadline = time.monotonic() + 120
+        while not Path("training").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        raise UserError("the study ends")
+
+    with pytest.raises(UserError, match="the study ends"):
+        list(results_of(tasks(), JobOptions(jobs=2), Path()))
+    assert Path("saved").exists()
+
+
+@pytest.mark.parametrize(
+    ("word", "quoted"),
+    [
+        (r"--data.path=C:\Zoë\crsp.csv", r"--data.path=C:\Zoë\crsp.csv"),
+        (r"R&D\a.csv", r'"R&D\a.csv"'),
+        ("--seeds=[0,1]", '"--seeds=[0,1]"'),
+        ("my runs\\", r'"my runs\\"'),
+        (r"a\"b", r'"a\\\"b"'),
+        ("", '""'),
+    ],
+)
+def test_what_a_windows_shell_would_act_on_is_quoted(monkeypatch, word, quoted):
+    monkeypatch.setattr(console, "IS_WINDOWS", True)
+    assert console.command_line("fit", word) == f"fit {quoted}"
+
+
+def test_a_list_is_written_without_double_quotes_and_reads_back(monkeypatch):
+    monkeypatch.setattr(console, "IS_WINDOWS", True)
+    value = [{"path": "C:\\new\\O'Neil, ë.csv", "date_format": "%m/%d/%Y", "id_column": "null"}]
+    assert '"' not in as_argument(value)
+    assert load_words(as_argument(value)) == value
+    assert load_words(as_argument(["a\tb"])) == ["a\tb"]
+
+
+def test_a_clone_with_an_accent_is_found_in_any_code_page(monkeypatch):
+    installer = runpy.run_path(str(ROOT / "scripts/install.py"))
+    clone = Path("Ágnes O'Neil").absolute()
+    path_file = Path("_editable_impl_stocklstm.pth")
+    path_file.write_text(str(clone), encoding="utf-8")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    installer["escape_path_files"](Path(), clone)
+
+    site.addsitedir(os.curdir)
+    assert path_file.read_bytes().isascii()
+    assert sys.path[-1] == str(clone)
+
+
+@pytest.mark.parametrize(
+    ("zone", "winter", "summer"),
+    [
+        ("UTC", "2020-01-02 03:00:00Z", "2020-07-02 03:00:00Z"),
+        ("America/New_York", "2020-01-01 22:00:00-0500", "2020-07-01 23:00:00-0400"),
+        ("+05:30", "2020-01-02 08:30:00+0530", "2020-07-02 08:30:00+0530"),
+    ],
+)
+def test_a_time_with_a_zone_is_spelled_as_arrow_would(zone, winter, summer):
+    moments = pd.to_datetime(["2020-01-02 03:00", None, "2020-07-02 03:00"])
+    column = pa.array(moments).cast(pa.timestamp("us", zone))
+    assert _as_numbers_or_text(column).to_pylist() == [winter, None, summer]
