@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Start a one-node Slurm on this machine, and run examples/fit.sbatch and a walk-forward on it. It takes five minutes.
+# Start a one-node Slurm on this machine, and run examples/fit.sbatch and a walk-forward on it. It takes ten minutes.
 #
 #     sudo apt-get install slurm-wlm munge && make test && sudo scripts/slurm_check.sh
 #
@@ -65,6 +65,27 @@ refused "ntasks-per-node=1" -n 2 --wrap "srun stocklstm fit ${small[*]} --traine
 refused "ntasks-per-node=2" --ntasks-per-node=1 --wrap "srun stocklstm fit ${small[*]} --trainer.devices=2"
 refused "before .stocklstm fit" -n 2 --wrap "stocklstm fit ${small[*]} --trainer.devices=2"
 
+echo "Interactive jobs with two tasks"
+# `script` gives the job a terminal, as a user's would have.
+at_prompt() { timeout 200 script --quiet --return --command "$1" prompt.log > /dev/null; }
+on_two="stocklstm fit ${small[*]} --trainer.devices=2 --trainer.max_epochs=1"
+number=0
+for start in "salloc -n 2 srun" "salloc -n 2 --job-name=mine" "srun -n 2 --pty"; do
+  at_prompt "$start $on_two --name=prompt$((++number))"
+done
+# Only the first task has the terminal. The shell of the other has nobody to type in it.
+for start in "" "srun --overlap"; do
+  at_prompt "srun -n 2 --pty sh -c '[ ! -t 0 ] || $start $on_two --name=prompt$((++number)); true'"
+done
+python -c "
+from stocklstm import Run
+for number in range(1, $number + 1):
+    summary = Run(f'runs/prompt{number}/version_0').summary
+    assert (summary['status'], summary['settings']['devices']) == ('finished', 2), number"
+at_prompt "salloc -n 2 srun stocklstm fit ${small[*]} --name=alone" || true
+expect prompt.log "or pass --trainer.devices=2"
+[ ! -e runs/alone ] || { echo "FAILED: one of two tasks trained alone"; exit 1; }
+
 echo "A job that reaches its time limit, against one that does not"
 long=("$root/examples/fit.sbatch" "${small[@]}" --trainer.max_epochs=12 --patience=12)
 sbatch --quiet --wait --output=unbroken.log "${long[@]}" --name=unbroken
@@ -79,11 +100,12 @@ sbatch --quiet --wait --output=test.log -n 2 --wrap "stocklstm test --ckpt_path 
 expect test.log test_loss
 
 echo "Walk-forward folds as Slurm jobs that reach their time limit, against one process"
+sent="top 10%and 5%j%x"  # Slurm and submitit would read these as placeholders
 folds=(stocklstm walk-forward --config cpu "${small[@]}" --folds=2 --threads=1)
 "${folds[@]}" --name=here > here.log 2>&1
-"${folds[@]}" --name=sent --jobs=2 --slurm="{minutes: 2, signal: USR1@100}" "$slowly" > sent.log 2>&1 \
+"${folds[@]}" --name="$sent" --jobs=2 --slurm="{minutes: 2, signal: USR1@100}" "$slowly" > sent.log 2>&1 \
   || { cat sent.log; exit 1; }
-cat runs/sent/slurm/*.out > jobs.log
+cat "runs/$sent"/slurm/*.out > jobs.log
 expect jobs.log "requeueing Slurm job"
-cmp runs/here/predictions.parquet runs/sent/predictions.parquet
+cmp runs/here/predictions.parquet "runs/$sent/predictions.parquet"
 echo "All passed, on $(sinfo --version)."

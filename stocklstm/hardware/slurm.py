@@ -11,6 +11,8 @@ from stocklstm.errors import UserError
 # What `#SBATCH --signal=USR1@120` sends before the time limit. Windows has no such signal.
 TIME_LIMIT: int | None = getattr(signal, "SIGUSR1", None)
 time_is_short = threading.Event()
+# In a job of such a name, Lightning starts the processes as it would without Slurm. In any other it expects srun to.
+_INTERACTIVE_NAMES = ("bash", "interactive")
 
 
 def listen() -> None:
@@ -39,12 +41,15 @@ def check_tasks(devices: int, nodes: int) -> None:
     tasks = _tasks()
     if tasks is None:
         return
-    if _is_shell() and _is_first_task():
+    if _starts_its_own_processes(tasks):
+        os.environ["SLURM_JOB_NAME"] = "interactive"
         return
     _require_task_for_each_device(tasks, devices, nodes)
     if tasks > 1 and not _was_started_by_srun():
         raise UserError(f"The job's {tasks} tasks were not started. Use sbatch, and put `srun` before `stocklstm fit`.")
     os.environ["SLURM_NTASKS_PER_NODE"] = str(devices)  # Lightning refuses a plain --ntasks, even a right one
+    if _has_interactive_name():  # srun's tasks inherit it from salloc
+        os.environ["SLURM_JOB_NAME"] = "stocklstm"
 
 
 def require_one_task(command: str) -> None:
@@ -54,7 +59,7 @@ def require_one_task(command: str) -> None:
 
 
 def gives_each_task_its_cores() -> bool:
-    return _tasks() is not None and "SLURM_CPUS_PER_TASK" in os.environ
+    return _tasks() is not None and _was_started_by_srun() and "SLURM_CPUS_PER_TASK" in os.environ
 
 
 def _requeue_failed(job: str, cause: str) -> UserError:
@@ -95,15 +100,30 @@ def _is_first_task() -> bool:
     return os.environ.get("SLURM_PROCID", "0") == "0"
 
 
+def _starts_its_own_processes(tasks: int) -> bool:
+    """True at a prompt, and where the job's name asks for it and no other task runs this command."""
+    if _was_started_by_srun():
+        return tasks == 1 and _has_interactive_name()
+    return _has_interactive_name() or os.environ.get("ENVIRONMENT") != "BATCH"
+
+
+def _has_interactive_name() -> bool:
+    return os.environ.get("SLURM_JOB_NAME") in _INTERACTIVE_NAMES
+
+
 def _was_started_by_srun() -> bool:
-    """Only then does every task of the job run this command."""
-    return not _is_batch_script() and not _is_shell()
+    """Only then does every task run this command. A batch script and salloc's shell are in no step."""
+    return "SLURM_STEP_ID" in os.environ and not _is_under_pty_shell()
 
 
-def _is_batch_script() -> bool:
-    return os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
+def _is_under_pty_shell() -> bool:
+    """As in `srun --pty bash`. An srun from there passes its variables on, but those tasks have no terminal."""
+    task = int(os.environ.get("SLURM_TASK_PID", os.getpid()))
+    if "SLURM_PTY_PORT" not in os.environ or task == os.getpid():
+        return False
+    import psutil
 
-
-def _is_shell() -> bool:
-    """In salloc or `srun --pty bash`, Lightning starts the processes as it would without Slurm."""
-    return os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    try:
+        return psutil.Process(task).terminal() is not None
+    except psutil.Error:  # a container hides the host's processes
+        return True

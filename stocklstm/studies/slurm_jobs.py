@@ -13,18 +13,50 @@ from typing import Any
 from stocklstm import console
 from stocklstm.errors import Stopped, UserError
 from stocklstm.hardware import slurm
+from stocklstm.storage import short_hash, writing
 
 _POLL_SECONDS = 20
+Submit = Callable[[Callable[[], Any]], "_SlurmJob"]
 
 
 @contextmanager
-def slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Callable[[Callable[[], Any]], "_SlurmJob"]]:
+def slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Submit]:
+    with _path_without_patterns(logs.absolute()) as plain_logs, _jobs(options, logs, plain_logs) as submit:
+        yield submit
+
+
+@contextmanager
+def _path_without_patterns(folder: Path) -> Iterator[Path]:
+    """The folder, or a link to it. In a path, Slurm and submitit both read `%j` and its like as placeholders."""
+    if not _has_pattern(folder):
+        yield folder
+        return
+    # The nearest parent is the likeliest to be on a disk that all nodes see.
+    parent = next(parent for parent in folder.parents if not _has_pattern(parent))
+    link = parent / f".stocklstm-slurm-{short_hash(folder)}"
+    with writing(link, fix=f"Slurm needs this link to {folder}. Or take the % or backslash out of that path."):
+        folder.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():  # a killed command leaves its link, since its jobs run on
+            link.symlink_to(folder)
+    try:
+        yield link
+    finally:
+        link.unlink(missing_ok=True)
+
+
+def _has_pattern(path: Path) -> bool:
+    """A backslash makes Slurm ignore every placeholder, submitit's own too."""
+    return any(character in part for part in path.parts[1:] for character in "%\\")
+
+
+@contextmanager
+def _jobs(options: dict[str, Any], logs: Path, plain_logs: Path) -> Iterator[Submit]:
     try:
         import submitit
     except ImportError:
         raise UserError("--slurm needs submitit. Run: pip install submitit") from None
     try:
-        executor = submitit.SlurmExecutor(logs.absolute())
+        executor = submitit.SlurmExecutor(plain_logs)
     except RuntimeError as error:
         raise UserError("--slurm: no `srun` was found. Run it on a Slurm cluster, or remove the option.") from error
     given = {name.replace("-", "_"): value for name, value in options.items()}
@@ -44,7 +76,7 @@ def slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Callable[[Callab
             except submitit.core.utils.FailedJobError as error:
                 fix = "Check --slurm."
                 raise UserError(f"sbatch refused a job: {' '.join(str(error).split())[:300]}. {fix}") from error
-        return _SlurmJob(jobs[-1])
+        return _SlurmJob(jobs[-1], logs)
 
     try:
         yield submit
@@ -74,8 +106,9 @@ def _in_job(task: Callable[[], Any]) -> Any:
 class _SlurmJob:
     """submitit asks `sacct` whether a job lives, which not every cluster has. This asks `squeue`."""
 
-    def __init__(self, job: Any) -> None:
+    def __init__(self, job: Any, logs: Path) -> None:
         self._job = job
+        self._error_log = logs / job.paths.stderr.name
         self._asked_at = time.monotonic()
         self._times_missed = 0  # how many polls in a row have not found it in the queue
 
@@ -94,5 +127,5 @@ class _SlurmJob:
         with suppress(submitit.core.utils.FailedJobError):
             if self._job.paths.result_pickle.exists():
                 return self._job.result()
-        cause = f"Slurm job {self._job.job_id} ended without a result. {self._job.paths.stderr} says why"
+        cause = f"Slurm job {self._job.job_id} ended without a result. {self._error_log} says why"
         raise UserError(f"{cause}. Run the same command to continue.")

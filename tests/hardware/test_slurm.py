@@ -4,8 +4,10 @@ import os
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import ROOT, TINY, assert_same_weights, words
+from lightning.fabric.plugins.environments import SLURMEnvironment
 from planted import plant
 
 import stocklstm
@@ -15,6 +17,9 @@ from stocklstm.hardware import slurm
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no Slurm")
 BATCH_SCRIPT = {"ENVIRONMENT": "BATCH", "SLURM_JOB_ID": "77", "SLURM_JOB_NAME": "job", "SLURM_PROCID": "0"}
 SRUN = BATCH_SCRIPT | {"SLURM_STEP_ID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0"}
+SALLOC = {"SLURM_JOB_ID": "77", "SLURM_JOB_NAME": "interactive"}
+SRUN_IN_SALLOC = SALLOC | {"SLURM_STEP_ID": "0", "SLURM_PROCID": "0", "SLURM_TASK_PID": str(os.getpid())}
+UNDER_PTY = SRUN_IN_SALLOC | {"SLURM_JOB_NAME": "zsh", "SLURM_PTY_PORT": "1", "SLURM_TASK_PID": str(os.getppid())}
 
 
 @pytest.fixture
@@ -44,6 +49,8 @@ def job():
             ["--trainer.devices=2", "--trainer.num_nodes=2"],
             "--nodes=2",
         ),
+        (SRUN_IN_SALLOC, {"NTASKS": 2}, [], "or pass --trainer.devices=2"),
+        (SRUN_IN_SALLOC, {"NTASKS": 2, "PROCID": 1}, [], "or pass --trainer.devices=2"),
         (BATCH_SCRIPT, {"NTASKS": 2}, ["--trainer.devices=2"], "put `srun` before"),
     ],
 )
@@ -57,6 +64,26 @@ def test_right_task_counts_pass(job):
     job(SRUN, NTASKS=8, NNODES=2, TASKS_PER_NODE="4(x2)")
     slurm.check_tasks(4, 2)
     assert os.environ["SLURM_NTASKS_PER_NODE"] == "4"
+
+
+@pytest.mark.parametrize(
+    ("place", "tasks", "terminal", "srun_starts_them"),
+    [
+        (SALLOC, 2, None, False),
+        (SALLOC | {"SLURM_JOB_NAME": "mine"}, 2, None, False),
+        (SRUN_IN_SALLOC, 2, None, True),
+        (SRUN_IN_SALLOC, 1, None, False),
+        (UNDER_PTY, 2, "/dev/pts/0", False),
+        (UNDER_PTY | {"SLURM_JOB_NAME": "bash"}, 2, None, True),  # a second srun, from that shell
+        (BATCH_SCRIPT | {"SLURM_JOB_NAME": "bash"}, 2, None, False),
+    ],
+)
+def test_lightning_learns_who_starts_two_processes(job, monkeypatch, place, tasks, terminal, srun_starts_them):
+    monkeypatch.setattr(psutil.Process, "terminal", lambda _: terminal)
+    job(place, NTASKS=tasks)
+    for _ in range(2):  # as in a second fit, or in a process that Lightning has started
+        slurm.check_tasks(2, 1)
+        assert SLURMEnvironment.detect() == srun_starts_them
 
 
 def test_other_commands_run_in_the_batch_script_of_a_many_task_job_but_not_once_a_task(job, command, small_file):

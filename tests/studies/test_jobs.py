@@ -1,7 +1,7 @@
 import os
-import signal
 from functools import partial
 from pathlib import Path
+from subprocess import Popen
 
 import pandas as pd
 import psutil
@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import ROOT, TINY, finish, start, wait_for, words
 from planted import plant
+from processes import KILLED, press_ctrl_c
 
 from stocklstm import Run, StockLSTM, UserError
 from stocklstm.config.commands import JobOptions
@@ -16,18 +17,17 @@ from stocklstm.studies import slurm_jobs
 from stocklstm.studies.jobs import results_of
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")
 def test_a_walk_forward_in_two_jobs_survives_a_kill_and_predicts_as_in_one(command, small_file, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     args = ["walk-forward", *words(TINY), f"--data.path={small_file}", "--folds=2", "--threads=1"]
     args += ["--model.dropout=0.1", "--checkpoint_minutes=0"]
     command(*args, "--name=one")
     args += ["--name=two", "--jobs=2", f"--trainer.callbacks={plant('Dawdle', step=3)}"]
-    for number, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130)):
+    for stop, status in ((Popen.kill, KILLED), (press_ctrl_c, 130)):
         process = start(*args)
         wait_for(Path("dawdling").exists, process)
-        workers = psutil.Process(process.pid).children()
-        process.send_signal(number)
+        workers = psutil.Process(process.pid).children(recursive=True)
+        stop(process)
         output = finish(process, status)  # it returns once the workers have closed their output too
         Path("dawdling").unlink()
     assert len(workers) >= 2 and "To continue" in output
@@ -67,8 +67,11 @@ def test_a_trial_that_ran_out_of_memory_is_tried_again(command, small_file, monk
     assert pd.read_csv("runs/s/trials.csv").status.tolist() == ["finished"] * 2
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the stand-ins are shell scripts")
-def test_a_slurm_job_that_vanishes_is_told_and_the_others_are_cancelled(monkeypatch):
+@pytest.fixture
+def stand_in_slurm(monkeypatch):
+    """It takes jobs, and loses them."""
+    if os.name == "nt":
+        pytest.skip("the stand-ins are shell scripts")
     scripts = {
         "srun": "",
         "squeue": "",
@@ -80,6 +83,20 @@ def test_a_slurm_job_that_vanishes_is_told_and_the_others_are_cancelled(monkeypa
         Path(name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setattr(slurm_jobs, "_POLL_SECONDS", 0)
+
+
+@pytest.mark.parametrize("name", ["top10%across", "100%j", "a\\b"])
+def test_slurm_gets_no_placeholder_from_a_runs_name(stand_in_slurm, name):
+    folder = Path("runs", name).absolute()
+    with pytest.raises(UserError) as raised:
+        list(results_of(iter([int]), JobOptions(slurm={}), folder))
+    assert str(folder / "slurm") in str(raised.value)
+    assert name not in Path("sent").read_text()
+    assert len(list(folder.glob("slurm/*_submitted.pkl"))) == 1
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_a_slurm_job_that_vanishes_is_told_and_the_others_are_cancelled(stand_in_slurm):
     options = JobOptions(jobs=2, slurm={"gpus_per_node": 1, "minutes": 30})
     with pytest.raises(UserError, match="ended without a result"):
         list(results_of(iter([int] * 5), options, Path()))
