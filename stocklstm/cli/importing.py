@@ -1,3 +1,4 @@
+import atexit
 import gc
 import sys
 from importlib import import_module
@@ -14,3 +15,10 @@ def import_without_gc(name: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@atexit.register
+def _unfreeze_for_triton() -> None:
+    """torch's CUDA builds import Triton, which prints a page about leaks if its objects are never collected."""
+    if "triton" in sys.modules:
+        gc.unfreeze()

@@ -86,7 +86,8 @@ def market_clock(calendar: np.ndarray) -> np.ndarray:
 
 def period_ends(dates: np.ndarray, unit: str = "M") -> np.ndarray:
     """The last day of each date's month, or with the unit "Y", of its year."""
-    return (dates.astype(f"datetime64[{unit}]") + 1).astype("datetime64[D]") - 1
+    next_starts = dates.astype(f"datetime64[{unit}]") + np.array(1, f"timedelta64[{unit}]")
+    return next_starts.astype("datetime64[D]") - np.timedelta64(1, "D")
 
 
 def as_the_month_is_dated(dates: np.ndarray, calendar: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from stocklstm.data.periods import period_ends
 from stocklstm.data.table import FEATURE_FILE, Table
 from stocklstm.errors import UserError
 from stocklstm.evaluation.price_paths import PricePaths
@@ -70,10 +71,10 @@ class Holding:
         if period.name == "day":
             continued = np.busday_offset(known, periods_beyond, roll="backward")
         elif period.name in ("month", "quarter", "year") and is_dated_at_month_ends:
-            months = known.astype("datetime64[M]") + periods_beyond * round(12 / period.per_year)
-            continued = (months + 1).astype("datetime64[D]") - 1  # the last day of those months
+            months_beyond = periods_beyond * round(12 / period.per_year)
+            continued = period_ends(known.astype("datetime64[M]") + months_beyond.astype("timedelta64[M]"))
         else:
-            continued = known + np.round(periods_beyond * 365.25 / period.per_year).astype(int)
+            continued = known + np.round(periods_beyond * 365.25 / period.per_year).astype("timedelta64[D]")
         return np.where(periods_beyond > 0, continued, known)
 
     def forward_returns(self, end_rows: np.ndarray) -> np.ndarray:

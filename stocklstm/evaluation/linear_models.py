@@ -50,7 +50,7 @@ def _fit_logistic(history: History, classes: np.ndarray) -> LogisticRegression:
     best = model
     lowest_loss = np.inf
     for penalty in _LOGISTIC_PENALTIES:
-        model.set_params(C=1 / (penalty * len(x)))
+        _set_penalty(model, penalty * len(x))
         model.fit(x, history.training.labels)
         loss = log_losses(model.predict_proba(x_val)[is_known_class], y_val).sum()
         if loss >= lowest_loss:
@@ -62,6 +62,14 @@ def _fit_logistic(history: History, classes: np.ndarray) -> LogisticRegression:
     best.coef_ /= scaler.scale_
     best.intercept_ -= best.coef_ @ scaler.mean_
     return best
+
+
+def _set_penalty(model: LogisticRegression, strength: float) -> None:
+    """scikit-learn 1.10 replaced C with its inverse, alpha."""
+    if "alpha" in model.get_params():
+        model.set_params(alpha=strength)
+    else:
+        model.set_params(C=1 / strength)
 
 
 def _standardised(history: History) -> tuple[StandardScaler, np.ndarray, np.ndarray]:

@@ -77,3 +77,18 @@ def test_an_error_meanwhile_ends_the_conversion(monkeypatch, small_file):
     with pytest.raises(KeyboardInterrupt), ahead.converting_ahead(options):
         raise KeyboardInterrupt
     assert cached_table(options) is None
+
+
+@pytest.mark.parametrize("has_triton", [False, True])
+def test_the_imports_are_collected_at_exit_only_for_tritons_sake(has_triton):
+    script = f"""
+import atexit, gc, sys
+
+atexit.register(lambda: print(gc.get_freeze_count() > 0))  # it runs last
+from stocklstm.cli.importing import import_without_gc
+
+import_without_gc("colorsys")
+if {has_triton}:
+    sys.modules["triton"] = sys
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(not has_triton)

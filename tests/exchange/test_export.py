@@ -2,13 +2,14 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from helpers import ROOT, TINY, saved
 from plain_windows import FRAME, windows
 
 import stocklstm
+
+onnxruntime = pytest.importorskip("onnxruntime")  # it comes late to a new Python
 
 
 def ranked_as_the_export_asks(frame):

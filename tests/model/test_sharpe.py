@@ -178,6 +178,7 @@ def test_a_run_validates_reports_and_exports(command, target):
     assert "LSTM" not in report.tables["forecasts"].forecaster.tolist()
     shown = report.tables["portfolios"].set_index(["forecaster", "weighting"]).return_net_10bps["LSTM", "score"]
     assert any(f"earns {shown:z.1%} a year" in note for note in report.notes)
+    pytest.importorskip("onnxruntime")
     assert "in proportion" in command("export", run.folder, "--output=model.onnx")
 
 

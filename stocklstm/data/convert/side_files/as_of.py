@@ -41,7 +41,7 @@ class AsOfJoin:
         self._timing = settle_timing(joined, job, rows.period, stored)
         self._calendar = period_ends(rows.calendar) if self._timing.by_month else rows.calendar
 
-        known_from = joined.dates + self._timing.lag
+        known_from = joined.dates + np.timedelta64(self._timing.lag, "D")
         with joined.reader.advising_own_keys():
             _require_no_overlooked_id(joined, rows.ids)
             releases = _releases(joined, known_from, rows.ids)
@@ -50,7 +50,8 @@ class AsOfJoin:
             cause = f"{joined.source} has rows for only {matched:,} of the data's {len(rows.ids):,} stocks"
             job.warnings.append(f"{cause}, so the others' features are blank. Check that both spell their ids alike.")
         job.counts["joined rows without a date, left out"] += int(np.isnat(known_from).sum())
-        last_day = known_from[releases.row].max(initial=rows.calendar[0]) + self._timing.max_age
+        last_release = known_from[releases.row].max(initial=rows.calendar[0])
+        last_day = last_release + np.timedelta64(self._timing.max_age, "D")
         if last_day < self._calendar[-1]:
             job.warnings.append(f"{joined.source} has run out by {last_day}, so its features are blank from then on.")
 
