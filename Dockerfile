@@ -1,7 +1,8 @@
 # The CUDA 12.6 wheel still supports the V100, and brings its own CUDA libraries, so a slim base is enough.
-FROM python:3.11-slim-bookworm
+# Another base needs Python 3.11 or newer, with a pip that may install.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+FROM ${BASE_IMAGE}
 
-ARG TORCH_BUILD=cu126
 ENV PYTHONUNBUFFERED=1 \
     STOCKLSTM_CACHE=/work/runs/cache \
     NUMBA_CACHE_DIR=/work/runs/cache/kernels \
@@ -9,8 +10,12 @@ ENV PYTHONUNBUFFERED=1 \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
-RUN pip install --no-cache-dir --upgrade pip \
-    && pip install --no-cache-dir "torch==2.13.0+${TORCH_BUILD}" --index-url "https://download.pytorch.org/whl/${TORCH_BUILD}"
+RUN pip install --no-cache-dir --upgrade pip
+
+ARG TORCH_BUILD=cu126
+# pip's arguments for torch. Give others to take it from a mirror or from a wheel.
+ARG TORCH_SOURCE="torch==2.13.0+${TORCH_BUILD} --index-url https://download.pytorch.org/whl/${TORCH_BUILD}"
+RUN pip install --no-cache-dir ${TORCH_SOURCE}
 
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY configs /src/configs
