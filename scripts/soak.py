@@ -1,8 +1,9 @@
 """Kill `stocklstm fit` many times, and check that it ends with the weights of a run that was never stopped.
 
-    python scripts/soak.py [--kills 50]
+    python scripts/soak.py [--kills 200]
 
 For Linux and macOS. Most kills are SIGKILL: at a random moment, during conversion, or during a save.
+They are shared among the recipes below. A run that ends is checked, and the next kills go to a new one.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 from typing import NoReturn
 
@@ -29,18 +30,31 @@ STOCKLSTM = [sys.executable, "-m", "stocklstm"]
 FIT = [
     *STOCKLSTM,
     "fit",
-    "--config=v100",
-    "--data.path=synthetic.csv",
+    "--data.path=synthetic.csv.gz",
     "--ckpt_path=last",
     "--trainer.accelerator=cpu",
+    "--trainer.max_epochs=8",
+    "--patience=6",
     "--model.dropout=0.1",
     "--checkpoint_minutes=0.004",
 ]
+RECIPES = {
+    "classes": ["--config=v100"],
+    "ranks, five networks": ["--config=rank"],
+    "Sharpe ratio, two networks": ["--config=trade"],
+    "returns by Huber's loss": ["--config=cpu", "--data.target=return", "--model.loss=huber"],
+}
 CACHE = Path("stocklstm_cache")
-CHECKPOINTS = Path("runs/killed/version_0/checkpoints")
+KILLED_RUNS = Path("runs/killed")
 LOG = Path("log")
 
 CHANCE = random.Random(0)
+
+Process = subprocess.Popen[bytes]
+
+
+class RunEnded(Exception):
+    """The run finished before the signal could stop it."""
 
 
 def is_converting() -> bool:
@@ -52,30 +66,35 @@ def is_training() -> bool:
 
 
 def is_saving() -> bool:
-    return any(CHECKPOINTS.glob(".*.partial"))
+    return any(KILLED_RUNS.glob("version_0/checkpoints/.*.partial"))
 
 
 def fail(cause: str) -> NoReturn:
     sys.exit(f"{cause}:\n{LOG.read_text()[-2000:]}")
 
 
-def start(command: list[str]) -> subprocess.Popen[bytes]:
+def start(command: list[str]) -> Process:
     with LOG.open("wb") as log:
         return subprocess.Popen(command, stdout=log, stderr=log)
 
 
-def wait_until(condition: Callable[[], bool], process: subprocess.Popen[bytes]) -> None:
+def wait_until(condition: Callable[[], bool], process: Process) -> None:
     while not condition():
-        if process.poll() is not None:
-            fail("The run ended before it was killed")
-        time.sleep(0.0005)
+        if process.poll() == 0:
+            raise RunEnded
+        if process.returncode:
+            fail(f"The run failed with status {process.returncode}")
+        time.sleep(0.002)
 
 
-def stop(process: subprocess.Popen[bytes], how: signal.Signals) -> None:
+def stop(process: Process, how: signal.Signals) -> None:
     process.send_signal(how)
+    status = process.wait()
+    if status == 0 or b"\nSaved " in LOG.read_bytes():
+        raise RunEnded
     expected_status = -how if how == signal.SIGKILL else 128 + how
-    if process.wait() != expected_status:
-        fail(f"Exit status {process.returncode} after {how.name}")
+    if status != expected_status:
+        fail(f"Exit status {status} after {how.name}")
 
 
 def kill_in_conversion(command: list[str]) -> str:
@@ -105,7 +124,7 @@ def kill_in_training(command: list[str], how: signal.Signals = signal.SIGKILL) -
 
 
 # Each starts the command, stops it, and returns where the signal landed, judged by the files that were left behind.
-KILLS: list[Callable[[list[str]], str]] = [
+KINDS_OF_KILL: list[Callable[[list[str]], str]] = [
     kill_in_conversion,
     kill_in_save,
     kill_in_training,
@@ -117,42 +136,62 @@ KILLS: list[Callable[[list[str]], str]] = [
     kill_in_training,
     kill_in_training,
 ]
+KILLS = cycle(KINDS_OF_KILL)
 
 
 def train_to_the_end(command: list[str], name: str) -> Run:
-    subprocess.run([*command, f"--name={name}"], check=True, capture_output=True)
+    if start([*command, f"--name={name}"]).wait():
+        fail(f"The run {name} failed")
     return Run(Path("runs", name, "version_0"))
 
 
 def require_same(killed: Run, straight: Run) -> None:
-    killed_weights = torch.load(killed.last_checkpoint, weights_only=True)["state_dict"]
-    straight_weights = torch.load(straight.last_checkpoint, weights_only=True)["state_dict"]
-    torch.testing.assert_close(killed_weights, straight_weights, rtol=0, atol=0)
+    for checkpoint in ("last_checkpoint", "best_checkpoint"):
+        killed_weights = torch.load(getattr(killed, checkpoint), weights_only=True)["state_dict"]
+        straight_weights = torch.load(getattr(straight, checkpoint), weights_only=True)["state_dict"]
+        torch.testing.assert_close(killed_weights, straight_weights, rtol=0, atol=0)
     killed_scores = killed.metrics.drop(columns="wall_seconds")
     straight_scores = straight.metrics.drop(columns="wall_seconds")
     if not killed_scores.equals(straight_scores):
         sys.exit("The weights agree, but metrics.csv does not.")
 
 
-def soak(kills: int, epochs: int) -> None:
-    subprocess.run([*STOCKLSTM, "sample", "synthetic.csv"], check=True, capture_output=True)
-    command = [*FIT, f"--trainer.max_epochs={epochs}", f"--patience={epochs - 2}"]
+def kill_until_it_ends(command: list[str], most_kills: int) -> list[str]:
+    """Where each kill landed."""
+    landed: list[str] = []
+    with contextlib.suppress(RunEnded):
+        while len(landed) < most_kills:
+            landed.append(next(KILLS)([*command, "--name=killed"]))
+            print(f"  {landed[-1]}", flush=True)
+    return landed
+
+
+def soak(recipe: str, kills: int) -> Counter[str]:
+    shutil.rmtree("runs", ignore_errors=True)
+    command = [*FIT, *RECIPES[recipe]]
+    straight = train_to_the_end(command, "straight")
     landed: Counter[str] = Counter()
-    for number, kill in enumerate(islice(cycle(KILLS), kills), start=1):
-        where = kill([*command, "--name=killed"])
-        landed[where] += 1
-        print(f"{number}: {where}", flush=True)
-    require_same(train_to_the_end(command, "killed"), train_to_the_end(command, "straight"))
-    print(f"Identical weights and metrics after {kills} kills: {dict(landed)}")
+    while landed.total() < kills:
+        shutil.rmtree(KILLED_RUNS, ignore_errors=True)
+        of_this_run = kill_until_it_ends(command, kills - landed.total())
+        require_same(train_to_the_end(command, "killed"), straight)
+        print(f"{recipe}: identical weights and metrics after {len(of_this_run)} kills", flush=True)
+        landed.update(of_this_run)
+    return landed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--epochs", type=int, default=30, help="raise it if the run ends before the kills do")
+    parser.add_argument("--kills", type=int, default=200, help="over all recipes")
     args = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in the background, the runs would inherit "ignore"
+    landed: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        soak(args.kills, args.epochs)
+        sample = [*STOCKLSTM, "sample", "synthetic.csv.gz", "--layout=ciz"]
+        subprocess.run(sample, check=True, capture_output=True)
+        for recipe in RECIPES:
+            landed += soak(recipe, args.kills // len(RECIPES))
+    print(f"All passed, after {landed.total()} kills: {dict(landed)}")
 
 
 if __name__ == "__main__":
