@@ -1,5 +1,5 @@
 # The CUDA 12.6 wheel still supports the V100, and brings its own CUDA libraries, so a slim base is enough.
-# Another base needs Python 3.11 or newer, with a pip that may install.
+# Another base needs Python 3.11 to 3.14, a pip that may install, and useradd.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 FROM ${BASE_IMAGE}
 

@@ -6,7 +6,7 @@
 # FOLDER gets Debian's Python for Arm, with the Arm builds of the packages in .venv. A second run reuses them.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-work=$(realpath "${1:?give a folder to work in}")
+work=$(realpath --canonicalize-missing "${1:?give a folder to work in}")
 system=$work/debian
 venv=$work/venv
 packages=$venv/lib/python3.11/site-packages

@@ -7,7 +7,7 @@
 # The images are kept in FOLDER, apart from any others of yours.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-work=$(realpath "${1:?give a folder to work in}")
+work=$(realpath --canonicalize-missing "${1:?give a folder to work in}")
 wheel=$(realpath "${2:?give a wheel of torch}")
 storage=(--root "$work/images" --runroot "$work/state")
 runtime=(--runtime runc)  # crun refuses a machine that has both versions of cgroups

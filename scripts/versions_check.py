@@ -2,6 +2,7 @@
 
     python3.11 scripts/versions_check.py lowest FOLDER
     python3.15 scripts/versions_check.py newest FOLDER --without onnx
+    python3.14 scripts/versions_check.py newest FOLDER -k export
 
 FOLDER becomes a virtual environment of the Python that runs this. On Linux it takes some 7 GB, for torch's CUDA build.
 Further arguments go to pytest.

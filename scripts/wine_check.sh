@@ -7,7 +7,7 @@
 # Wine is not Windows. It shows wrong calls, paths and encodings, but not every file lock, and no GPU.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
-work=$(realpath "${1:?give a folder to work in}")
+work=$(realpath --canonicalize-missing "${1:?give a folder to work in}")
 shift
 python=$work/python
 clone="$work/prefix/drive_c/Zoë Müller/stock lstm"

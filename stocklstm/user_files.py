@@ -1,7 +1,7 @@
 """What a user's file is called, and how its text is encoded."""
 
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import charset_normalizer
 
@@ -10,6 +10,7 @@ _PACKED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 _TYPED_SUFFIXES = (".parquet", ".pq", ".feather", ".ftr", ".arrow", ".dta", ".sas7bdat")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 TABLE_SUFFIXES = (*_TEXT_SUFFIXES, *_PACKED_SUFFIXES, *_TYPED_SUFFIXES, *_WORKBOOK_SUFFIXES)
+BACKSLASH_ADVICE = "In double quotes a backslash begins an escape: put a path in single quotes, or write it with /."
 SAMPLE_NAME = "synthetic_sample"
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
@@ -25,6 +26,11 @@ def detect_encoding(content: bytes) -> str:
     # The threshold is high because digits and punctuation look like noise to charset_normalizer.
     match = charset_normalizer.from_bytes(content, cp_isolation=candidates, threshold=99).best()
     return match.encoding if match else "cp1252"
+
+
+def is_of_another_system(path: str) -> bool:
+    """Whether it begins with a Windows drive where there are none, as a run that was trained there holds it."""
+    return PureWindowsPath(path).is_absolute() and not Path(path).is_absolute()
 
 
 def table_stem(name: str) -> str:

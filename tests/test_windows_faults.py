@@ -3,6 +3,7 @@
 import os
 import runpy
 import site
+import subprocess
 import sys
 import time
 from functools import partial
@@ -12,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import ROOT
+from helpers import ROOT, feature_frame, saved
 
 from stocklstm import UserError, console
 from stocklstm.config.commands import JobOptions
@@ -92,6 +93,7 @@ def test_a_clone_with_an_accent_is_found_in_any_code_page(monkeypatch):
     [
         ("UTC", "2020-01-02 03:00:00Z", "2020-07-02 03:00:00Z"),
         ("America/New_York", "2020-01-01 22:00:00-0500", "2020-07-01 23:00:00-0400"),
+        ("+0530", "2020-01-02 08:30:00+0530", "2020-07-02 08:30:00+0530"),
         ("+05:30", "2020-01-02 08:30:00+0530", "2020-07-02 08:30:00+0530"),
     ],
 )
@@ -99,3 +101,39 @@ def test_a_time_with_a_zone_is_spelled_as_arrow_would(zone, winter, summer):
     moments = pd.to_datetime(["2020-01-02 03:00", None, "2020-07-02 03:00"])
     column = pa.array(moments).cast(pa.timestamp("us", zone))
     assert _as_numbers_or_text(column).to_pylist() == [winter, None, summer]
+
+
+def test_a_spawned_conversion_can_print_a_name_that_the_code_page_lacks():
+    saved(feature_frame(), "株価.csv")
+    script = """
+from stocklstm.config.options import DataOptions
+from stocklstm.data import converting_ahead as ahead
+
+ahead._START_METHOD = "spawn"
+with ahead.converting_ahead(DataOptions(path="\\u682a\\u4fa1.csv", split="none")) as wait:
+    wait()
+"""
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    output = subprocess.check_output([sys.executable, "-c", script], env=environment, stderr=subprocess.STDOUT)
+    assert b"Converted in" in output
+    assert b"Traceback" not in output
+
+
+@pytest.mark.parametrize("name", ["what?", "a:b", "end.", "NUL", "com1.old"])
+@pytest.mark.parametrize("action", ["fit", "walk-forward"])
+def test_a_name_that_windows_forbids_is_refused(monkeypatch, command, small_file, action, name):
+    monkeypatch.setattr(console, "IS_WINDOWS", True)
+    assert "Windows allows for no folder" in command(action, f"--data.path={small_file}", f"--name={name}", status=2)
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("path", [r"C:\Users\me\p.csv", r"data\new.csv", r"data\prices.csv"])
+def test_backslashes_in_double_quotes_get_their_own_advice(command, path):
+    saved(f'data:\n  path: "{path}"\n', "mine.yaml")
+    assert "in single quotes" in command("prepare", "--config=mine.yaml", status=2)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there, the path is a usual one")
+def test_a_path_from_windows_is_told_as_it_was_stored(command):
+    message = command("fit", r"--data.path=D:\crsp\p.csv", status=2)
+    assert r"error: D:\crsp\p.csv: no such file, since that is a path on Windows" in message

@@ -13,6 +13,7 @@ from stocklstm import __version__
 from stocklstm.cli.importing import import_without_gc
 from stocklstm.errors import UserError, suggestion
 from stocklstm.hardware import slurm
+from stocklstm.streams import escape_what_cannot_be_printed
 
 # Each command's module under stocklstm.cli, and its line in the help.
 COMMANDS = {
@@ -46,9 +47,7 @@ A command's options:       stocklstm COMMAND --help"""
 
 def main() -> NoReturn:
     started = time.perf_counter()
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # a column's name may not fit a Windows code page
-            stream.reconfigure(errors="backslashreplace")
+    escape_what_cannot_be_printed()
     # Until training installs its own handler, unwind on SIGTERM so that scratch files are removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     words = sys.argv[1:]

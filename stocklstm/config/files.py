@@ -13,7 +13,7 @@ from stocklstm.config.options import SECTION_NAMES
 from stocklstm.config.yaml_text import dump, load_words
 from stocklstm.errors import UserError
 from stocklstm.storage import FORMAT_VERSIONS, read_bytes
-from stocklstm.user_files import detect_encoding
+from stocklstm.user_files import BACKSLASH_ADVICE, detect_encoding
 
 _VERSION = FORMAT_VERSIONS["config"]
 _PACKAGE = Path(__file__).parent.parent
@@ -110,7 +110,8 @@ def _not_yaml(path: Path, error: yaml.YAMLError) -> UserError:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         place = f"{path}, line {error.problem_mark.line + 1}"
         cause = error.problem or cause
-    return UserError(f"{place}: not valid YAML: {cause}. Write `key: value`, and indent with spaces.")
+    fix = BACKSLASH_ADVICE if "escape" in cause else "Write `key: value`, and indent with spaces."
+    return UserError(f"{place}: not valid YAML: {cause}. {fix}")
 
 
 def _key_lines(path: Path, node: yaml.Node, prefix: str = "") -> dict[str, int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stocklstm.errors import UserError, suggestion
+from stocklstm.user_files import is_of_another_system
 
 Entry = str | dict[str, Any]
 JOIN = "data.join"
@@ -65,6 +66,8 @@ def path_of(entry: Any) -> str:
 
 
 def absolute(path: str) -> str:
+    if is_of_another_system(path):
+        return path
     return str(Path(path).expanduser().absolute())
 
 

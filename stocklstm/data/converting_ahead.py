@@ -13,6 +13,7 @@ from stocklstm.config.options import DataOptions
 from stocklstm.data.store.cache import cached_table
 from stocklstm.data.windows.samples import Samples
 from stocklstm.errors import UserError
+from stocklstm.streams import escape_what_cannot_be_printed
 
 # Forking saves importing pandas again, but is safe only on Linux, and only before torch has started its threads.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -66,6 +67,7 @@ def _end_with_parent(stop_receiver: Any) -> None:
 def _fill_cache(options: DataOptions, sender: Any, stop_receiver: Any, stop_sender: Any) -> None:
     stop_sender.close()  # a forked process has a copy, which would keep the pipe open
     _end_with_parent(stop_receiver)
+    escape_what_cannot_be_printed()
     try:
         with console.muted():  # the parent gives the warnings. The conversion still shows its progress.
             samples = Samples(options)

@@ -52,7 +52,7 @@ def this_machine() -> Machine:
     capabilities = dict(cpu_capabilities())
     isa_cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
     return Machine(
-        cpu=str(capabilities.get("cpu_name") or platform.processor() or "CPU"),
+        cpu=str(capabilities.get("cpu_name") or platform.processor() or platform.machine() or "CPU"),
         cores=usable_cores(),
         native_bf16=has_native_bf16(capabilities, isa_cap),
         memory_bytes=_usable_memory(),

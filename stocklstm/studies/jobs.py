@@ -22,6 +22,7 @@ from stocklstm.config.commands import JobOptions
 from stocklstm.errors import Stopped, UserError
 from stocklstm.hardware import slurm
 from stocklstm.hardware.machine import this_machine
+from stocklstm.streams import escape_what_cannot_be_printed
 from stocklstm.studies.slurm_jobs import slurm_jobs
 
 Result = TypeVar("Result")
@@ -119,6 +120,7 @@ def _processes(jobs: int) -> Iterator[Submit]:
 def _start_worker(stop_receiver: Any, started: Any, gpus: list[str], threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C too, and ends its workers
     slurm.listen()
+    escape_what_cannot_be_printed()
     tqdm.set_lock(threading.RLock())  # tqdm's default is a semaphore, which a worker that ends abruptly would leak
     with started.get_lock():
         number = started.value

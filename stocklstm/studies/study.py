@@ -109,6 +109,7 @@ def open_study(settings: Settings, samples: Samples, plan: dict[str, Any], **rec
 
 
 def _folder(settings: Settings) -> Path:
+    settings.run.require_name_for_new_folder()
     name = settings.name if settings.run.name else f"{settings.name}-{settings.command}"
     return settings.root / name
 

@@ -91,6 +91,7 @@ def train(
 
     `wait_for_data` returns once another process, if there is one, has converted the file.
     """
+    settings.run.require_name_for_new_folder()
     advice: dict[str, str] = {}  # filled in below: it depends on the data, and the timer must start before that
     timer = StepTimer(advice, settings.run.trace_steps, report=False)
     timer.start(since)

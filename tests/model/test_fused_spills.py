@@ -28,14 +28,16 @@ arguments = {
 }
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
-arm = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(cpu="neoverse-n1", opt=3)
+arm = binding.Target.from_triple("aarch64-unknown-linux-gnu")
 for routine, signature in arguments.items():
     routine.compile(signature)
     if is_native:
         print(routine.inspect_asm(signature))
     else:
         for_any_processor = re.sub(r"(?m)^target .*", "", routine.inspect_llvm(signature))
-        print(arm.emit_assembly(binding.parse_assembly(for_any_processor)))
+        for cpu in ("generic", "neoverse-n1", "neoverse-v2", "apple-m1"):
+            machine = arm.create_target_machine(cpu=cpu, opt=3)
+            print(machine.emit_assembly(binding.parse_assembly(for_any_processor)))
 """
 
 

@@ -1,8 +1,10 @@
 """The keys at the top of a config."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
+from stocklstm import console
 from stocklstm.config.declaration import Options, option
 from stocklstm.config.policies import (
     EVALUATING,
@@ -14,6 +16,8 @@ from stocklstm.config.policies import (
     Rule,
 )
 from stocklstm.errors import UserError
+
+_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,12 @@ class RunOptions(Options):
         if self.name is not None and not _is_folder_name(self.name):
             fix = "Give a plain folder name; --trainer.default_root_dir says where."
             raise UserError(f"--name is {self.name!r}. {fix}")
+
+    def require_name_for_new_folder(self) -> None:
+        """This is not checked for every command, since a run that was named on another system must still open."""
+        if self.name and console.IS_WINDOWS and _NOT_ON_WINDOWS.search(self.name):
+            rule = 'none of < > : " | ? *, no dot or space at its end, and no device such as NUL'
+            raise UserError(f"--name is {self.name!r}, which Windows allows for no folder. Give one with {rule}.")
 
 
 def _is_folder_name(name: str) -> bool:

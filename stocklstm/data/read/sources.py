@@ -17,7 +17,7 @@ import xopen
 from stocklstm import console
 from stocklstm.errors import DataUnavailable, UserError
 from stocklstm.storage import read_bytes
-from stocklstm.user_files import TABLE_SUFFIXES, detect_encoding, table_stem
+from stocklstm.user_files import BACKSLASH_ADVICE, TABLE_SUFFIXES, detect_encoding, is_of_another_system, table_stem
 
 _GZIP_ERRORS = [library.error for library in (zlib, xopen.isal_zlib, xopen.zlib_ng) if library]
 _DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, *_GZIP_ERRORS)
@@ -148,8 +148,16 @@ def _find_files(pattern: str, option: str) -> tuple[list[Path], list[str]]:
     matches = glob.glob(str(path), recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
     files = [file for file in sorted(map(Path, matches)) if file.is_file()]
     if not files:
-        raise DataUnavailable(f"{pattern}: no such file. Check --{option}; it is relative to {Path.cwd()}.")
+        raise DataUnavailable(_no_such_file(pattern, option))
     return files, []
+
+
+def _no_such_file(pattern: str, option: str) -> str:
+    if is_of_another_system(pattern):
+        return f"{pattern}: no such file, since that is a path on Windows. Give its place here with --{option}."
+    if re.search(r"[\x00-\x1f]", pattern):  # as "data\new.csv" becomes in YAML
+        return f"{pattern!r}: no such file. Check --{option}. {BACKSLASH_ADVICE}"
+    return f"{pattern}: no such file. Check --{option}; it is relative to {Path.cwd()}."
 
 
 def _entries_in_folder(folder: Path) -> Iterator[Path]:

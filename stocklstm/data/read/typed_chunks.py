@@ -1,5 +1,6 @@
 """The rows of a file that stores typed columns, such as Parquet."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -60,7 +61,7 @@ def _timestamps_as_text(column: pa.Array) -> pa.Array:
 
 def _with_offsets(moments: pa.Array) -> pa.Array:
     """As Arrow would spell them. On Windows it may have no database of time zones, while pandas brings its own."""
-    zone = moments.type.tz
+    zone = re.sub(r"^([+-]\d\d)(\d\d)$", r"\1:\2", moments.type.tz)  # pandas would read +0530 as +05:00
     in_utc = pd.DatetimeIndex(moments.cast(pa.timestamp("s")).to_pandas(), tz="UTC")
     spelling = "%Y-%m-%d %H:%M:%S" + ("Z" if zone == "UTC" else "%z")
     return pa.array(in_utc.tz_convert(zone).strftime(spelling), pa.string(), from_pandas=True)

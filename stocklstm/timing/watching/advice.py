@@ -47,8 +47,8 @@ def _for_input(summary: Mapping[str, Any], record: Record) -> str:
         return f"{_FIX_THE_LINE} The DataLoader has no num_workers. They can help or slow it; {_MEASURE} which."
 
     is_persistent = summary["settings"]["persistent_workers"]
-    if record["worker_start_share"] > 0.5:
-        cause = "The wait is mostly for workers to start: each is a new Python, which imports your script again."
+    if record["is_worker_start_costliest"]:
+        cause = "The longest wait is for workers to start: each is a new Python, which imports your script again."
         remedy = "Set num_workers=0" if is_persistent else "Give the DataLoader persistent_workers=True, or no workers"
         return f"{cause} {remedy}."
     step = summary["step_seconds"]

@@ -13,6 +13,7 @@ _LEAST_RISE = 0.03  # of a step
 def notes(record: Record, projection: Projection | None) -> list[str]:
     return [
         *_on_order(record, projection),
+        *_on_worker_start(record, projection),
         *_on_reads(record),
         *_on_samples(record),
         *_on_setup(record, projection),
@@ -39,6 +40,14 @@ def _on_order(record: Record, projection: Projection | None) -> list[str]:
     if projection and not probe:
         return ["The loader is not shuffled, and only its start was seen. Later batches may cost more."]
     return []
+
+
+def _on_worker_start(record: Record, projection: Projection | None) -> list[str]:
+    seconds = record["worker_start_seconds"] / (record["settings"].get("num_workers") or 1)
+    if not projection or not seconds:
+        return []
+    when = "once" if record["settings"].get("persistent_workers") else "in each epoch, without persistent_workers=True"
+    return [f"The projection leaves out the {seconds:.1f} s that the workers take to start, {when}."]
 
 
 def _on_reads(record: Record) -> list[str]:

@@ -127,7 +127,15 @@ def _failure(outcome: Outcome, change: Change, last_words: str) -> str | None:
         return f"{cause}."
     if any(outcome.record["settings"].get(key) != value for key, value in change.items()):
         return "the script or its framework overrides this setting."
+    if change == {"persistent_workers": True} and _ended_in_first_epoch(outcome.record):
+        return "it gains only when a second epoch starts, and the trial ended in the first. Raise --seconds."
     return None
+
+
+def _ended_in_first_epoch(record: Record) -> bool:
+    """False if the epoch's length is unknown."""
+    epoch = record["epoch"]
+    return epoch["trained_batches"] <= (epoch["batches"] or 0)
 
 
 def _row(trial: _Trial, plain: _Trial, loader_line: Record | None) -> dict[str, Any]:

@@ -12,7 +12,9 @@ from .target import HAS_AMX, IS_ARM, REGISTERS, ROWS, TILE, VECTORS, WIDTH
 
 # A product reads this many rows of b again and again, so they must stay in the level 1 cache.
 _CACHED_STEPS = 4800 // TILE
-_STEPS_IN_TURN = 4  # of the inner loop
+# The steps in one turn of the inner loop. NEON needs a register for each factor: given several steps, LLVM loads
+# their factors early, and moves sums to the stack to make room.
+_STEPS_IN_TURN = 1 if IS_ARM else 4
 
 
 class _Operands(NamedTuple):
@@ -52,7 +54,6 @@ class _Form(NamedTuple):
     a_row: int
     a_step: int
     fetches: bool
-    steps_in_turn: int = _STEPS_IN_TURN
 
 
 def _write_block(builder: Any, multiply_add: Any, form: _Form, rows: range, vectors: int, operands: _Operands) -> None:
@@ -75,11 +76,11 @@ def _write_block(builder: Any, multiply_add: Any, form: _Form, rows: range, vect
                 total = sums[row, vector]
                 builder.store(multiply_add(builder, factor, column, builder.load(total)), total)
 
-    turn = INDEX(form.steps_in_turn)
+    turn = INDEX(_STEPS_IN_TURN)
     in_whole_turns = builder.sub(operands.steps, builder.urem(operands.steps, turn))
     with cgutils.for_range(builder, operands.days) as day:
         with cgutils.for_range_slice(builder, INDEX(0), in_whole_turns, turn) as (first, _):
-            for later in range(form.steps_in_turn):
+            for later in range(_STEPS_IN_TURN):
                 step = builder.add(first, INDEX(later))
                 if form.fetches and later % 2 == 0:
                     simd.write_prefetch(builder, address(builder, operands.coming, (step, operands.coming_step)))
@@ -111,8 +112,7 @@ def _block_of(form: _Form) -> Any:
 
 
 _weights_block = _block_of(_Form(a_row=1, a_step=ROWS, fetches=True))
-# NEON needs a register for each factor. Given several steps, LLVM loads theirs early and moves sums to the stack.
-_gradients_block = _block_of(_Form(a_row=TILE, a_step=1, fetches=False, steps_in_turn=1 if IS_ARM else _STEPS_IN_TURN))
+_gradients_block = _block_of(_Form(a_row=TILE, a_step=1, fetches=False))
 
 
 @routine

@@ -22,7 +22,7 @@ from stocklstm.timing.watching.inside.lines import READ_STEPS, WAITING, Lines
 from stocklstm.timing.watching.inside.loop import Loop
 from stocklstm.timing.watching.inside.sampler import Line, users_line
 from stocklstm.timing.watching.inside.save_guard import SaveGuard
-from stocklstm.timing.watching.inside.spawned_workers import sampling_spawned_workers
+from stocklstm.timing.watching.inside.spawned_workers import sampling_spawned_workers, spawns_workers
 from stocklstm.timing.watching.inside.torch_versions import GradScaler, hook_optimizers, is_dynamo_compiling
 from stocklstm.torch_internals import loader_parts
 
@@ -162,7 +162,7 @@ class Hooks:
 
     def _start_loader(self, call: Any, args: Any, kwargs: Any) -> Any:
         self._loop.before_fetch(None)
-        self._waits_for_workers = False
+        self._waits_for_workers = spawns_workers(args[0])  # their start is then weighed against their work
         return self._timer.call("input", call, args, kwargs)
 
     def _fetch(self, call: Any, args: Any, kwargs: Any) -> Any:

@@ -140,10 +140,15 @@ class Lines:
     def saw_workers(self) -> bool:
         return bool(self._worker_lines().keys() - {STARTING})
 
-    def worker_start_share(self, epoch_share: float) -> float:
-        """The share of the workers' time that went into starting them."""
+    @property
+    def worker_start_seconds(self) -> float:
+        """Of all workers together. Forked ones take none."""
+        return self._worker_lines().get(STARTING, 0.0)
+
+    def is_worker_start_costliest(self, epoch_share: float) -> bool:
+        """Whether the workers spent longer on starting than on any one line."""
         seconds = self._worker_lines(epoch_share)
-        return seconds.get(STARTING, 0.0) / (sum(seconds.values()) or 1)
+        return STARTING in seconds and seconds[STARTING] == max(seconds.values())
 
     def hidden_shares(self) -> dict[str, float]:
         """The shares of the phase "other" that turned out to be another."""

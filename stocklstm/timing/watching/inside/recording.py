@@ -179,7 +179,8 @@ class Recording:
             "hidden_shares": lines.hidden_shares(),
             "import_seconds": lines.import_seconds,
             "saw_workers": lines.saw_workers,
-            "worker_start_share": lines.worker_start_share(epoch_share),
+            "worker_start_seconds": lines.worker_start_seconds,
+            "is_worker_start_costliest": lines.is_worker_start_costliest(epoch_share),
             "reads": [[*read, calls] for read, calls in lines.reads.items()],
         }
 

@@ -5,6 +5,7 @@ Such a worker is a new Python with none of our patches. They reach it through th
 
 from __future__ import annotations
 
+import multiprocessing
 import operator
 import runpy
 import time
@@ -22,6 +23,11 @@ from stocklstm.timing.watching.inside.workers import WorkerLines
 from stocklstm.torch_internals import loader_parts
 
 WorkerInit = Callable[[int], None]
+
+
+def spawns_workers(loader: DataLoader) -> bool:
+    context = loader.multiprocessing_context or multiprocessing
+    return loader.num_workers > 0 and context.get_start_method() != "fork"
 
 
 @contextmanager
