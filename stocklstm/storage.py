@@ -31,6 +31,8 @@ _FORMATS = (
 FORMAT_VERSIONS = dict.fromkeys(_FORMATS, 1)
 _PAUSES_SECONDS = (0, 0.05, 0.25, 1)  # before each try to replace a file
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)  # only a write fails in these ways
+# Windows flushes only what is open for writing. In its default text mode, opening cuts off a last byte of 0x1A.
+_FLAGS_TO_FLUSH = os.O_RDONLY if os.name == "posix" else os.O_RDWR | getattr(os, "O_BINARY", 0)
 _stood_in: set[Path] = set()  # the locked files for which this process has written a stand-in
 
 
@@ -131,7 +133,7 @@ def flush_to_disk(path: Path) -> None:
     """Make a file's content, or a rename in a folder, survive a power cut."""
     if path.is_dir() and os.name != "posix":
         return
-    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+    descriptor = os.open(path, _FLAGS_TO_FLUSH)
     try:
         with suppress(OSError):  # some network file systems cannot
             _sync(descriptor)

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import time
 from pathlib import Path
 
 from helpers import ROOT, TINY, saved, words
@@ -21,5 +22,8 @@ def test_wandb_logs_offline_beside_tensorboard(command, small_file, monkeypatch,
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     command("fit", f"--config={ROOT / 'examples/wandb.yaml'}", f"--data.path={small_file}", *words(TINY))
     (log,) = Path().rglob("offline-run-*/*.wandb")
-    assert b"val_loss" in log.read_bytes()
+    deadline = time.monotonic() + 30  # an older W&B writes it a moment after the run has ended
+    while b"val_loss" not in log.read_bytes():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
     assert list(Path("runs").rglob("events.out.*"))

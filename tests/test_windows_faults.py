@@ -19,6 +19,7 @@ from stocklstm import UserError, console
 from stocklstm.config.commands import JobOptions
 from stocklstm.config.yaml_text import as_argument, load_words
 from stocklstm.data.read.typed_chunks import _as_numbers_or_text
+from stocklstm.storage import flush_to_disk
 from stocklstm.studies.jobs import results_of
 
 SAVES_WHEN_STOPPED = """
@@ -137,3 +138,9 @@ def test_backslashes_in_double_quotes_get_their_own_advice(command, path):
 def test_a_path_from_windows_is_told_as_it_was_stored(command):
     message = command("fit", r"--data.path=D:\crsp\p.csv", status=2)
     assert r"error: D:\crsp\p.csv: no such file, since that is a path on Windows" in message
+
+
+def test_flushing_keeps_a_last_byte_that_windows_takes_for_the_end_of_a_text():
+    events = saved(b"a checksum may end in \x1a", "events")
+    flush_to_disk(events)
+    assert events.read_bytes().endswith(b"\x1a")
