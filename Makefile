@@ -8,8 +8,9 @@ BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 run: .venv/installed$(TORCH)
 	$(BIN)/stocklstm fit --config configs/v100.yaml $(ARGS)
 
+# Without bytecode, each process that a test starts would compile the source again.
 test: .venv/installed-dev$(TORCH)
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
 
 gpu-check: .venv/installed-dev$(TORCH)
 	$(BIN)/python -m benchmarks.gpu_check $(ARGS)

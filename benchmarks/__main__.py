@@ -6,36 +6,46 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from benchmarks.accuracy import Accuracy, accuracy
 from benchmarks.bench import Bench
-from benchmarks.calibration import calibration
+from benchmarks.calibration import calibration, sizes
 from benchmarks.host import host
 from benchmarks.jobs import job, walk_forward
 from benchmarks.kernel import kernel
-from benchmarks.learning import learning
+from benchmarks.markets import earning, ranking
+from benchmarks.morning import morning
 from benchmarks.overhead import overhead
+from benchmarks.own_parts import own_parts
+from benchmarks.recipes import recipes
 from benchmarks.runs import conversion, default_run
 from benchmarks.scale import all_crsp, scale
 from benchmarks.speed import Speed, speed
 from benchmarks.tables import ErrorRates
 from benchmarks.watching import watching
+from stocklstm.common.storage import write_json, write_text
 from stocklstm.hardware.devices import choose_accelerator
 from stocklstm.hardware.machine import Machine, this_machine
-from stocklstm.storage import write_json, write_text
 
 # Each section returns a dataclass of its figures, whose `markdown()` gives its tables.
 SECTIONS: dict[str, Callable[[Bench], Any]] = {
+    "accuracy": accuracy,
     "speed": speed,
+    "recipes": recipes,
     "kernel": kernel,
     "job": job,
     "walk_forward": walk_forward,
     "host": host,
+    "own_parts": own_parts,
     "overhead": overhead,
     "default_run": default_run,
     "conversion": conversion,
-    "learning": learning,
+    "morning": morning,
+    "ranking": ranking,
+    "earning": earning,
     "scale": scale,
     "all_crsp": all_crsp,
     "calibration": lambda bench: ErrorRates(calibration(bench)),
+    "sizes": sizes,
     "watching": watching,
 }
 
@@ -51,6 +61,9 @@ def parse_arguments() -> argparse.Namespace:
         help="where validation and the test start, for `job`",
     )
     parser.add_argument(
+        "--markets", nargs="*", type=_absolute, default=[], help="configs that each give a market's files and split"
+    )
+    parser.add_argument(
         "--peers", type=_absolute, metavar="PYTHON", help="a Python with benchmarks/peers/requirements.txt"
     )
     parser.add_argument(
@@ -63,7 +76,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--before",
         metavar="COMMIT",
-        help="for developers: `job`, `walk_forward` and `host` take turns with this commit, both with its configs",
+        help="for developers: `recipes`, `job`, `walk_forward`, `host` and `ranking` are compared with this commit",
     )
     return parser.parse_args()
 
@@ -85,8 +98,8 @@ def measure(name: str, bench: Bench, folder: Path, device: str) -> None:
     figures = SECTIONS[name](bench)
     write_json(folder / f"{name}.json", asdict(figures))
     write_text(folder / f"{name}.md", f"## {name}\n\n{figures.markdown()}\n")
-    if isinstance(figures, Speed):
-        figures.save_chart(device, bench.work / "speed.png")
+    if isinstance(figures, Speed | Accuracy):
+        figures.save_chart(device, bench.work / f"{name}.png")
 
 
 def main() -> None:
@@ -100,6 +113,7 @@ def main() -> None:
         given_features=args.features,
         given_prices=args.prices,
         dates=args.dates,
+        markets=args.markets,
         peers=args.peers,
         before=args.before,
     )

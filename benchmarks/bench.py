@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import subprocess
 import sys
 import tarfile
@@ -18,8 +19,8 @@ import psutil
 
 from benchmarks.turns import ROOT, environment
 from stocklstm import StockDataModule
-from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
+from stocklstm.data.synthetic.sample_files import write_sample
 
 WORKERS = "benchmarks.workers"
 NO_VALIDATION = "--trainer.limit_val_batches=0"
@@ -30,8 +31,8 @@ BEFORE = "before"
 _DEFAULT_MARKET = Market(stocks=700, days=4200)
 
 
-def python_module(module: str, *args: object) -> list[str]:
-    return [sys.executable, "-m", module, *map(str, args)]
+def python_module(module: str, *args: object, python: Path | None = None) -> list[str]:
+    return [str(python or sys.executable), "-m", module, *map(str, args)]
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Bench:
     given_features: Path | None = None
     given_prices: Path | None = None
     dates: Sequence[str] | None = None  # where validation and the test start
+    markets: Sequence[Path] = ()  # configs, each with a real market's files and split dates
     peers: Path | None = None  # the Python that has them installed
     before: str | None = None  # a commit to compare with
 
@@ -130,9 +132,11 @@ class Bench:
         """Call a function of benchmarks/workers.py in a process of its own."""
         return self.run(WORKERS, function, *args)
 
-    def run(self, module: str, *args: object, source: Path = ROOT) -> Finished:
+    def run(
+        self, module: str, *args: object, source: Path = ROOT, python: Path | None = None, most_gb: float = math.inf
+    ) -> Finished:
         """Run `python -m MODULE ARGS` in the work folder, with the stocklstm that is in `source`."""
-        command = python_module(module, *args)
+        command = python_module(module, *args, python=python)
         output = self.work / "worker.out"
         peak_bytes = 0
         own_bytes = 0
@@ -145,6 +149,10 @@ class Bench:
                     of_children = sum(map(_unmapped_bytes, process.children()))
                     peak_bytes = max(peak_bytes, process.memory_info().rss + of_children)
                     own_bytes = max(own_bytes, _unmapped_bytes(process) + of_children)
+                if peak_bytes > 1e9 * most_gb:
+                    for each in [*process.children(recursive=True), process]:
+                        each.kill()
+                    raise SystemExit(f"`{' '.join(command)}` took over {most_gb} GB")
                 time.sleep(0.05)
         seconds = time.perf_counter() - started
         if process.returncode:

@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 import stocklstm
 from benchmarks.bench import Bench
-from stocklstm import console
+from benchmarks.tables import table
+from stocklstm.common import console
 from stocklstm.config.settings import Settings
-from stocklstm.evaluation.answer import Verdict
+from stocklstm.evaluation.answer import SKILL_LEVEL, Verdict
 from stocklstm.evaluation.baselines import PRIOR
 from stocklstm.evaluation.evaluate import Evaluation, evaluate
-from stocklstm.evaluation.holdings import Holding
-from stocklstm.report.sources import of_run
+from stocklstm.evaluation.statistics import newey_west, t_limit
+from stocklstm.reporting.predictions import of_run
+from stocklstm.trading.holding import Holding
+from stocklstm.trading.market import Market
+from stocklstm.trading.schedule import overlap_lags
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ NOISE_SEEDS = 25
 SIGNAL_SEEDS = 5
 FIRST_SEED = 1000  # the report's levels were chosen on the seeds from 0, which would therefore flatter them
 SIGNAL = 0.1  # the best possible correlation between a forecast and a stock's own return over the horizon
+TEST_LENGTHS = [(120, 1), (250, 5), (1000, 5), (250, 21), (1000, 21)]  # the dates, and the label's horizon
+PERSISTENCES = (0, 0.9, 1)  # of a stock's score from one date to the next
+SIZE_TRIALS = 10_000
+SIZE_STOCKS = 20
 
 
 def calibration(bench: Bench) -> dict[str, Any]:
@@ -57,6 +66,43 @@ def calibration(bench: Bench) -> dict[str, Any]:
         results[key] = counts
         print(f"  {key}: {counts}", flush=True)
     return results
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How often the test of the rank IC at the 1% level rejects, for scores that know nothing."""
+
+    rejected: dict[str, list[float]]  # by the test's dates and horizon, with a share for each of PERSISTENCES
+
+    def markdown(self) -> str:
+        header = ("dates, horizon", *(f"autocorrelation {each:g}" for each in PERSISTENCES))
+        return table(header, [(key, *(f"{each:.2%}" for each in shares)) for key, shares in self.rejected.items()])
+
+
+def sizes(bench: Bench) -> Sizes:
+    random = np.random.default_rng(FIRST_SEED)
+    rejected = {}
+    for dates, horizon in TEST_LENGTHS:
+        lags = overlap_lags(horizon, dates)
+        limit = t_limit(SKILL_LEVEL, dates, lags, horizon)
+        shares = []
+        for persistence in PERSISTENCES:
+            rank_ics = (_rank_ics_of_noise(random, dates, horizon, persistence) for _ in range(SIZE_TRIALS))
+            t = np.array([newey_west(each, lags).t for each in rank_ics])
+            shares.append(float(np.mean(np.abs(t) > limit) / 2))  # the two tails are alike, so both count
+        rejected[f"{dates:,}, {horizon}"] = shares
+    return Sizes(rejected)
+
+
+def _rank_ics_of_noise(random: np.random.Generator, dates: int, horizon: int, persistence: float) -> pd.Series:
+    """Return the daily rank IC of autocorrelated scores with overlapping returns, in a small synthetic market."""
+    levels = random.normal(size=(dates + horizon, SIZE_STOCKS)).cumsum(axis=0)
+    news = random.normal(size=(dates, SIZE_STOCKS))
+    news[1:] *= np.sqrt(1 - persistence**2)
+    scores = lfilter([1], [1, -persistence], news, axis=0)
+    score_ranks, return_ranks = (each.argsort().argsort() for each in (scores, levels[horizon:] - levels[:-horizon]))
+    squares = np.square(score_ranks - return_ranks).sum(axis=1)
+    return pd.Series(1 - 6 * squares / (SIZE_STOCKS**3 - SIZE_STOCKS))
 
 
 def market(name: str, varied: bool, signal: float, seed: int) -> pd.DataFrame:
@@ -95,5 +141,6 @@ def _evaluated(bench: Bench, name: str, prices: pd.DataFrame, seed: int, monitor
     }
     with console.muted():
         predictions = of_run(stocklstm.fit("cpu", options), Settings.of("report"))
-    holding = Holding.of(predictions.samples.table, predictions.samples.options.label_lag)
+    market = Market.of(predictions.samples.table, predictions.frame["end_row"].to_numpy(), "auto")
+    holding = Holding(market, predictions.samples.options.label_lag)
     return evaluate(predictions.frame, holding, [predictions.model, PRIOR])

@@ -20,9 +20,9 @@ import psutil
 from benchmarks.bench import Bench, python_module
 from benchmarks.gpu_parts import PARTS, Check
 from benchmarks.turns import environment
+from stocklstm.common.storage import write_json, write_text
 from stocklstm.hardware.devices import gpu_problem
 from stocklstm.hardware.machine import Machine, this_machine
-from stocklstm.storage import write_json, write_text
 
 SECONDS_IN_ALL = 460
 
@@ -48,7 +48,7 @@ def run_here(name: str, check: Check) -> Outcome:
 
 
 def run_apart(name: str, check: Check, seconds: float) -> Outcome:
-    """In a process of its own, since a CUDA error spoils a process and a hang must end."""
+    """Run one part in a process of its own, since a CUDA error spoils a process and a hang must end."""
     command = python_module("benchmarks.gpu_check", f"--output={check.folder}", f"--part={name}")
     if check.quick:
         command.append("--quick")
@@ -65,7 +65,7 @@ def run_apart(name: str, check: Check, seconds: float) -> Outcome:
 
 
 def _outcome_file(name: str, check: Check) -> Path:
-    """Through it, a part's process hands its outcome to the parent."""
+    """Return the file through which a part's process hands its outcome to the parent."""
     return check.bench.work / f"{name}.json"
 
 
@@ -76,7 +76,7 @@ def _kill_with_children(process: psutil.Process) -> None:
 
 
 def run_all(check: Check, run: Callable[[str, Check, float], Outcome] = run_apart) -> bool:
-    """Returns whether the check passed. Its files are rewritten after each part, in case the machine goes down."""
+    """Run every part, and return whether all passed. The files are rewritten after each, in case the machine fails."""
     machine = this_machine()
     deadline = time.monotonic() + SECONDS_IN_ALL
     readme = _heading(check, machine)

@@ -9,14 +9,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from lightning.pytorch import Callback, Trainer
+
 import stocklstm
 from benchmarks.bench import NO_VALIDATION, Bench, python_module
 from benchmarks.host import HOST_WORKERS
 from benchmarks.speed import speed
 from benchmarks.turns import ROOT, environment
 from stocklstm import Run, cli
+from stocklstm.common.storage import write_text
 from stocklstm.data.synthetic.market import Market
-from stocklstm.storage import write_text
+from stocklstm.doctor.examine import users_variant
+from stocklstm.doctor.graph_trial import try_graph
+from stocklstm.training import assembly
+from stocklstm.training.python_calls import settings_of_call
 
 GOAL_TIMES_PLAIN = 30
 GOAL_BUSY = 0.85
@@ -31,11 +37,15 @@ LARGE_MARKET = Market(stocks=650, days=3400)
 
 
 class Failed(Exception):
+    """A part has found a fault."""
+
     pass
 
 
 @dataclass(frozen=True)
 class Check:
+    """One run of the GPU check: where it writes, what it runs on, and whether its data is tiny."""
+
     folder: Path  # what the user sends us
     bench: Bench
     quick: bool
@@ -45,22 +55,23 @@ class Check:
         return self.folder / "runs"
 
     def small_options(self) -> list[str]:
-        """For the parts that check results."""
+        """Return the options of a run on a small file, for the parts that check results."""
         path = self.bench.synthetic("synthetic_small.parquet", SMALL_MARKET, "features")
         return self.bench.options("v100", f"--trainer.default_root_dir={self.runs}", path=path)
 
     def large_bench(self) -> Bench:
-        """For the parts that measure speed."""
+        """Return the bench with a large file, for the parts that measure speed."""
         market = SMALL_MARKET if self.quick else LARGE_MARKET
         return replace(self.bench, given_features=self.bench.synthetic("synthetic.parquet", market, "features"))
 
 
 def cuda_tests(check: Check) -> str:
     command = python_module("pytest", "-q", "-p", "no:cacheprovider", "tests/training/test_cuda.py")
-    tests = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True)
-    output = tests.stdout + tests.stderr
-    print(output)
-    outcome = output.strip().splitlines()[-1]
+    tests = subprocess.run(
+        command, cwd=ROOT, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    print(tests.stdout)
+    outcome = tests.stdout.strip().splitlines()[-1]
     if tests.returncode:
         raise Failed(outcome)
     return outcome
@@ -85,7 +96,9 @@ def _kill_in_training(options: list[str], run: Run) -> int:
     def has_trained_enough() -> bool:
         return run.last_checkpoint.exists() and run.summary["steps"] >= STEPS_BEFORE_KILL
 
-    command = python_module("stocklstm", "fit", *options, "--checkpoint_minutes=0")
+    command = python_module(
+        "stocklstm", "fit", *options, "--checkpoint_minutes=0", f"--trainer.callbacks={__name__}.AwaitKill"
+    )
     process = subprocess.Popen(command, env=environment(), stdout=sys.stdout, stderr=sys.stdout)
     while process.poll() is None and not has_trained_enough():
         time.sleep(0.01)
@@ -93,6 +106,14 @@ def _kill_in_training(options: list[str], run: Run) -> int:
     if process.wait() == 0 or not run.last_checkpoint.exists():
         raise Failed("the run ended before it could be killed")
     return run.summary["steps"]
+
+
+class AwaitKill(Callback):
+    """Holds a run some steps after it should have been killed, so that a late kill still finds it training."""
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.global_step == 2 * STEPS_BEFORE_KILL:
+            time.sleep(PARTS["kill_and_resume"].most_seconds)
 
 
 def predictions(check: Check) -> str:
@@ -114,6 +135,18 @@ def doctor(check: Check) -> str:
         raise Failed("see doctor.log")
     findings = json.loads((output / "doctor.json").read_text())["findings"]
     return findings[0]["text"]
+
+
+def cuda_graph(check: Check) -> str:
+    if check.bench.accelerator != "cuda":
+        return "there is no GPU to try it on"
+    settings = settings_of_call("fit", None, check.large_bench().options("v100"))
+    data = assembly.load_data(settings)
+    placement = assembly.placement_for(settings, "cuda", data)
+    trial = try_graph(settings, users_variant(settings, data, assembly.make_model(settings, data), placement), 3)
+    if trial.problem:
+        raise Failed(trial.problem)
+    return trial.text
 
 
 def host_and_gpu_time(check: Check) -> str:
@@ -161,6 +194,7 @@ PARTS = {
     "kill_and_resume": Part(kill_and_resume, 70),
     "predictions": Part(predictions, 45),
     "doctor": Part(doctor, 110),
+    "cuda_graph": Part(cuda_graph, 45),
     "host_and_gpu_time": Part(host_and_gpu_time, 60),
     "benchmark": Part(benchmark, 200),
 }

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import lightning
 import torch
 from torch.autograd import DeviceType
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -24,11 +25,30 @@ STEPS = 20
 STEPS_WITHOUT_GPU = 5  # each takes a CPU far longer
 
 
+class TakeTurns(lightning.Callback):
+    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        self.turn = turn_on(module.device.type)
+        self.samples = 0
+        self.step = 0
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        self.samples += getattr(batch, "num_samples", 1)
+        if trainer.global_step > self.step:
+            self.turn.step(self.samples)
+            self.samples = 0
+            self.step = trainer.global_step
+
+
 def hollow_steps(*options: str) -> None:
     """Take turns, with one sample for each step."""
     turn = turn_on("cpu")
     _hollow_out_the_lstm()
     _fit(options, after_step=lambda device: turn.step(1))
+
+
+def real_steps(*options: str) -> None:
+    """Take turns with the whole model, and count its samples."""
+    stocklstm.fit(None, [*options, *ENDLESS, "--trainer.callbacks=benchmarks.host_workers.TakeTurns"])
 
 
 def operations(*options: str) -> None:
@@ -127,5 +147,10 @@ def _finish(result: dict[str, Any]) -> NoReturn:
 
 
 if __name__ == "__main__":
-    workers = {"hollow_steps": hollow_steps, "operations": operations, "host_against_gpu": host_against_gpu}
+    workers = {
+        "hollow_steps": hollow_steps,
+        "real_steps": real_steps,
+        "operations": operations,
+        "host_against_gpu": host_against_gpu,
+    }
     workers[sys.argv[1]](*sys.argv[2:])

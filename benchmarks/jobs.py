@@ -10,8 +10,10 @@ from benchmarks.bench import BEFORE, NOW, Bench, Finished
 from benchmarks.tables import measures, one_below_another, table
 from benchmarks.turns import order_in_round, ratio
 from stocklstm import Run
+from stocklstm.data.synthetic.market import Market
 
 ROUNDS = 3
+SCORING_ROUNDS = 2
 OTHER_REPORT = ["--top=2", "--costs=[5,25]"]
 LONG_WINDOWS = [
     "--data.look_back=240",
@@ -85,7 +87,7 @@ def job(bench: Bench) -> Job:
     return Job(
         costs,
         best_val_loss={name: run.summary["best"]["val_loss"] for name, run in runs.items()},
-        scoring_seconds=bench.run("benchmarks.scoring_worker", runs[NOW].folder, ROUNDS).result,
+        scoring_seconds=bench.run("benchmarks.scoring_worker", runs[NOW].folder, SCORING_ROUNDS).result,
         val_loss_by_scoring={
             scoring: bench.worker("validate", checkpoint, f"--data.scoring={scoring}").result["val_loss"]
             for scoring in ("exact", "shared")
@@ -98,43 +100,56 @@ def walk_forward(bench: Bench) -> Costs:
 
 
 def _prepare_fit_and_report(bench: Bench, source: Path, folder: Path) -> dict[str, Finished]:
-    options = [*_options(bench, folder), *bench.split]
+    options = [*_options(bench, folder, bench.common_config("rank")), *bench.split]
     prepare = bench.run("stocklstm", "prepare", *options, source=source)
     shutil.rmtree(folder)  # so that `fit` converts the file too
     fit = bench.run("stocklstm", "fit", *options, source=source)
     report = bench.run("stocklstm", "report", folder / "run", source=source)
     again = bench.run("stocklstm", "report", folder / "run", source=source)
     with_options = bench.run("stocklstm", "report", folder / "run", *OTHER_REPORT, source=source)
-    both = Finished(
-        seconds=fit.seconds + report.seconds,
-        peak_gb=max(fit.peak_gb, report.peak_gb),
-        own_gb=max(fit.own_gb, report.own_gb),
-        output=fit.output + report.output,
-    )
-    return {
+    finished = {
         "`prepare`": prepare,
-        "`fit` with `cpu.yaml`": fit,
+        "`fit` with `rank.yaml`": fit,
         "`report`": report,
-        "`fit`, then `report`": both,
+        "`fit`, then `report`": _one_after_another(fit, report),
         "a second `report`": again,
         "a second `report`, with `--top` and `--costs`": with_options,
     }
+    if not bench.before:
+        return finished
+    if source == bench.sources[NOW]:  # so far, it has run the earlier commit's config
+        fit = bench.run("stocklstm", "fit", *_options(bench, folder / "own", "rank"), *bench.split)
+        report = bench.run("stocklstm", "report", folder / "own/run")
+    return finished | {
+        "`fit` with each commit's own `rank.yaml`": fit,
+        "that `fit`, then `report`": _one_after_another(fit, report),
+    }
+
+
+def _one_after_another(first: Finished, second: Finished) -> Finished:
+    return Finished(
+        seconds=first.seconds + second.seconds,
+        peak_gb=max(first.peak_gb, second.peak_gb),
+        own_gb=max(first.own_gb, second.own_gb),
+        output=first.output + second.output,
+    )
 
 
 def _four_folds(bench: Bench, source: Path, folder: Path) -> dict[str, Finished]:
-    study = bench.run("stocklstm", "walk-forward", *_options(bench, folder), *LONG_WINDOWS, source=source)
+    options = _options(bench, folder, bench.common_config("cpu"))
+    study = bench.run("stocklstm", "walk-forward", *options, *LONG_WINDOWS, source=source)
     return {"`walk-forward`: four folds, `look_back` 240": study}
 
 
-def _options(bench: Bench, folder: Path) -> list[str]:
+def _options(bench: Bench, folder: Path, config: str) -> list[str]:
     """All that the command writes goes into `folder`, its cache too."""
     places = [f"--data.cache_dir={folder / 'cache'}", f"--trainer.default_root_dir={folder}", "--name=run"]
-    return bench.options(bench.common_config("cpu"), *places, path=bench.prices)
+    return bench.options(config, *places, path=bench.prices)
 
 
 def _interleaved(bench: Bench, section: str, one_round: Round) -> Costs:
     for source in bench.sources.values():
-        _compile_kernel(bench, source)
+        _compile(bench, source)
     rounds: dict[str, list[dict[str, Finished]]] = {name: [] for name in bench.sources}
     for number in range(ROUNDS):
         for name in order_in_round(bench.sources, number):
@@ -145,11 +160,14 @@ def _interleaved(bench: Bench, section: str, one_round: Round) -> Costs:
     return Costs(costs[NOW], costs.get(BEFORE))
 
 
-def _compile_kernel(bench: Bench, source: Path) -> None:
+def _compile(bench: Bench, source: Path) -> None:
     """That happens once on a machine, so it is no part of a job's time."""
-    one_step = ["--trainer.max_steps=1", "--trainer.limit_val_batches=1", "--name=warm_up"]
-    options = bench.options(bench.common_config("cpu"), *one_step, path=bench.prices)
+    folder = bench.work / "warm_up"
+    shutil.rmtree(folder, ignore_errors=True)
+    prices = bench.synthetic("small_prices.csv", Market(stocks=30, days=800), "ciz")
+    options = [*_options(bench, folder, bench.common_config("rank")), f"--data.path={prices}"]
     bench.run("stocklstm", "fit", *options, source=source)
+    bench.run("stocklstm", "report", folder / "run", source=source)
 
 
 def _by_command(rounds: list[dict[str, Finished]]) -> dict[str, Cost]:

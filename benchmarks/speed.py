@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.bench import WORKERS, Bench, python_module
 from benchmarks.tables import table
 from benchmarks.turns import Ratio, ratio, take_turns
-from stocklstm.charts import COLOURS, new_figure, save_png
+from stocklstm.common.charts import COLOURS, new_figure, save_png
 from stocklstm.hardware.devices import choose_precision
 from stocklstm.hardware.machine import this_machine
 

@@ -16,7 +16,7 @@ from benchmarks.baselines import CLASSES, FEATURES, LOOK_BACK, Network
 from benchmarks.bench import Bench
 from benchmarks.tables import table
 from benchmarks.turns import order_in_round, ratio
-from stocklstm.timing.watching.inside import hooks, modules, sampler
+from stocklstm.watching.inside import hooks, modules, sampler
 
 ROUNDS = 60
 WARM_UP_STEPS = 4

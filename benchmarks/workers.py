@@ -12,16 +12,17 @@ import torch
 from torch.utils.data import DataLoader
 
 from benchmarks.baselines import Network, WalkedWindows, turn_on
+from benchmarks.host_workers import TakeTurns
 from stocklstm import StepTimer, StockLSTM
+from stocklstm.common.lightning_internals import simple_profiler
 from stocklstm.config.parsing import parse_settings
 from stocklstm.data.windows import splits
 from stocklstm.data.windows.planner import Planner
 from stocklstm.hardware import memory
 from stocklstm.hardware.memory import keep_freed_memory
-from stocklstm.lightning_internals import simple_profiler
 from stocklstm.training import assembly
-from stocklstm.training.evaluate import evaluate
 from stocklstm.training.fit import train
+from stocklstm.training.validate import evaluate
 
 BARE_TRAINER: dict[str, Any] = {
     "devices": 1,
@@ -29,20 +30,6 @@ BARE_TRAINER: dict[str, Any] = {
     "enable_checkpointing": False,
     "enable_progress_bar": False,
 }
-
-
-class TakeTurns(lightning.Callback):
-    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
-        self.turn = turn_on(module.device.type)
-        self.samples = 0
-        self.step = 0
-
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
-        self.samples += getattr(batch, "num_samples", 1)
-        if trainer.global_step > self.step:
-            self.turn.step(self.samples)
-            self.samples = 0
-            self.step = trainer.global_step
 
 
 def fit(*args: str) -> None:
@@ -109,16 +96,16 @@ def matmul(accelerator: str, precision: str) -> None:
 
 def kernel_alone(precision: str, *shape: str) -> None:
     """The LSTM's forward and backward pass. Its "samples" are the FLOPs of its products; the data gets no gradient."""
-    from stocklstm.model.networks.fused.lstm import fused_lstm
+    from stocklstm.model.kernel.lstm import fused_lstms
 
     days, batch, features, hidden, layers, scored, _ = map(int, shape)
     lstm = torch.nn.LSTM(features, hidden, layers)
     x = torch.randn(days, batch, features)
     turn = turn_on("cpu")
-    gradient = torch.randn(scored, batch, hidden)
+    gradient = torch.randn(1, scored, batch, hidden)
     keep_freed_memory()
     while True:
-        fused_lstm(lstm, x, scored, bf16=precision == "bf16").backward(gradient)
+        fused_lstms([lstm], x, scored, bf16=precision == "bf16").backward(gradient)
         turn.step(2 * days * batch * 4 * hidden * (2 * features + 3 * (2 * layers - 1) * hidden))
 
 
@@ -142,7 +129,9 @@ def auto_against_torch(precision: str, rounds: str = "15") -> dict[str, Any]:
         days, batch, features, hidden, layers, scored, threads = shape
         torch.set_num_threads(threads or cores)
         options = {"num_features": features, "num_classes": 3}
-        models = [StockLSTM(hidden, layers, kernel=kernel, **options) for kernel in ("torch", "auto")]
+        models = [
+            StockLSTM(hidden_size=hidden, num_layers=layers, kernel=kernel, **options) for kernel in ("torch", "auto")
+        ]
         row = {
             "shape": [*shape[:5], threads or cores],
             "kernel": models[1].kernel_for("cpu", dtype, batch).name,

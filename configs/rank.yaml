@@ -3,6 +3,7 @@ format_version: 1
 monitor: rank_ic
 data:
   target: rank
+  feature_sets: [standard, bars, peers, slow]
   look_back: 21
   labels_per_sequence: 42
   scoring: shared
@@ -10,7 +11,8 @@ data:
   sequence_multiple: 32
   min_steps_per_epoch: 100
 model:
-  ensemble: 5
+  ensemble: 4
+  member_sets: [[standard], [standard, bars, peers, slow]]
   hidden_size: 32
   num_layers: 2
   learning_rate: 0.006

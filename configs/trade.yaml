@@ -1,22 +1,22 @@
-# The best recipe found for earning after costs. It needs returns. docs/learning.md explains it.
+# The best recipe found for earning after costs: rank.yaml, traded by the optimiser. docs/learning.md explains it.
 format_version: 1
-monitor: sharpe
+monitor: rank_ic
 data:
   target: rank
+  feature_sets: [standard, bars, peers, slow]
   look_back: 21
   labels_per_sequence: 42
   scoring: shared
-  batch_size: 12096
+  batch_size: 4096
   sequence_multiple: 32
-  min_steps_per_epoch: 40
+  min_steps_per_epoch: 100
 model:
-  loss: sharpe
-  cost_bps: 10
-  ensemble: 2
-  hidden_size: 48
+  weighting: optimal
+  ensemble: 4
+  member_sets: [[standard], [standard, bars, peers, slow]]
+  hidden_size: 32
   num_layers: 2
-  learning_rate: 0.008
+  learning_rate: 0.006
   schedule: linear
 trainer:
-  gradient_clip_val: 1
-  max_epochs: 3
+  max_epochs: 2

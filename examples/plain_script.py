@@ -1,4 +1,4 @@
-"""A plain PyTorch script of the kind that docs/migrating.md moves over: python plain_script.py FEATURES.csv"""
+"""The plain PyTorch script of docs/guides/speed_up_your_script.md: python plain_script.py FEATURES.csv"""
 
 import sys
 

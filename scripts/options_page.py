@@ -5,37 +5,61 @@ from pathlib import Path
 from stocklstm.config.commands import COMMANDS
 from stocklstm.config.declaration import Option, Options
 from stocklstm.config.options import DataOptions, ModelOptions, ReadingOptions, RunOptions, TrainerOptions
-from stocklstm.config.yaml_text import as_argument
+from stocklstm.config.value_types import as_argument
 
 INTRODUCTION = """\
 # Options
 
-Set a key in a YAML file or as `--section.key=value`. `--config` may be repeated, and later files and options override
-earlier ones. `--print_config` shows the result. The defaults below apply with no config; the shipped ones are in
-[Training](training.md).
+Set an option on the command line, or in a YAML file that you pass with `--config`:
 
-A list is written the same ways for every option and command:
+```bash
+stocklstm fit --config cpu --config mine.yaml --model.hidden_size=32
+```
 
-| written | means |
+```yaml
+# mine.yaml
+data:
+  path: prices.csv
+  look_back: 42
+```
+
+Later files and options override earlier ones. Add `--print_config` to see the result without running anything. The
+defaults on this page apply when no config is given. [Training](training.md) lists the shipped configs.
+
+## Writing values
+
+Lists are written in the same ways for every option and command:
+
+| you write | it means |
 | --- | --- |
-| `--factors a.csv b.csv`, or `--factors a.csv --factors b.csv` | these items, in place of a config's |
-| `--factors=[a.csv,b.csv]`, and in a config `factors: [a.csv, b.csv]` | the same |
-| `--costs 5,10` | the same, for numbers alone: text may hold a comma |
-| `--data.exclude+=a` | one more item, after a config's or a checkpoint's |
+| `--factors a.csv b.csv`, or `--factors a.csv --factors b.csv` | These items replace a config's list. |
+| `--factors=[a.csv,b.csv]`, or in a config `factors: [a.csv, b.csv]` | The same. |
+| `--costs 5,10` | The same, but only for numbers, since text may hold a comma. |
+| `--data.exclude+=a` | This item is added to a config's or a checkpoint's list. |
 
-A second list in brackets replaces the first, except in `report`, where it adds to it. `report` and `import`
-take their run or weights before any list without brackets.
+A second list in brackets replaces the first. Give `report` its run, and `import` its weights, before any list without
+brackets, or they are read as one more item.
 
-An option that takes text keeps it as typed, even `1e-3` or `007`. Only a bare `null` or `~` means no value.
+An option that takes text keeps it as you typed it, even `1e-3` or `007`. To give no value, write `null` or `~` without
+quotes.
 
-| in a resume | means |
+YAML's aliases and merge keys work. They are refused where they hold themselves, or add over 50 times the text's length
+or 200,000 characters. So is a config of over a megabyte, or one that is nested over 40 deep.
+
+## Reading the tables
+
+"Searchable" says whether `sweep` can vary the option. "In a resume" says what happens to it when you resume a run:
+
+| in a resume | it means |
 | --- | --- |
-| fixed | Another value is refused. |
-| may change | The checkpoint's value holds, unless you give another. |
-| same data | It may change, if the table's fingerprint stays the same. |
-| not taken | The checkpoint's value is not used. |
+| fixed | The run keeps its value. If you give another, it is refused. |
+| may change | The run keeps its value, unless you give another. |
+| same data | You may give another value, if the converted table stays the same. |
+| not taken | The run's value is not used. Give the option again if you need it. |
 
-`trainer.accumulate_grad_batches` is set for you, from `data.batch_size`. `scripts/options_page.py` writes this page.
+Do not set `trainer.accumulate_grad_batches`: it follows from `data.batch_size`.
+
+`scripts/options_page.py` writes this page.
 """
 
 
@@ -57,7 +81,7 @@ def page() -> str:
 
 
 def section(kind: type[Options], options: dict[str, Option], with_policies: bool = True) -> str:
-    """The class's docstring gives the title and, after a colon, a note."""
+    """Return one section of the page. The class's docstring gives the title and, after a colon, a note."""
     title, _, note = str(kind.__doc__).partition(": ")
     header = ["key", "default", "meaning"]
     if with_policies:

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-SCRIPTS = Path(__file__).parents[1] / "tests/timing/scripts"
+SCRIPTS = Path(__file__).parents[1] / "tests/watching/scripts"
 CASES = {
     "walk.py 0": ("input", 160),
     "walk.py 1": ("input", 160),

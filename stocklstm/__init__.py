@@ -7,17 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stocklstm.common.errors import UserError
     from stocklstm.data.module import StockDataModule
-    from stocklstm.errors import UserError
     from stocklstm.model.module import StockLSTM
-    from stocklstm.report.command import report
-    from stocklstm.run_store.run import Run
+    from stocklstm.reporting.command import report
+    from stocklstm.reporting.feature_ideas import features
+    from stocklstm.runs.run import Run
     from stocklstm.studies.sweep import sweep
     from stocklstm.studies.walk_forward import walk_forward
     from stocklstm.timing.step_timer import StepTimer
-    from stocklstm.timing.watching.watcher import watch
     from stocklstm.training.fit import fit
     from stocklstm.training.predict import predict
+    from stocklstm.watching.watcher import watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "StockDataModule",
     "StockLSTM",
     "UserError",
+    "features",
     "fit",
     "predict",
     "report",
@@ -36,23 +38,19 @@ __all__ = [
 
 # Importing torch takes seconds, and `stocklstm --help` must not wait for it.
 _MODULE_OF = {
-    "Run": "run_store.run",
+    "Run": "runs.run",
     "StepTimer": "timing.step_timer",
     "StockDataModule": "data.module",
     "StockLSTM": "model.module",
-    "UserError": "errors",
+    "UserError": "common.errors",
+    "features": "reporting.feature_ideas",
     "fit": "training.fit",
     "predict": "training.predict",
-    "report": "report.command",
+    "report": "reporting.command",
     "sweep": "studies.sweep",
     "walk_forward": "studies.walk_forward",
-    "watch": "timing.watching.watcher",
+    "watch": "watching.watcher",
 }
-
-# `report` is both a function and a folder. Python binds a folder's name here when it is first imported, which would
-# hide the function. So import the folder, which loads nothing, and unbind it.
-import_module("stocklstm.report")
-del globals()["report"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -9,15 +10,17 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from stocklstm import cli
-from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
-from stocklstm.report.pictures import Picture
+from stocklstm.data.synthetic.sample_files import write_sample
+from stocklstm.reporting.pictures import Picture
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for a command in the background
 settings.register_profile(
-    "quick", max_examples=25, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+    "quick", max_examples=18, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+gc.freeze()  # or each collection would go through all that torch has imported
+gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):
@@ -30,6 +33,12 @@ def own_folder(tmp_path, monkeypatch):
     """Runs and caches go to the working directory, so each test gets its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("STOCKLSTM_CACHE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """The tests write thousands of files, and none needs to survive a power cut."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from stocklstm import StockDataModule
 from stocklstm.config.options import DataOptions
-from stocklstm.data.store.cache import load_table
+from stocklstm.data.cache import load_table
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = [sys.executable, "-m", "stocklstm"]
@@ -71,7 +71,8 @@ def unsplit(frame, **options):
 
 
 def remove_cache():
-    gc.collect()  # Windows keeps a file for as long as a finished run's garbage maps it
+    if sys.platform == "win32":  # it keeps a file for as long as a finished run's garbage maps it
+        gc.collect()
     shutil.rmtree("stocklstm_cache")
 
 
@@ -132,3 +133,23 @@ def price_frame(frequency="B", stocks=12, periods=120, seed=0, exits=0):
         price = 20 * np.cumprod(1 + ret)
         parts.append(pd.DataFrame({"id": number, "date": own, "ret": ret, "close": price, "shares": number + 1}))
     return pd.concat(parts, ignore_index=True)
+
+
+def factor_market(stocks, days, seed=0):
+    """Synthetic prices that share two factors, and lasting scores that forecast a part of the returns two days on."""
+    random = np.random.default_rng(seed)
+    signal = pd.DataFrame(random.normal(size=(days + 2, stocks))).ewm(halflife=3).mean().to_numpy()
+    signal = signal / signal.std()
+    common = random.normal(0, 0.01, (days, 2)) @ random.normal([[1], [0]], [[0.3], [1]], (2, stocks))
+    own = random.uniform(0.01, 0.025, stocks) * (random.normal(size=(days, stocks)) + 0.15 * signal[:-2])
+    returns = (common + own).round(5)
+    columns = {
+        "ret": returns,
+        "close": random.uniform(20, 90, stocks) * np.cumprod(1 + returns, axis=0),
+        "volume": np.exp(random.normal(13, 0.5, (days, stocks))).round(),
+        "shares": np.tile(np.exp(random.normal(10, 1, stocks)).round(), (days, 1)),
+        "score": signal[2:],
+    }
+    keys = pd.MultiIndex.from_product([range(stocks), pd.bdate_range("2001-01-01", periods=days)], names=["id", "date"])
+    rows = pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, keys).reset_index()
+    return rows.drop(columns="score"), rows[["id", "date", "score"]]

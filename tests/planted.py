@@ -40,7 +40,7 @@ class Interrupt(Callback):
 
 
 class Dawdle(Callback):
-    """From one step on, leave a file that says so and go slowly, so that a test can kill the process there."""
+    """From one step on, leave a file that says so and go slowly, so that scripts/slurm_check.sh can stop it."""
 
     def __init__(self, step: int):
         self.step = step

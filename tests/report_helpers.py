@@ -2,23 +2,43 @@
 
 import json
 import zipfile
+from contextlib import chdir, contextmanager
 
 import numpy as np
+import pytest
 from helpers import TINY, price_frame, saved
 
-from stocklstm.evaluation.backtest import Backtester
-from stocklstm.evaluation.cross_sections import CrossSections
-from stocklstm.evaluation.weights import Candidates, Sort
+from stocklstm.evaluation import performance
+from stocklstm.reporting import command, output_files
+from stocklstm.reporting.pictures import Picture
+from stocklstm.trading.cross_sections import CrossSections
+from stocklstm.trading.policies import Candidates, Sort
 
 # The cheapest run on `price_frame` that still gets a whole report.
 SMALL = TINY | {"data.look_back": 3, "data.horizon": 1, "data.features": ["ret_1", "size"], "trainer.max_epochs": 1}
+
+
+@pytest.fixture
+def figures_only(monkeypatch):
+    """Skip the page and the tables' files, which take a third of a small report's time, in tests that read neither."""
+    monkeypatch.setattr(output_files, "_files_of_table", lambda *_: {})
+    monkeypatch.setattr(command, "render_page", lambda *_: "")
+
+
+@contextmanager
+def shared_folder(tmp_path_factory):
+    """Work in a new folder as a test would, for a fixture that several tests share."""
+    with chdir(tmp_path_factory.mktemp("shared")), pytest.MonkeyPatch.context() as patch:
+        patch.delenv("STOCKLSTM_CACHE", raising=False)
+        patch.setattr(Picture, "as_base64_png", lambda picture: "")
+        yield
 
 
 def backtest(frame, holding, weighting="equal"):
     """Of the column `score`, in two groups."""
     sections = CrossSections(frame.date)
     candidates = Candidates.among(frame, sections, holding, Sort(2), weighting)
-    return Backtester(candidates).run(sections.rank(frame.score))
+    return performance.backtest(candidates.schedule, candidates.policy(sections.rank(frame.score)))
 
 
 def evaluation_json(folder):
@@ -77,4 +97,4 @@ def planted_features(rule, **options):
     x, z = np.random.default_rng(2).normal(size=(2, len(prices)))
     frame = prices[["id", "date"]].assign(x=x, z=z)
     frame["cumret_1d_y"] = 0.02 * rule(frame.x) + prices.ret / 3
-    return {"path": saved(frame), "target": "return", "look_back": 6, "label_lag": 0} | options
+    return {"path": saved(frame), "target": "return", "look_back": 6, "label_lag": 0, "accept": ["future"]} | options

@@ -1,10 +1,13 @@
 """A small run that is hard to resume exactly, which the `fit` fixture of tests/training trains."""
 
 import os
+import time
+from pathlib import Path
 
 import pandas as pd
 import torch
-from helpers import ROOT, TINY, assert_same_weights, curves
+from helpers import ROOT, TINY, assert_same_weights, curves, wait_for
+from lightning.pytorch import Callback
 
 # It has dropout, a schedule and several micro-batches a step. The learning rate is high so that it stops early.
 HARD = TINY | {
@@ -26,6 +29,31 @@ ONE_EPOCH = {"trainer.max_epochs": 1}
 ONE_STEP_EPOCHS = {"data.batch_size": 4096, "data.micro_batch_size": 4096}
 # For a process of its own: this checkout's stocklstm, and the planted callbacks.
 PYTHON_PATH = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"}
+
+
+class Pause(Callback):
+    """Waits after a step until `stop_at_pause` has acted, so that a signal lands there however busy the machine is."""
+
+    def __init__(self, step: int):
+        self.step = step
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step != self.step:
+            return
+        Path(f"paused_{self.step}").touch()
+        deadline = time.monotonic() + 300  # in case the test itself has failed
+        while not Path(f"go_on_{self.step}").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def pause(step):
+    return {"class_path": "resuming.Pause", "init_args": {"step": step}}
+
+
+def stop_at_pause(process, step, stop):
+    wait_for(Path(f"paused_{step}").exists, process)
+    stop(process)
+    Path(f"go_on_{step}").touch()
 
 
 def content_of(checkpoint):

@@ -3,9 +3,16 @@
 import json
 import runpy
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import MagicMock
 
+import pytest
 from helpers import ROOT, TINY, saved, words
+from lightning.pytorch.loggers import WandbLogger
+from planted import Crash, plant
+
+import stocklstm
 
 
 def test_the_notebook_example_runs():
@@ -27,3 +34,16 @@ def test_wandb_logs_offline_beside_tensorboard(command, small_file, monkeypatch,
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert list(Path("runs").rglob("events.out.*"))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_wandb_is_told_whether_the_run_failed(small_file, monkeypatch, fails):
+    run = MagicMock()
+    monkeypatch.setattr(WandbLogger, "experiment", run)
+    monkeypatch.setattr(WandbLogger, "version", "0")
+    crash = [plant("Interrupt", at_pass=1, how="crash")] if fails else []
+    with pytest.raises(Crash) if fails else nullcontext():
+        stocklstm.fit(
+            None, TINY | {"data.path": small_file, "trainer.logger": WandbLogger(), "trainer.callbacks": crash}
+        )
+    run.finish.assert_called_once_with(exit_code=int(fails))

@@ -1,11 +1,21 @@
 import json
+import subprocess
 from pathlib import Path
 
+import forking
+import psutil
 import pytest
 
 from benchmarks import gpu_check, speed
 from benchmarks.bench import Bench
 from benchmarks.gpu_parts import PARTS, Part
+
+
+@pytest.fixture(autouse=True)
+def forked_processes(monkeypatch):
+    if forking.CAN_FORK:
+        monkeypatch.setattr(subprocess, "Popen", forking.popen)
+        monkeypatch.setattr(psutil, "Popen", forking.popen)
 
 
 @pytest.fixture
@@ -21,7 +31,7 @@ def small_model(monkeypatch):
 
 @pytest.fixture
 def fewer_loops(monkeypatch):
-    """Each process takes seconds to start, so those that differ only by an option borrow another's rates."""
+    """Each process takes a while to warm up, so those that differ only by an option borrow another's rates."""
     real_take_turns = speed.take_turns
     streamed = speed.our_name("shared", "streamed")
 
@@ -37,20 +47,21 @@ def test_every_part_runs_and_a_failed_one_stops_no_other(monkeypatch, small_mode
         raise RuntimeError("CUDA error: planted")
 
     monkeypatch.setattr(gpu_check, "PARTS", {"broken": Part(broken, 1)} | PARTS)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k test_watching")  # this suite runs the rest of that file itself
     check = gpu_check.new_check(Path("sent"), Path(), quick=True)
     assert not gpu_check.run_all(check, lambda name, check, seconds: gpu_check.run_here(name, check))
 
     parts = json.loads(Path("sent/results.json").read_text())["parts"]
     failures = {name: part["text"] for name, part in parts.items() if part["status"] != "passed"}
     assert failures == {"broken": "CUDA error: planted"}
-    assert len(parts) == 7
+    assert len(parts) == 8
     assert "Traceback" in Path("sent/broken.log").read_text()
     assert ("NO USABLE GPU" in Path("sent/README.md").read_text()) == (check.bench.accelerator == "cpu")
     for row in ("per-sample", "packed", "unpadded", "streamed"):
         assert row in Path("sent/benchmark.md").read_text()
 
 
-@pytest.mark.parametrize(("seconds", "status"), [(0.2, "FAILED"), (200, "passed")])
+@pytest.mark.parametrize(("seconds", "status"), [(0, "FAILED"), (200, "passed")])
 def test_a_part_has_a_process_and_a_time_limit_of_its_own(seconds, status):
     check = gpu_check.new_check(Path("sent"), Path(), quick=True)
     assert gpu_check.run_apart("predictions", check, seconds).status == status

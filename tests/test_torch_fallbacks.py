@@ -1,17 +1,18 @@
 """A torch that lacks one of the private names gets a public path, with the same results."""
 
+import time
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 from torch.utils.data import DataLoader
-from watch_helpers import Slow, watched
 
-from stocklstm import torch_internals
+import stocklstm
+from stocklstm.common import torch_internals
 from stocklstm.model import optimizer
-from stocklstm.model.networks.fused import threads
-from stocklstm.model.networks.fused.choice import choose_kernel
+from stocklstm.model.kernel import threads
+from stocklstm.model.kernel.choice import choose_kernel
 
 
 class Without:
@@ -76,7 +77,7 @@ def test_the_kernel_takes_threads_of_its_own(remove, monkeypatch):
     remove("_C.__file__")
     monkeypatch.setattr(threads, "_openmp", threads._openmp.__wrapped__)
     done = []
-    threads.in_parallel(done.append, 3)
+    threads.in_parallel(lambda part, thread: done.append(part), 3, 2)
     assert threads._openmp() is None
     assert sorted(done) == [0, 1, 2]
 
@@ -87,14 +88,28 @@ def test_a_gpu_is_not_held(remove):
 
 
 @pytest.mark.parametrize("name", ["dataloader._BaseDataLoaderIter", "_utils.fetch"])
-def test_watch_still_times_the_input_and_draws_no_random_number(remove, name):
+def test_watch_still_times_the_input_and_draws_no_random_number(remove, monkeypatch, name):
     remove(f"utils.data.{name}")
     random_state = torch.get_rng_state()
     assert torch_internals.loader_parts().fetchers == ()
     assert torch.equal(torch.get_rng_state(), random_state)
 
-    summary = watched(nn.Linear(1, 1), DataLoader(Slow(10, lambda _: 0.02)))
+    loaded = []
+    real_clock = time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: real_clock() + 100 * len(loaded))
 
+    def load_in_100_seconds(samples):
+        loaded.append(samples)
+        return torch.ones(1, 1)
+
+    net = nn.Linear(1, 1)
+    sgd = torch.optim.SGD(net.parameters(), 0.01)
+    with stocklstm.watch() as timer:
+        for x in DataLoader(range(10), collate_fn=load_in_100_seconds):
+            net(x).sum().backward()
+            sgd.step()
+
+    summary = timer.summary()
     assert (summary["steps"], summary["verdict"]["bound_by"]) == (10, "input")
 
 

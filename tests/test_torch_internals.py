@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from stocklstm import torch_internals
+from stocklstm.common import torch_internals
 
 FORKS = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs forked workers")
 
@@ -85,7 +85,7 @@ def test_an_optimizer_class_that_was_never_used_has_no_wrapper_to_take_off():
     assert torch_internals.step_without_hooks(Unused) is Unused.step
 
 
-@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook", "full_backward_hook"])
+@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"])
 def test_a_hook_is_seen_until_it_is_removed(kind):
     lstm = nn.LSTM(2, 2)
     assert not torch_internals.has_hooks(lstm)

@@ -15,11 +15,12 @@ import pyarrow as pa
 import pytest
 from helpers import ROOT, feature_frame, saved
 
-from stocklstm import UserError, console
+from stocklstm import UserError
+from stocklstm.common import console
+from stocklstm.common.storage import flush_to_disk
 from stocklstm.config.commands import JobOptions
-from stocklstm.config.yaml_text import as_argument, load_words
-from stocklstm.data.read.typed_chunks import _as_numbers_or_text
-from stocklstm.storage import flush_to_disk
+from stocklstm.config.value_types import as_argument, load_words
+from stocklstm.ingest.read.binary_formats import _as_numbers_or_text
 from stocklstm.studies.jobs import results_of
 
 SAVES_WHEN_STOPPED = """

@@ -4,6 +4,7 @@ import json
 import time
 from pathlib import Path
 
+import fake_clock
 import torch
 from torch import nn
 from torch.utils.data import Dataset
@@ -42,7 +43,8 @@ def train(net, batches, forward=None):
 
 
 def watched(net, batches, forward=None, **limits):
-    with stocklstm.watch(**limits) as timer:
+    """Watch the training on a fake clock, and return the summary."""
+    with fake_clock.installed(), stocklstm.watch(**limits) as timer:
         train(net, batches, forward)
     return timer.summary()
 
@@ -55,8 +57,8 @@ def summary_of(command, *words):
 class Plain(nn.Module):
     def __init__(self, batch_first):
         super().__init__()
-        self.rnn = nn.LSTM(2, 64, batch_first=batch_first)
-        self.head = nn.Linear(64, 1)
+        self.rnn = nn.LSTM(2, 4, batch_first=batch_first)
+        self.head = nn.Linear(4, 1)
 
     def forward(self, x):
         return self.head(self.rnn(x)[0])

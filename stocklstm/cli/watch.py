@@ -5,68 +5,68 @@ from argparse import REMAINDER, Namespace
 from pathlib import Path
 from typing import Any
 
-from stocklstm import console
-from stocklstm.cli import Call
-from stocklstm.cli.plain_parser import PlainParser
-from stocklstm.errors import UserError
-from stocklstm.storage import read_bytes, write_json, writing
-from stocklstm.timing.watching.inside.child import watch_here
-from stocklstm.timing.watching.inside.notebook import read_cells
-from stocklstm.timing.watching.inside.recording import Record
-from stocklstm.timing.watching.inside.script import Program
-from stocklstm.timing.watching.other_process import Outcome, find_python, watch_in
-from stocklstm.timing.watching.projection import has_rising_cost
-from stocklstm.timing.watching.text import watch_text
-from stocklstm.timing.watching.trials import ROUNDS, Trials, changes_to_try, trials_text, why_not_measurable
-from stocklstm.timing.watching.watcher import checked_limit
+from stocklstm.cli.usage import PlainParser
+from stocklstm.common import console, inputs
+from stocklstm.common.errors import UserError
+from stocklstm.common.storage import parse_json, read_bytes, write_json, writing
+from stocklstm.watching.inside.child import watch_here
+from stocklstm.watching.inside.notebook import read_cells
+from stocklstm.watching.inside.recording import Record
+from stocklstm.watching.inside.script import Program
+from stocklstm.watching.other_process import find_python, watch_in
+from stocklstm.watching.projection import has_rising_cost
+from stocklstm.watching.try_changes import ROUNDS, Trials, changes_to_try, trials_text, why_not_measurable
+from stocklstm.watching.watcher import checked_limit
 
 _ABOUT_TRIALS = (
     "--try runs your script several times, briefly. Each run is stopped before it can save a checkpoint, and "
-    "leaves your files as they are. What else the script does, such as logging to a server, it does each time."
+    "leaves your files as they are. What else the script does, such as logging to a server or running another "
+    "program, it does each time."
 )
-
-
 _RISING_COST = (
     "The trials see only the epoch's start, and later items cost more. That understates what workers gain, and counts "
     "against a larger batch, which gets further. Mend the rising cost first."
 )
 
 
-def run(call: Call) -> int:
-    options = _parse(call)
+def run(args: list[str]) -> int:
+    """Watch the script, save and print its summary, and return its exit status."""
+    options = _parse(args)
     limit = checked_limit(options.steps, options.seconds)
-    program = _program(options, call.args)
+    program = _program(options, args)
     python = find_python(options.python) if options.python else None
     folder = _output_folder(options.output, program)
 
     trials = Trials(python or sys.executable, program, limit) if options.tries else None
     if trials:
         console.item("Trials", _ABOUT_TRIALS)
-        outcome = trials.first_run()
+        status, record = trials.first_run()
     else:
-        outcome = watch_in(python, program, limit) if python else Outcome(*watch_here(program, limit))
-    if outcome.record is None:
-        raise UserError(f"{program.name}: its Python ended with status {outcome.status}, and left no timings.")
+        status, record = (
+            watch_in(python, program, limit) if python else watch_here(program, limit, folder / "summary.json")
+        )
+    if record is None:
+        raise UserError(f"{program.name}: its Python ended with status {status}, and left no timings.")
 
     # Only now, since they import torch and NumPy.
-    from stocklstm.run_store.run import new_run
-    from stocklstm.timing.watching.findings import summarise
+    from stocklstm.runs.run import new_run
+    from stocklstm.watching.watch_summary import summarise, watch_text
 
-    summary = summarise(outcome.record)
+    summary = summarise(record)
     summary["trials"] = []
-    if not options.output:
+    if not options.output or _has_others_summary(folder):  # the script may have written one
         folder = new_run(folder).folder
     write_json(folder / "summary.json", summary)
-    console.say(f"\n{watch_text(summary, outcome.record)}")
-    if trials and not outcome.status:
-        summary["trials"] = _try_changes(trials, program, outcome.record, summary)
+    console.say(f"\n{watch_text(summary, record)}")
+    if trials and not status:
+        summary["trials"] = _try_changes(trials, program, record, summary)
         write_json(folder / "summary.json", summary)
     console.path_item("Saved", folder)
-    return outcome.status
+    return status
 
 
-def _parse(call: Call) -> Namespace:
-    parser = PlainParser(call)
+def _parse(args: list[str]) -> Namespace:
+    parser = PlainParser("watch")
     parser.add_argument("--steps", type=int, help="stop after this many optimizer steps")
     parser.add_argument("--seconds", type=float, help="stop this long after the first batch was asked for")
     parser.add_argument(
@@ -80,10 +80,11 @@ def _parse(call: Call) -> Namespace:
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`")
     parser.add_argument("script", help="a Python file or a notebook that trains with PyTorch")
     parser.add_argument("args", nargs=REMAINDER, help="the script's own arguments")
-    return parser.parse_args(call.args)
+    return parser.parse_args(args)
 
 
 def _program(options: Namespace, words: list[str]) -> Program:
+    """Return the program to watch, and refuse one that cannot be run."""
     program = Program(options.script, _script_arguments(words, options.args), options.is_module)
     path = Path(program.name)
     if program.is_module:
@@ -100,7 +101,7 @@ def _program(options: Namespace, words: list[str]) -> Program:
 
 
 def _script_arguments(words: list[str], parsed: list[str]) -> list[str]:
-    """argparse drops a `--` right after the script, where Python would pass it on."""
+    """Return the script's arguments with a `--` right after its name, which argparse drops and Python passes on."""
     word_before = words[-len(parsed) - 1]
     return ["--", *parsed] if word_before == "--" else parsed
 
@@ -110,15 +111,30 @@ def _output_folder(output: Path | None, program: Program) -> Path:
     folder = (output or Path("runs", f"watch-{name}")).expanduser().absolute()  # the script may change the folder
     if (folder / "config.yaml").exists() and (folder / "checkpoints").exists():
         raise UserError(f"{folder}: it holds a run, whose summary.json would be lost. Give another --output.")
+    if output and _has_others_summary(folder):
+        raise UserError(f"{folder}: its summary.json is not from `watch`, and would be lost. Give another --output.")
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@inputs.of_one_command()  # an earlier summary is no input
+def _has_others_summary(folder: Path) -> bool:
+    if not (folder / "summary.json").exists():
+        return False
+    try:
+        content = parse_json(folder / "summary.json")
+    except UserError:
+        return True
+    return not isinstance(content, dict) or "hot_lines" not in content
 
 
 def _try_changes(trials: Trials, program: Program, record: Record, summary: dict[str, Any]) -> list[dict[str, Any]]:
     cause = why_not_measurable(record)
     if cause:
         fix = "Let it train for more steps before it saves or ends, or watch it without --try."
+        if record["stopped_before"] and not record["timing"]["steps"]:
+            fix = "Give the script an output folder that does not exist yet, or leave out that line for the trials."
         raise UserError(f"{program.name}: nothing was tried, since {cause}. {fix}")
     if "num_workers" not in summary["settings"]:
         console.item("Trials", "The script has no DataLoader, so its batch size and workers cannot be changed.")

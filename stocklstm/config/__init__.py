@@ -1,1 +1,1 @@
-"""Words, files and dicts are parsed once, by `parsing`, into the frozen `Settings` that the rest of the code uses."""
+"""The options, and their parser. `parsing` turns words and files, once, into the frozen `Settings`."""

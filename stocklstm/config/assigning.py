@@ -1,18 +1,22 @@
 """Turn one key and its value, as a user wrote them, into typed assignments. Refuse what no option takes."""
 
+import os
 import re
 from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
-from stocklstm import console
+from stocklstm.common import console, inputs
+from stocklstm.common.errors import UserError, suggestion
+from stocklstm.common.storage import plain
 from stocklstm.config import lightning_options
 from stocklstm.config.assignments import Assignment, Origin
 from stocklstm.config.commands import COMMANDS
+from stocklstm.config.config_files import flattened, read_config
 from stocklstm.config.declaration import Option
-from stocklstm.config.files import flattened, read_config
 from stocklstm.config.options import OPTIONS, SECTION_NAMES
 from stocklstm.config.value_types import (
+    Word,
     WrongType,
     description,
     entry_type,
@@ -23,9 +27,6 @@ from stocklstm.config.value_types import (
     takes_text,
     typed,
 )
-from stocklstm.config.yaml_text import Word
-from stocklstm.errors import UserError, suggestion
-from stocklstm.storage import plain
 
 CONFIG = "config"  # the key that names a config file
 NETWORK = "model.network"
@@ -34,11 +35,15 @@ _KEYS_OF_ANY_COMMAND = {key for command in COMMANDS.values() for key in command.
 
 
 def assign_all(command: str, values: Mapping[str, Any], origin: Origin) -> list[Assignment]:
+    """Return the assignments for a dict of values, which may be nested by section."""
     return [each for key, value in flattened(values).items() for each in assign(command, key, value, origin)]
 
 
 def assign(command: str, key: str, value: Any, origin: Origin, inside: tuple[Path, ...] = ()) -> list[Assignment]:
-    """`inside` lists the config files that led here, since one may name another."""
+    """Return the assignments that one key and value come to. A config or a section gives many.
+
+    `inside` lists the config files that led here, since one may name another.
+    """
     require_known(command, key, origin.place)
     if key == CONFIG:
         name = _typed(key, value, str, origin)
@@ -54,6 +59,7 @@ def assign(command: str, key: str, value: Any, origin: Origin, inside: tuple[Pat
 
 
 def require_known(command: str, key: str, place: str = "") -> None:
+    """Refuse a key that the command does not take, and suggest the one that was meant."""
     declared = COMMANDS[command].declared
     if key in (CONFIG, *SECTION_NAMES) or _option_key(declared, key):
         return
@@ -67,7 +73,7 @@ def require_known(command: str, key: str, place: str = "") -> None:
 
 
 def _option_key(declared: Container[str], key: str) -> str | None:
-    """The option that `key` sets or sets a part of: data.columns for data.columns.close."""
+    """Return the option that `key` sets, or sets a part of: data.columns for data.columns.close."""
     parts = key.removesuffix("+").split(".")
     for candidate in (parts[0], ".".join(parts[:2])):
         if candidate in declared:
@@ -76,7 +82,7 @@ def _option_key(declared: Container[str], key: str) -> str | None:
 
 
 def _from_file(command: str, name: str, prefix: str, inside: tuple[Path, ...]) -> list[Assignment]:
-    """`prefix` is empty for a whole config, and such as "model." for a file that holds one section."""
+    """Return a config's assignments. `prefix` is such as "model." for a file that holds one section, and else empty."""
     file = read_config(name)
     if file.path.resolve() in inside:
         raise UserError(f"{file.path}: it names itself as a config, perhaps through another. Remove that line.")
@@ -92,7 +98,7 @@ def _from_file(command: str, name: str, prefix: str, inside: tuple[Path, ...]) -
 
 
 def _from_section(command: str, section: str, value: Any, origin: Origin, inside: tuple[Path, ...]) -> list[Assignment]:
-    """A whole section at once, as in --data={look_back: 4} or --model=model.yaml."""
+    """Return the assignments of a whole section, as in --data={look_back: 4} or --model=model.yaml."""
     content = spelled(value)
     if isinstance(content, Mapping):
         return assign_all(command, {section: content}, origin)
@@ -103,7 +109,7 @@ def _from_section(command: str, section: str, value: Any, origin: Origin, inside
 
 
 def _to_declared_option(declared: Mapping[str, Option], key: str, value: Any, origin: Origin) -> Assignment:
-    """`key` sets an option (data.exclude), adds to a list (data.exclude+) or sets an entry (data.columns.close)."""
+    """Return the assignment that sets an option, adds to a list (data.exclude+) or sets an entry (data.columns.low)."""
     whole = _option_key(declared, key)
     assert whole is not None
     option = declared[whole]
@@ -120,13 +126,23 @@ def _to_declared_option(declared: Mapping[str, Option], key: str, value: Any, or
         value = _typed(key, _as_list(key, value, option, origin), hint, origin)
     else:
         value = _typed(key, value, hint, origin)
+    if option.names_files:
+        _note_as_inputs(whole, value)
     if whole == "search":  # {model: {dropout: ...}} and {model.dropout: ...} must be the same entry
         value = flattened(value)
     return Assignment(whole, value, origin, adds=bool(part) and value is not None)
 
 
+def _note_as_inputs(key: str, value: Any) -> None:
+    """Guard the files that an option names from now on, though the command may read them late or never."""
+    for entry in value if isinstance(value, list) else [value]:
+        path = entry.get("path") if isinstance(entry, dict) else entry
+        if isinstance(path, str):
+            inputs.note(Path(os.path.expanduser(path)), key)  # noqa: PTH111 (Path's raises for an unknown user)
+
+
 def _as_list(key: str, value: Any, option: Option, origin: Origin) -> Any:
-    """One item stands for a list of it. Numbers may also be written with commas or spaces, and no brackets."""
+    """Read a value as a list. One item stands for a list of it, and numbers need only commas or spaces between them."""
     if not isinstance(value, Word) or is_bracketed(value) or value in _NULLS:
         return _as_items(value)
     if not value:
@@ -140,7 +156,7 @@ def _as_list(key: str, value: Any, option: Option, origin: Origin) -> Any:
 
 
 def _as_items(value: Any) -> Any:
-    """A single value becomes a list of one. A list and null stay what they are."""
+    """Make a list of a single value. A list and null stay what they are."""
     content = spelled(value) if is_bracketed(value) else plain(value)
     is_null = value is None or (isinstance(value, Word) and value in _NULLS)
     if is_null or isinstance(content, list):

@@ -7,6 +7,8 @@ from typing import Any
 
 
 class Source(Enum):
+    """The kinds of place that a value can come from."""
+
     DEFAULT = auto()
     CHECKPOINT = auto()
     SHIPPED_CONFIG = auto()
@@ -18,29 +20,34 @@ class Source(Enum):
 
 @dataclass(frozen=True)
 class Origin:
+    """The place that a value came from."""
+
     source: Source
     file: Path | None = None
     line: int = 1
 
     @property
     def is_given(self) -> bool:
-        """It is part of this command, and not a default, a checkpoint's or our own conclusion."""
+        """Whether this command gave the value. A default, a checkpoint's value and our own conclusion are not given."""
         return self.source not in (Source.DEFAULT, Source.CHECKPOINT, Source.DERIVED)
 
     @property
     def place(self) -> str:
-        """The start of a message about the value."""
+        """The file and the line, to begin a message about the value with."""
         return f"{self.file}, line {self.line}: " if self.file else ""
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """One value for one option."""
+
     key: str  # dotted, such as data.path
     value: Any  # of the option's type
     origin: Origin
     adds: bool = False  # its items or entries join the earlier ones, as in --data.exclude+=a and --data.columns.close=a
 
     def applied_to(self, earlier: Any) -> Any:
+        """Return the option's value once this assignment has replaced the `earlier` one, or added to it."""
         if not self.adds:
             return self.value
         if isinstance(self.value, dict):

@@ -1,13 +1,14 @@
-"""The commands that take a config, and the options that belong to one of them."""
+"""The commands that take a config, the options that belong to one of them, and each command's --help."""
 
 import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from stocklstm.config.declaration import Option, Options, option
-from stocklstm.config.options import OPTIONS
-from stocklstm.config.policies import ONE_COMMAND
-from stocklstm.errors import UserError
+from stocklstm.common import console
+from stocklstm.common.errors import UserError
+from stocklstm.config.declaration import ONE_COMMAND, SCORING, Option, Options, Rule, option
+from stocklstm.config.options import OPTIONS, SECTIONS
+from stocklstm.config.value_types import as_argument
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,28 @@ class PrepareOptions(Options):
     json: bool = option(False, "Print the facts as JSON, and nothing else, on standard output.", ONE_COMMAND)
 
 
+@dataclass(frozen=True)
+class FeaturesOptions(Options):
+    """`features`"""
+
+    trials: int | None = option(
+        None,
+        "How many features you have tried in all, which each p-value allows for. Default: those of this table.",
+        ONE_COMMAND,
+        least=1,
+        most=10**9,
+    )
+    output: str | None = option(None, "A .csv file to write every feature's figures to.", ONE_COMMAND)
+    json: bool = option(False, "Print every figure as JSON, and nothing else, on standard output.", ONE_COMMAND)
+
+
 @dataclass(frozen=True, kw_only=True)
 class PositionOptions(Options):
-    """How scores become positions."""
+    """The options that say how scores become positions."""
 
     groups: int | None = option(
         None,
-        "Groups that stocks are sorted into. Default: 10, or fewer for few stocks.",
+        "How many groups the stocks are sorted into by score. Default: 10, or fewer for few stocks.",
         ONE_COMMAND,
         least=2,
         most=100,
@@ -31,33 +47,90 @@ class PositionOptions(Options):
     top: int | None = option(
         None, "Hold this many stocks long and as many short, in place of groups.", ONE_COMMAND, least=1
     )
-    weighting: Literal["equal", "value", "score"] | None = option(
+    weighting: Literal["equal", "value", "score", "optimal"] | None = option(
         None,
-        "Of the main strategy: `equal`, `value` or `score`. Default: `score` after model.loss sharpe, else `equal`.",
+        "How the main strategy weights its stocks: `equal`, by market `value`, by `score`, or `optimal` for its risk "
+        "and costs. Default: the run's model.weighting.",
         ONE_COMMAND,
     )
     hold: int | None = option(
-        None, "Periods for which a portfolio is held. Default: the label's span.", ONE_COMMAND, least=1, most=10_000
+        None,
+        "How many periods a portfolio is held for. Default: the label's horizon.",
+        ONE_COMMAND,
+        least=1,
+        most=10_000,
     )
     buffer: float = option(
         0.0,
-        "Keep a stock until it is this share of the stocks beyond its side: with ten groups, 0.1 keeps the top fifth.",
+        "Trade less, by keeping a stock until its rank is this share of all stocks outside its group. With ten "
+        "groups and 0.1, a stock is bought in the top tenth and sold when it leaves the top fifth.",
         ONE_COMMAND,
         least=0,
         most=0.5,
     )
     sectors: str | dict[str, Any] | None = option(
         None,
-        "A file of id and sector, and perhaps date. Default: the data's SICCD.",
+        "A file with each stock's id and sector, and a date if sectors change. Default: the data's SICCD.",
         ONE_COMMAND,
         names_files=True,
     )
-    neutral: bool = option(False, "Rank stocks within their sectors.", ONE_COMMAND)
+    neutral: bool = option(
+        False, "Rank stocks within their sectors. The optimiser also holds each sector level.", ONE_COMMAND
+    )
+    long_only: bool = option(False, "Hold no short position, and be judged against --benchmark.", ONE_COMMAND)
+    benchmark: str | dict[str, Any] | None = option(
+        None,
+        "The index to beat: all stocks with `equal` or `value` weights, or a file of its levels, returns or weights. "
+        "It implies --long_only. Default with that: `equal`.",
+        ONE_COMMAND,
+        names_files=True,
+    )
+    max_weight: float | None = option(
+        None, "The largest position, as a share of all the money.", ONE_COMMAND, least=1e-6, most=1
+    )
+    costs: list[float] = option(
+        [],
+        "Costs of each purchase and sale, in basis points. The optimiser plans for the highest. Default: 0, 5, 10 and "
+        "20, and it plans for 10.",
+        ONE_COMMAND,
+        least=0,
+        most=10_000,
+    )
+    capital: float | None = option(
+        None,
+        "The fund's money, in the currency of the prices. It adds market impact and a limit on each order's size.",
+        ONE_COMMAND,
+        least=1,
+        most=1e18,
+    )
+    borrow_bps: float = option(
+        0.0,
+        "What borrowing a stock for a short position costs a year, in basis points.",
+        ONE_COMMAND,
+        least=0,
+        most=1e5,
+    )
+
+    @property
+    def is_long_only(self) -> bool:
+        return bool(self.long_only or self.benchmark)
+
+    @property
+    def benchmark_file(self) -> str | dict[str, Any] | None:
+        return None if str(self.benchmark).lower() in ("equal", "value") else self.benchmark
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.weighting == "score" and (self.buffer or self.top):
-            raise UserError("--weighting=score holds every stock, so --top and --buffer do not apply. Remove them.")
+        if self.weighting in ("score", "optimal") and (self.buffer or self.top):
+            raise UserError(
+                f"--weighting={self.weighting} sorts nothing, so --top and --buffer do not apply. Remove them."
+            )
+        if self.weighting == "optimal" and self.hold:
+            raise UserError(
+                "--weighting=optimal keeps a stock for as long as it pays, so --hold does not apply. Remove it."
+            )
+        if self.is_long_only and self.borrow_bps:
+            raise UserError("A long-only fund borrows no stock, so --borrow_bps does not apply. Remove it.")
 
 
 @dataclass(frozen=True)
@@ -66,20 +139,22 @@ class PredictOptions(PositionOptions):
 
     ckpt_path: list[str] | None = option(
         None,
-        "Checkpoints or run folders, which are averaged; `last` or `best`; or a walk-forward's folder.",
+        "The model to predict with: a checkpoint, a run folder, `last`, `best` or a walk-forward folder. The "
+        "predictions of several are averaged.",
         ONE_COMMAND,
         names_files=True,
     )
-    output: str = option("predictions.parquet", "A .parquet or .csv file.", ONE_COMMAND)
-    start: str | None = option(None, "The first date to score, or `last` for the data's last.", ONE_COMMAND)
+    output: str = option("predictions.parquet", "The .parquet or .csv file to write.", ONE_COMMAND)
+    start: str | None = option(None, "The first date to score, or `last` for only the data's last date.", ONE_COMMAND)
     end: str | None = option(None, "The last date to score.", ONE_COMMAND)
     positions: bool = option(False, "Add each stock's `weight` in the strategy that the report tests.", ONE_COMMAND)
     current: str | dict[str, Any] | None = option(
         None,
-        "A file of the id and weight that you hold now. It adds `weight` and `trade`.",
+        "Your present holdings: a broker's export, or ids and weights. It adds the columns `weight` and `trade`.",
         ONE_COMMAND,
         names_files=True,
     )
+    lot: int = option(1, "With --capital, round each order to a multiple of this many shares.", ONE_COMMAND, least=1)
 
 
 @dataclass(frozen=True)
@@ -91,7 +166,7 @@ class DoctorOptions(Options):
     )
     seconds: float = option(
         30.0,
-        "How long to measure, once the data and the kernel are ready. It reports what it has by then.",
+        "How long to measure, once the data and the kernel are ready. Experiments that do not fit are left out.",
         ONE_COMMAND,
         least=0.1,
     )
@@ -99,7 +174,11 @@ class DoctorOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class JobOptions(Options):
-    jobs: int = option(1, "Runs at a time. They share out this machine's GPUs, or its cores.", ONE_COMMAND, least=1)
+    """The options that say where a study's runs are trained."""
+
+    jobs: int = option(
+        1, "How many runs to train at a time. They share out this machine's GPUs, or its cores.", ONE_COMMAND, least=1
+    )
     slurm: dict[str, Any] | None = option(
         None,
         "Send each run out as a Slurm job with these sbatch options, such as {partition: gpu, minutes: 120}.",
@@ -128,22 +207,17 @@ def _check_sbatch_option(name: str, value: Any) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class PortfolioOptions(PositionOptions):
-    costs: list[float] = option(
-        [],
-        "Costs of each purchase and sale, in basis points. Default: 0, 5, 10 and 20.",
-        ONE_COMMAND,
-        least=0,
-        most=10_000,
-    )
+    """The options that say how portfolios are formed and judged."""
+
     factors: list[str | dict[str, Any]] = option(
         [],
-        "Files of factors' returns, such as Kenneth French's as downloaded, for alphas.",
+        "Files of factor returns to measure alphas against, such as Kenneth French's as downloaded.",
         ONE_COMMAND,
         names_files=True,
     )
     trials: int | None = option(
         None,
-        "How many models you tried in all, for a deflated Sharpe ratio. Default: those of the run's sweep.",
+        "How many models you tried in all, for a deflated Sharpe ratio. Default: the trials of the run's sweep.",
         ONE_COMMAND,
         least=1,
         most=10**9,
@@ -157,9 +231,14 @@ class ReportOptions(PortfolioOptions):
     start: str | None = option(None, "The first date to judge.", ONE_COMMAND)
     end: str | None = option(None, "The last date to judge.", ONE_COMMAND)
     against: list[str | dict[str, Any]] = option(
-        [], "Other runs, walk-forward folders or files of id, date and score.", ONE_COMMAND, names_files=True
+        [],
+        "Rivals to compare with: other runs, walk-forward folders, or files of id, date and score.",
+        ONE_COMMAND,
+        names_files=True,
     )
-    importance: bool = option(False, "Shuffle each feature within dates, and measure the harm.", ONE_COMMAND)
+    importance: bool = option(
+        False, "Measure each feature's importance, as the harm done by shuffling it within dates.", ONE_COMMAND
+    )
     output: str | None = option(None, "The folder for the report. Default: the run's own.", ONE_COMMAND)
 
 
@@ -167,24 +246,30 @@ class ReportOptions(PortfolioOptions):
 class WalkForwardOptions(JobOptions, PortfolioOptions):
     """`walk-forward`: the first fold tests from data.test_start, by default 60% into the dates"""
 
-    folds: int = option(4, "Test periods of equal length, each with a model of its own.", ONE_COMMAND, least=1)
+    folds: int = option(
+        4, "How many test periods of equal length to use. Each gets a model of its own.", ONE_COMMAND, least=1
+    )
     window: Literal["expanding", "rolling"] = option(
         "expanding", "Train on all earlier days, or (`rolling`) on as many as the first fold has.", ONE_COMMAND
     )
-    seeds: list[int] = option([], "Train each fold once for each. Default: seed_everything alone.", ONE_COMMAND)
+    seeds: list[int] = option(
+        [], "Train each fold once for each of these seeds. Default: seed_everything alone.", ONE_COMMAND
+    )
     train_days: int | None = option(
         None,
-        "Periods before the first test, and with `rolling` before each. They include validation.",
+        "How many periods of training and validation come before the first test, or with `rolling` before each.",
         ONE_COMMAND,
         least=3,
     )
     val_days: int | None = option(
         None,
-        "Periods of validation before each test. Default: a sixth of those before the first.",
+        "How many periods of validation come before each test. Default: a sixth of those before the first test.",
         ONE_COMMAND,
         least=1,
     )
-    test_days: int | None = option(None, "Periods in each test, in place of `folds`.", ONE_COMMAND, least=1)
+    test_days: int | None = option(
+        None, "How many periods each test lasts. Give it in place of `folds`.", ONE_COMMAND, least=1
+    )
 
 
 @dataclass(frozen=True)
@@ -192,23 +277,28 @@ class SweepOptions(JobOptions):
     """`sweep`"""
 
     search: dict[str, Any] = option(
-        {}, "For each config key, a list of values, or for Optuna a range {low, high, log}.", ONE_COMMAND
+        {},
+        "The config keys to search, each with a list of values, or for Optuna a range {low, high, log}.",
+        ONE_COMMAND,
     )
-    method: Literal["grid", "optuna"] = option("grid", "Try every combination, or let `optuna` choose.", ONE_COMMAND)
+    method: Literal["grid", "optuna"] = option(
+        "grid", "Try every combination in a `grid`, or let `optuna` choose.", ONE_COMMAND
+    )
     trials: int | None = option(
-        None, "How many to run. Default: the whole grid, or 20 with Optuna.", ONE_COMMAND, least=1
+        None, "How many trials to run. Default: the whole grid, or 20 with Optuna.", ONE_COMMAND, least=1
     )
     prune: bool = option(
-        True, "Stop a trial whose loss is worse than the median of the finished ones at the same point.", ONE_COMMAND
+        True, "Stop a trial whose monitor is worse than the finished ones' median at the same point.", ONE_COMMAND
     )
 
 
 @dataclass(frozen=True)
 class Command:
+    """What a command takes beside the keys of a config."""
+
     own: type[Options] = Options  # the options that belong to this command alone
     subject: str | None = None  # the name, in its usage line, of the one word that it takes without a flag
     loads_several_runs: bool = False  # if so, --model.network may name a class for each run
-    repeats_add: bool = False  # whether --costs=[5] --costs=[10] gives both. Otherwise the later list wins.
 
     @property
     def declared(self) -> dict[str, Option]:
@@ -223,9 +313,73 @@ COMMANDS = {
     "export": Command(),
     "import": Command(subject="WEIGHTS.pth"),
     "prepare": Command(PrepareOptions),
+    "features": Command(FeaturesOptions),
     "predict": Command(PredictOptions, loads_several_runs=True),
     "doctor": Command(DoctorOptions),
-    "report": Command(ReportOptions, subject="RUN", loads_several_runs=True, repeats_add=True),
+    "report": Command(ReportOptions, subject="RUN", loads_several_runs=True),
     "walk-forward": Command(WalkForwardOptions),
     "sweep": Command(SweepOptions),
 }
+
+
+# A report takes most options from its run. These say where the data is now, which stocks are judged, and how
+# the model is run here.
+USED_BY_REPORT = (
+    "threads",
+    "data.path",
+    "data.cache_dir",
+    "data.min_price",
+    "data.min_market_cap",
+    "data.min_traded_value",
+    "data.common_stocks",
+    "data.universe",
+    "data.scoring",
+    "data.price_limits",
+    "data.accept",
+    "model.network",
+    "model.kernel",
+    "trainer.accelerator",
+)
+_ON_REPORT = (
+    "RUN is a run folder, runs/NAME, a walk-forward folder, or a file of predictions.\n"
+    "A file of predictions needs --data.path, and takes --config and the data. keys that say how to read it."
+)
+
+
+def help_text(command: str) -> str:
+    """Return a command's help. It lists only the keys that the command uses, though all of a config's are accepted."""
+    own = COMMANDS[command].own
+    name = " ".join(filter(None, [command, COMMANDS[command].subject]))
+    lines = [
+        f"usage: stocklstm {name} [--config FILE]... [--KEY VALUE]... [--print_config]",
+        "Later configs and options override earlier ones, and your own override a checkpoint's.",
+        "Write a list as --KEY a b, or as --KEY=[a,b].",
+    ]
+    if command == "report":
+        lines.append(_ON_REPORT)
+    lines += _section_lines(command, own, own.declared())
+    for section in SECTIONS:
+        declared = {key: each for key, each in section.declared().items() if key not in own.declared()}
+        used = {key: each for key, each in declared.items() if _is_used(command, key, each)}
+        lines += _section_lines(command, section, used)
+    return "\n".join(lines).replace("`", "")
+
+
+def _is_used(command: str, key: str, declared: Option) -> bool:
+    return key in USED_BY_REPORT if command == "report" else command in declared.policy.commands
+
+
+def _section_lines(command: str, section: type[Options], options: dict[str, Option]) -> list[str]:
+    if not options:
+        return []
+    lines = [f"\n{section.__doc__}"]
+    for key, declared in options.items():
+        lines.append(console.labelled(f"  --{key} ", declared.meaning + _default(command, declared), indent=32))
+    return lines
+
+
+def _default(command: str, declared: Option) -> str:
+    is_from_checkpoint = command in (*SCORING, "report") and declared.policy.scoring is not Rule.IGNORED
+    if is_from_checkpoint or declared.default in (None, (), [], {}):
+        return ""
+    return f" Default: {as_argument(declared.default)}."

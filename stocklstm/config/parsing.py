@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stocklstm.common.errors import UserError
 from stocklstm.config import lightning_options
 from stocklstm.config.assigning import CONFIG, NETWORK, assign, require_known
 from stocklstm.config.assignments import Assignment, Origin, Source
 from stocklstm.config.commands import COMMANDS
-from stocklstm.config.files import nested
+from stocklstm.config.config_files import nested
 from stocklstm.config.settings import Settings, all_values
-from stocklstm.config.value_types import is_bracketed, item_type, spelled
-from stocklstm.config.yaml_text import Word, as_argument, dump, meaning_of
-from stocklstm.errors import UserError
+from stocklstm.config.value_types import Word, as_argument, dump, is_bracketed, item_type, meaning_of, spelled
 
 _PRINT_CONFIG = "print_config"
 _SEARCHED = "search."
@@ -22,13 +21,18 @@ _PRINT_CHOICES = ("skip_null", "skip_default")
 
 @dataclass(frozen=True)
 class Parsed:
+    """The words of a command line, sorted by what they are."""
+
     assignments: list[Assignment]
     subjects: list[str]  # the words that follow no flag
     print_choices: list[str] | None = None  # None without --print_config
 
 
 def parse_command_line(command: str, words: Sequence[str]) -> tuple[Settings, str | None]:
-    """The settings, and the subject: the word without a flag, such as `report`'s run. --print_config exits here."""
+    """Return the settings, and the subject: the word without a flag, such as `report`'s run.
+
+    --print_config prints and exits here.
+    """
     parsed = read_words(command, words)
     if parsed.print_choices is not None:
         print(_printed(command, parsed.assignments, parsed.print_choices), end="")
@@ -41,7 +45,7 @@ def parse_settings(command: str, words: Sequence[str]) -> Settings:
 
 
 def settings_from(command: str, assignments: Sequence[Assignment]) -> Settings:
-    """As `Settings.of`, but it also checks the values that only Lightning's parser can read."""
+    """Build the settings as `Settings.of` does, and also check the values that only Lightning's parser can read."""
     settings = Settings.of(command, assignments)
     lightning_options.check(assignments)
     return settings
@@ -73,7 +77,7 @@ def read_words(command: str, words: Sequence[str]) -> Parsed:
 
 
 def as_words(settings: Settings) -> list[str]:
-    """Words that give the user's part of these settings again, for a command that can be pasted."""
+    """Return the words that give the user's part of these settings again, for a command that can be pasted."""
     words = []
     for each in settings.assignments:
         if each.origin.source not in (Source.COMMAND_LINE, Source.PYTHON):
@@ -86,7 +90,7 @@ def as_words(settings: Settings) -> list[str]:
 
 
 def _read_option(command: str, word: str, remaining: deque[str], earlier: list[Assignment]) -> list[Assignment]:
-    """Takes the option's values from `remaining`."""
+    """Return the assignments of one flag, and take its values off `remaining`."""
     flag, equals, attached = word.partition("=")
     key = CONFIG if flag == "-c" else flag.removeprefix("--")
     require_known(command, key)
@@ -121,7 +125,7 @@ def _next_value(command: str, key: str, flag: str, remaining: deque[str]) -> str
 
 
 def _has_value(remaining: deque[str]) -> bool:
-    """Whether the next word is a value and no flag. A value may start with one dash, as -1 does."""
+    """Tell whether the next word is a value and no flag. A value may start with one dash, as -1 does."""
     if not remaining:
         return False
     flag, _, _ = remaining[0].partition("=")
@@ -146,17 +150,23 @@ def _is_whole_list(word: str) -> bool:
 
 
 def _continues_a_list(command: str, assignment: Assignment, word: str, earlier: list[Assignment]) -> bool:
-    """Items on the command line add to one another. The first replaces a config's list, and so do brackets."""
+    """Tell whether an item adds to earlier ones, as those on the command line do.
+
+    The first replaces a config's list, and so does a list in brackets.
+    """
     is_list = item_type(_type_of(command, assignment.key)) is not None
     if assignment.origin.file or not is_list or assignment.value is None:
         return False
-    if _is_whole_list(word) and not COMMANDS[command].repeats_add:
+    if _is_whole_list(word):
         return False
     return any(each.key == assignment.key and each.origin.source is Source.COMMAND_LINE for each in earlier)
 
 
 def _printed(command: str, assignments: list[Assignment], choices: list[str]) -> str:
-    """Even options that contradict each other are printed, since that is when the user most wants to see them."""
+    """Return what --print_config shows.
+
+    Even options that contradict each other are printed, since that is when the user most wants to see them.
+    """
     for choice in choices:
         if choice not in _PRINT_CHOICES:
             raise UserError(f"--{_PRINT_CONFIG} is {choice!r}. Give no value, or {' or '.join(_PRINT_CHOICES)}.")

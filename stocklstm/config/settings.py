@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from stocklstm.common.errors import UserError
+from stocklstm.common.storage import plain
+from stocklstm.common.user_files import data_name
 from stocklstm.config import lightning_options
 from stocklstm.config.assigning import CONFIG, NETWORK, assign_all
 from stocklstm.config.assignments import Assignment, Origin, Source
 from stocklstm.config.commands import COMMANDS
+from stocklstm.config.config_files import config_text
 from stocklstm.config.declaration import Options
-from stocklstm.config.files import config_text
 from stocklstm.config.lightning_options import is_lightnings
 from stocklstm.config.options import NETWORKS, DataOptions, ModelOptions, RunOptions, TrainerOptions
-from stocklstm.config.yaml_text import as_argument, meaning_of
-from stocklstm.errors import UserError
-from stocklstm.storage import plain
-from stocklstm.user_files import data_name
+from stocklstm.config.value_types import as_argument, meaning_of
 
 Section = TypeVar("Section", bound=Options)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`parsing` makes them from what the user wrote. The methods that return `Settings` derive others from them."""
+    """The options of one command. `parsing` makes them from what the user wrote, and methods here derive others."""
 
     command: str
     assignments: tuple[Assignment, ...]  # a later one overrides an earlier one
@@ -35,6 +35,7 @@ class Settings:
 
     @classmethod
     def of(cls, command: str, assignments: Sequence[Assignment] = ()) -> "Settings":
+        """Build the settings that these assignments come to."""
         own = COMMANDS[command].own
         values = _assigned_values(command, assignments)
         shared = {key: value for key, value in values.items() if key not in own.declared()}
@@ -55,7 +56,7 @@ class Settings:
         return self.own
 
     def __getitem__(self, key: str) -> Any:
-        """By dotted key, for code that goes through many options. Other code reads the sections' fields."""
+        """Return a value by dotted key, for code that goes through many options. Other code reads the sections."""
         for section in (self.own, self.run, self.data, self.model, self.trainer):
             values = section.by_key()
             if key in values:
@@ -72,6 +73,7 @@ class Settings:
 
     @property
     def root(self) -> Path:
+        """The folder that holds the runs."""
         return Path(self.trainer.default_root_dir or ".").expanduser()
 
     @property
@@ -86,13 +88,13 @@ class Settings:
         return [name for name in named if name not in NETWORKS]
 
     def trainer_arguments(self) -> dict[str, Any]:
-        """The Trainer's keyword arguments, with the user's loggers, callbacks and plugins instantiated."""
+        """Return the Trainer's keyword arguments, with the user's loggers, callbacks and plugins instantiated."""
         typed = {key: value for key, value in self.trainer.by_key().items() if not is_lightnings(key)}
         ours = {key.removeprefix("trainer."): value for key, value in typed.items()}
         return lightning_options.as_objects(self.assignments) | ours
 
     def run_values(self) -> dict[str, Any]:
-        """Every option that affects training, by dotted key. As a config, they start the same run afresh."""
+        """Return every option that affects training, by dotted key. As a config, they start the same run afresh."""
         values = all_values(self.command, self.assignments)
         values |= self.data.by_key()  # it spells each date in one way
         left_out = {"ckpt_path", *self.own.declared()}
@@ -108,35 +110,40 @@ class Settings:
         return assignments[-1].origin if assignments else Origin(Source.DEFAULT)
 
     def is_given(self, key: str) -> bool:
-        """Set by this command: in a config, on the command line or from Python."""
+        """Tell whether this command set the option: in a config, on the command line or from Python."""
         return any(each.origin.is_given for each in self._assignments_to(key))
 
     def is_users(self, key: str) -> bool:
-        """Given by the user, and not merely by a shipped config."""
+        """Tell whether the user set the option, and not merely a shipped config."""
         origins = [each.origin for each in self._assignments_to(key)]
         return any(origin.is_given and origin.source is not Source.SHIPPED_CONFIG for origin in origins)
 
     # Other settings
 
     def with_values(self, values: Mapping[str, Any], source: Source = Source.DERIVED) -> "Settings":
-        """These values, by dotted key, override the present ones."""
+        """Return settings in which these values, by dotted key, override the present ones."""
         added = assign_all(self.command, values, Origin(source))
         return Settings.of(self.command, [*self.assignments, *added])
 
     def inheriting(self, saved: Mapping[str, Any]) -> "Settings":
-        """A checkpoint's options go beneath the present ones, which therefore always win."""
+        """Return settings with a checkpoint's options beneath the present ones, which therefore always win."""
         beneath = assign_all(self.command, saved, Origin(Source.CHECKPOINT))
         return Settings.of(self.command, [*beneath, *self.assignments])
 
     def without(self, keys: Collection[str]) -> "Settings":
+        """Return settings in which these options are back at their defaults."""
         return Settings.of(self.command, [each for each in self.assignments if each.key not in keys])
+
+    def without_shipped(self, keys: Collection[str]) -> "Settings":
+        """Return settings without these options, where only a shipped config set them."""
+        return self.without([key for key in keys if self.is_given(key) and not self.is_users(key)])
 
     def _assignments_to(self, key: str) -> list[Assignment]:
         return [each for each in self.assignments if each.key == key]
 
 
 def all_values(command: str, assignments: Sequence[Assignment]) -> dict[str, Any]:
-    """Plain data by dotted key, for every option of the command and every argument of the Trainer."""
+    """Return every option of the command and every argument of the Trainer, as plain data by dotted key."""
     declared = COMMANDS[command].declared
     defaults = {key: plain(option.default) for key, option in declared.items() if not is_lightnings(key)}
     ours = defaults | _assigned_values(command, assignments)
@@ -145,7 +152,7 @@ def all_values(command: str, assignments: Sequence[Assignment]) -> dict[str, Any
 
 
 def _assigned_values(command: str, assignments: Sequence[Assignment]) -> dict[str, Any]:
-    """What the assignments come to, for the options that stocklstm itself types."""
+    """Return the values that the assignments come to, for the options that stocklstm itself types."""
     declared = COMMANDS[command].declared
     values: dict[str, Any] = {}
     for each in assignments:

@@ -1,1 +1,1 @@
-"""From a file to a batch: `read`, `convert`, `store`, `windows`, then `batches`. `module` joins them."""
+"""From the table to a batch: `cache`, then `windows`, then `batches`. `module` joins them for Lightning."""

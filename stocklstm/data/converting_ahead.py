@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from stocklstm import console
-from stocklstm.child_processes import stop_when_closed
+from stocklstm.common import console
+from stocklstm.common.child_processes import stop_when_closed
+from stocklstm.common.console import escape_what_cannot_be_printed
+from stocklstm.common.errors import UserError
 from stocklstm.config.options import DataOptions
-from stocklstm.data.store.cache import cached_table
+from stocklstm.data.cache import cached_table
 from stocklstm.data.windows.samples import Samples
-from stocklstm.errors import UserError
-from stocklstm.streams import escape_what_cannot_be_printed
 
 # Forking saves importing pandas again, but is safe only on Linux, and only before torch has started its threads.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
@@ -21,7 +21,7 @@ _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 @contextmanager
 def converting_ahead(options: DataOptions) -> Iterator[Callable[[], None]]:
-    """Gives a function that waits until the cache is filled, and raises the conversion's error if the file is bad.
+    """Start the conversion, and yield a function that waits for it and raises its error if the file is bad.
 
     If the other process fails in any other way, the cache stays empty, and the caller converts the file as usual.
     """
@@ -56,7 +56,7 @@ def _needs_converting(options: DataOptions) -> bool:
 
 
 def _end_with_parent(stop_receiver: Any) -> None:
-    """Unwind when the parent says so or dies, so that scratch files are removed."""
+    """Make this process unwind when its parent says so or dies, so that scratch files are removed."""
     for name in ("SIGINT", "SIGHUP"):  # a terminal sends these to both processes
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)
@@ -65,6 +65,7 @@ def _end_with_parent(stop_receiver: Any) -> None:
 
 
 def _fill_cache(options: DataOptions, sender: Any, stop_receiver: Any, stop_sender: Any) -> None:
+    """Convert the file and fit its scaler. This is what the second process runs."""
     stop_sender.close()  # a forked process has a copy, which would keep the pipe open
     _end_with_parent(stop_receiver)
     escape_what_cannot_be_printed()

@@ -1,7 +1,7 @@
-"""What is known of each window's outcome: the columns that predictions have beside the model's own."""
+"""The columns that predictions have beside the model's own: each window's id, date and outcome."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,46 +11,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stocklstm.data.store.frames import ATTRIBUTE, PANDAS_ATTRIBUTES
-from stocklstm.data.table import FEATURE_FILE, NO_LABEL
-from stocklstm.data.windows.samples import Samples
-from stocklstm.storage import FORMAT_VERSIONS
+from stocklstm.common.storage import FORMAT_VERSIONS
+from stocklstm.data.frames import ATTRIBUTE, PANDAS_ATTRIBUTES
+from stocklstm.data.windows.samples import LONGEST_CLOSURE_DAYS, Samples
+from stocklstm.ingest.read.vocabulary import ABSENT, matching_key, namesakes
+from stocklstm.ingest.table import FEATURE_FILE, NO_LABEL, Table, stock_day_keys
 
-
-@dataclass(frozen=True)
-class LabelFacts:
-    """What scores forecast. A DataFrame holds this in its `attrs`, and a Parquet file where pandas keeps those."""
-
-    horizon: int
-    label_lag: int
-    period: str
-    target: str
-    column: str | None  # the label's, in a feature file
-
-    @classmethod
-    def of(cls, samples: Samples) -> "LabelFacts":
-        table = samples.table
-        column = table.label if table.kind == FEATURE_FILE else None
-        return cls(table.horizon, samples.options.label_lag, table.period.name, samples.options.target, column)
-
-    @classmethod
-    def in_file(cls, path: Path) -> "LabelFacts | None":
-        """None unless it is a Parquet file that has them."""
-        try:
-            stored = json.loads(pq.read_schema(path).metadata[PANDAS_ATTRIBUTES])[ATTRIBUTE]
-            return cls(**{name: stored[name] for name in cls.__annotations__})
-        except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
-            return None
-
-    def as_attributes(self) -> dict[str, Any]:
-        return {ATTRIBUTE: {"format_version": FORMAT_VERSIONS["predictions"], **asdict(self)}}
-
-    def as_metadata(self) -> dict[bytes, str]:
-        return {PANDAS_ATTRIBUTES: json.dumps(self.as_attributes())}
+NO_ROW = -1
 
 
 def outcomes(samples: Samples, end_rows: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Table]]:
-    """For a group of stocks at a time: its end rows, and their id, date and what is known of the outcome."""
+    """Yield, for a group of stocks at a time, its end rows and a table of their ids, dates and outcomes."""
     table = samples.table
     names = ["id", "date", *(name for name in ("forward_return", "market_cap") if name in table.columns)]
     if table.label and table.classes:
@@ -83,3 +54,80 @@ def _outcomes_in(chunk: pa.Table, first_row: int, samples: Samples, end_rows: np
     if "market_cap" in table.columns:
         columns["market_cap"] = chunk["market_cap"].take(own_rows)
     return pa.table(columns)
+
+
+@dataclass(frozen=True)
+class LabelFacts:
+    """The label that scores forecast. It is in a DataFrame's `attrs`, and in Parquet where pandas keeps those."""
+
+    horizon: int
+    label_lag: int
+    period: str
+    target: str
+    column: str | None  # the label's, in a feature file
+
+    @classmethod
+    def of(cls, samples: Samples) -> "LabelFacts":
+        table = samples.table
+        column = table.label if table.kind == FEATURE_FILE else None
+        return cls(table.horizon, samples.options.label_lag, table.period.name, samples.options.target, column)
+
+    @classmethod
+    def in_file(cls, path: Path) -> "LabelFacts | None":
+        """Read them from a Parquet file. Return None for another kind of file, or one that lacks them."""
+        try:
+            stored = json.loads(pq.read_schema(path).metadata[PANDAS_ATTRIBUTES])[ATTRIBUTE]
+            return cls(**{name: stored[name] for name in cls.__annotations__})
+        except (pa.ArrowException, OSError, KeyError, TypeError, ValueError):
+            return None
+
+    def as_attributes(self) -> dict[str, Any]:
+        return {ATTRIBUTE: {"format_version": FORMAT_VERSIONS["predictions"], **asdict(self)}}
+
+    def as_metadata(self) -> dict[bytes, str]:
+        return {PANDAS_ATTRIBUTES: json.dumps(self.as_attributes())}
+
+
+# Finding rows by stock and date. Rows of two tables, or of a table and a file, are never paired by position.
+
+
+def find_rows(table: Table, end_rows: np.ndarray, stock: np.ndarray, day: np.ndarray) -> np.ndarray:
+    """Return the one of `end_rows` that has each stock and day, or NO_ROW. Both are as the table numbers them."""
+    ours = pd.Index(stock_day_keys(table.stock_of(end_rows), table.index["day"][end_rows]))
+    places = ours.get_indexer(stock_day_keys(stock, day))
+    return np.where((places >= 0) & (stock != ABSENT) & (day != ABSENT), end_rows[places], NO_ROW)
+
+
+def same_rows(table: Table, end_rows: np.ndarray, other: Table, other_rows: np.ndarray) -> np.ndarray:
+    """Return, for each of another table's rows, the one of `end_rows` with the same stock and date, or NO_ROW."""
+    stock = _places_of(other.ids, table.ids)[other.stock_of(other_rows)]
+    their_days = days_of(table, other.calendar, allow_closures=False) if table.dates else other.calendar
+    return find_rows(table, end_rows, stock, their_days[other.index["day"][other_rows]])
+
+
+def days_of(table: Table, dates: np.ndarray, allow_closures: bool = True) -> np.ndarray:
+    """Return the day of the calendar that each date means, or ABSENT.
+
+    In monthly data, any day stands for its month. Elsewhere, a day on which the market is closed may stand for the last
+    one on which it was open.
+    """
+    is_monthly_or_longer = table.period.calendar_days > 27
+    unit = "datetime64[M]" if is_monthly_or_longer else "datetime64[D]"
+    calendar = table.calendar.astype(unit)
+    dates = dates.astype(unit)
+    day = np.searchsorted(calendar, dates, side="right") - 1
+    later_by = (dates - calendar[day]).astype(np.int64)
+    is_found = later_by == 0
+    if allow_closures and table.period.name == "day":
+        is_found |= later_by <= LONGEST_CLOSURE_DAYS
+    elif allow_closures and not is_monthly_or_longer:
+        is_found |= np.busday_offset(dates, 0, roll="backward") <= calendar[day]
+    return np.where(is_found & (day >= 0), day, ABSENT)
+
+
+def _places_of(stocks: Sequence[Any], ids: Sequence[Any]) -> np.ndarray:
+    """Find each stock among `ids`. The same spelling wins, since a file may have both BRK.B and BRK-B."""
+    by_spelling = {str(stock): place for place, stock in enumerate(ids)}
+    cased = {matching_key(stock) for stock in [*namesakes(stocks), *namesakes(ids)]}
+    by_key = {matching_key(stock, cased): place for place, stock in enumerate(ids)}
+    return np.array([by_spelling.get(str(stock), by_key.get(matching_key(stock, cased), ABSENT)) for stock in stocks])

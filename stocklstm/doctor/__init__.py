@@ -1,1 +1,1 @@
-"""Experiments on this machine, and comparisons between machines and runs."""
+"""`doctor`, which experiments on this machine, and `compare`, which explains the gap between machines or runs."""

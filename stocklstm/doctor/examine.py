@@ -2,38 +2,35 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from stocklstm import console
+from stocklstm.common import console, inputs
+from stocklstm.common.errors import OutOfMemory, UserError
+from stocklstm.common.storage import stamp
 from stocklstm.config.commands import DoctorOptions
-from stocklstm.config.files import config_text
 from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.windows.panel import load_panel
-from stocklstm.doctor.diagnosis import Diagnosis
-from stocklstm.doctor.display import save_chart, show_diagnosis
-from stocklstm.doctor.experiments import NO_CHANGE, Experiment, plan_experiments
+from stocklstm.doctor.diagnosis import save_diagnosis, show_diagnosis
+from stocklstm.doctor.experiments import NO_CHANGE, Experiment, Variant, plan_experiments
 from stocklstm.doctor.findings import Finding, ranked_findings
-from stocklstm.doctor.measurements import Measurements, Outcome
-from stocklstm.doctor.setup_checks import read_speed, setup_checks
-from stocklstm.doctor.stopwatch import matmul_flops
-from stocklstm.doctor.trials import ROUNDS, Bench
-from stocklstm.doctor.tuning import confirm, with_winners
-from stocklstm.doctor.variants import Speed, Variant
-from stocklstm.errors import OutOfMemory, UserError
+from stocklstm.doctor.graph_trial import try_graph_apart
+from stocklstm.doctor.measurements import Measurements, Outcome, Speed, Tuning
+from stocklstm.doctor.setup_checks import OtherPrograms, read_speed, setup_checks
+from stocklstm.doctor.timed_training import ROUNDS, Bench, matmul_flops
 from stocklstm.hardware.devices import gpu_problem
 from stocklstm.hardware.machine import compute_settings, this_machine
 from stocklstm.model.module import StockLSTM
-from stocklstm.storage import write_json, write_text
 from stocklstm.timing.step_timer import StepTimer
 from stocklstm.timing.verdict import verdict
 from stocklstm.training import assembly
-from stocklstm.training.advice import advice_for
 from stocklstm.training.assembly import Placement
-from stocklstm.training.log_filters import quiet_libraries
+from stocklstm.training.failures import quiet_libraries
+from stocklstm.training.messages import advice_for
 
 LEAST_SECONDS = 8  # with a lower --seconds the trials are shorter, but may take this long to set up
 # How --seconds is divided. What is left over goes to the set-up and the warm-up of the trials.
@@ -43,22 +40,33 @@ _PHASES_SHARE = 1 / 20
 _DISK_SHARE = 1 / 30
 _MATMUL_SHARE = 1 / 30
 _LOADER_SHARE = 1 / 60
+_GRAPH_SHARE = 1 / 6  # on top of the rest
 
 _UNUSED_BY_TRIALS = ("devices", "scoring", "val_stride", "log_every_n_steps")
+
+# The fields of Variant that change only speed, each with its config key.
+_SPEED_KEYS = {
+    "accelerator": "trainer.accelerator",
+    "precision": "trainer.precision",
+    "layout": "model.layout",
+    "kernel": "model.kernel",
+    "micro_batch_size": "data.micro_batch_size",
+    "threads": "threads",
+}
 
 
 def examine(settings: Settings) -> None:
     options = settings.own_options(DoctorOptions)
     folder = Path(options.output) if options.output else settings.root / "doctor" / settings.name
+    inputs.declare_outputs([folder / name for name in ("doctor.json", "doctor.png", "fast.yaml")])
     with quiet_libraries(), compute_settings(settings.run.threads):
-        diagnosis = _diagnose(settings, options.seconds)
-    write_json(folder / "doctor.json", diagnosis.as_json())
-    save_chart(diagnosis, folder / "doctor.png")
-    write_text(folder / "fast.yaml", _fast_config(diagnosis))
-    show_diagnosis(diagnosis, folder)
+        result, measured = _diagnose(settings, options.seconds)
+    save_diagnosis(folder, result, measured)
+    show_diagnosis(folder, result, measured)
 
 
-def _diagnose(settings: Settings, seconds: float) -> Diagnosis:
+def _diagnose(settings: Settings, seconds: float) -> tuple[dict[str, Any], Measurements]:
+    """Run the experiments, and return the content of doctor.json with the measurements that it rests on."""
     # `fit` may refuse a GPU that torch cannot use. The doctor measures the CPU, and reports the GPU as a finding.
     accelerator = "cpu" if gpu_problem(this_machine()) else assembly.accelerator_for(settings)
     data = assembly.load_data(settings)
@@ -70,23 +78,48 @@ def _diagnose(settings: Settings, seconds: float) -> Diagnosis:
         raise UserError("`stocklstm doctor` measures the first GPU. Choose another with CUDA_VISIBLE_DEVICES.")
 
     model = assembly.make_model(settings, data)
-    base = _users_variant(settings, data, model, placement)
-    bench = Bench(data, settings, model.objective)
-    measured, timing = _measure(bench, base, model, seconds)
+    base = users_variant(settings, data, model, placement)
+    graph = None
+    if accelerator == "cuda":  # first, while this process holds none of the GPU's memory
+        console.say("Trying a CUDA graph, in a process of its own.")
+        graph = try_graph_apart(settings, base, _GRAPH_SHARE * seconds)
+    measured, timing = _measure(Bench(data, settings, model.objective, base), base, model, seconds)
+    measured = replace(measured, graph=graph)
     findings = ranked_findings(measured)
-    return Diagnosis(
-        placement=placement,
-        table=data.samples.table,
-        compared_settings=_compared_settings(settings, base),
-        measured=measured,
-        step_share=timing["step_share"],
-        verdict=_verdict(findings, timing, advice_for(data, accelerator)),
-        findings=findings,
-    )
+    table = data.samples.table
+    # Users' programs read these keys, so none may be renamed or dropped.
+    result = {
+        **stamp("doctor"),
+        **placement.facts(),
+        "settings": _compared_settings(settings, base),
+        "kernel": base.kernel,
+        "data": {
+            "source": table.source,
+            "synthetic": table.synthetic,
+            "rows": table.rows,
+            "fingerprint": table.fingerprint,
+        },
+        "samples_per_second": measured.of_config.speed.rate,
+        "experiments": [_outcome_as_json(outcome) for outcome in measured.outcomes],
+        "enough_batch_size": measured.enough_batch.batch_size,
+        "faster_settings": measured.tuning.changes,
+        "speedup": measured.tuning.speedup,
+        "step_share": timing["step_share"],
+        "verdict": _verdict(findings, timing, advice_for(data, accelerator)),
+        "checks": [asdict(check) for check in measured.checks],
+        "flops_per_second": measured.flops_per_second,
+        "matmul_flops_per_second": measured.matmul_flops_per_second,
+        "loader_samples_per_second": measured.loader_samples_per_second,
+        "disk_bytes_per_second": measured.disk_bytes_per_second,
+        "findings": [asdict(finding) for finding in findings],
+        "not_measured": [{"varies": each.varies, "value": each.value} for each in measured.not_measured],
+        "cuda_graph": asdict(graph) if graph else None,
+    }
+    return result, measured
 
 
-def _users_variant(settings: Settings, data: StockDataModule, model: StockLSTM, placement: Placement) -> Variant:
-    """What `fit` would run with these settings."""
+def users_variant(settings: Settings, data: StockDataModule, model: StockLSTM, placement: Placement) -> Variant:
+    """Return the variant that `fit` would run with these settings."""
     variant = Variant(
         accelerator=placement.accelerator,
         precision=placement.precision,
@@ -100,9 +133,10 @@ def _users_variant(settings: Settings, data: StockDataModule, model: StockLSTM, 
 
 
 def _measure(bench: Bench, base: Variant, model: StockLSTM, seconds: float) -> tuple[Measurements, dict[str, Any]]:
-    """Also gives the timing of the config's phases. The experiments come last, and get the time that is left."""
+    """Return the measurements, and the timing of the config's phases. The experiments get the time that is left."""
     experiments = [Experiment(NO_CHANGE, base), *plan_experiments(base, bench.data, model, this_machine())]
-    _get_ready(bench, experiments)
+    _get_ready(bench, base, experiments)
+    other_programs = OtherPrograms()
     deadline = time.perf_counter() + max(seconds, LEAST_SECONDS)
 
     table = bench.data.samples.table
@@ -120,14 +154,17 @@ def _measure(bench: Bench, base: Variant, model: StockLSTM, seconds: float) -> t
     if speeds[base].out_of_memory:
         size = _micro_batch_that_fits(base, experiments, speeds)
         raise OutOfMemory(f"The config runs out of memory. Set --data.micro_batch_size={size}.")
-    tuning = confirm(bench, base, with_winners(base, experiments, speeds), 2 * trial_seconds, deadline)
+    load = other_programs.check(base.threads)
+    # On busy cores fewer threads win, which would slow every later run.
+    trusted = [each for each in experiments if not (load.problem and each.varies == "threads")]
+    tuning = _confirm(bench, base, with_winners(base, trusted, speeds), 2 * trial_seconds, deadline)
 
     batch = next(bench.batches(base))
     flops_per_sample = model.batch_flops(batch) / max(1, batch.num_samples)
     measured = Measurements(
         outcomes=[_outcome(bench, each, speeds, base) for each in experiments if speeds[each.variant].is_known],
         tuning=tuning,
-        checks=setup_checks(this_machine(), base.threads, panel_bytes, disk_speed),
+        checks=[*setup_checks(this_machine(), base.threads, panel_bytes, disk_speed), load],
         flops_per_second=speeds[base].rate * flops_per_sample,
         matmul_flops_per_second=matmul_speed,
         loader_samples_per_second=loader_speed,
@@ -137,37 +174,18 @@ def _measure(bench: Bench, base: Variant, model: StockLSTM, seconds: float) -> t
     return measured, timing
 
 
-def _get_ready(bench: Bench, experiments: Sequence[Experiment]) -> None:
-    """Do now what is done only once on a machine, or it would use up the first trials' time."""
-    for experiment in experiments:
-        load_panel(bench.data.samples.table, bench.data.samples.fitted.scaler, experiment.variant.placement.dtype)
+def _get_ready(bench: Bench, base: Variant, experiments: Sequence[Experiment]) -> None:
+    """Build the panel and compile the kernel before any trial is timed."""
+    load_panel(bench.data.samples.table, bench.data.samples.fitted.scaler, base.placement.dtype)
     if any(experiment.variant.kernel == "fused" for experiment in experiments):
         assembly.compile_fused_kernel()
 
 
-def _outcome(bench: Bench, experiment: Experiment, speeds: Mapping[Variant, Speed], base: Variant) -> Outcome:
-    speed = speeds[experiment.variant]
-    return Outcome(
-        experiment,
-        speed=speed,
-        against_config=speed.against(speeds[base]),
-        micro_batches=bench.micro_batches(experiment.variant),
-        training_labels=bench.data.samples.counts["train"],
-        labels_in_step=bench.labels_in_step(experiment.variant),
-    )
-
-
-def _micro_batch_that_fits(base: Variant, experiments: Sequence[Experiment], speeds: Mapping[Variant, Speed]) -> int:
-    """The largest that ran. If none did, it guesses half of the smallest that was tried."""
-    tried = [each.variant for each in experiments if each.varies == "micro_batch_size"]
-    fitting = [variant.micro_batch_size for variant in tried if speeds[variant].rate]
-    return max(fitting, default=max(1, base.sequences_in_micro_batch // 8))
-
-
 def _time_phases(bench: Bench, base: Variant, seconds: float) -> tuple[dict[str, Any], Speed]:
-    """A StepTimer's summary of one trial, without its set-up, which says nothing about a real run's; and its speed.
+    """Return a StepTimer's summary of one trial, and the trial's speed.
 
-    It has no deadline, since there would be nothing to report without it.
+    The summary leaves out the set-up, which says nothing about a real run's. The trial has no deadline, since there
+    would be nothing to report without it.
     """
     timer = StepTimer(report=False)
     try:
@@ -181,8 +199,59 @@ def _time_phases(bench: Bench, base: Variant, seconds: float) -> tuple[dict[str,
     return timing | {"wall_seconds": without_setup}, speed
 
 
+def _micro_batch_that_fits(base: Variant, experiments: Sequence[Experiment], speeds: Mapping[Variant, Speed]) -> int:
+    """Return the largest micro-batch size that ran. If none did, guess half of the smallest that was tried."""
+    tried = [each.variant for each in experiments if each.varies == "micro_batch_size"]
+    fitting = [variant.micro_batch_size for variant in tried if speeds[variant].rate]
+    return max(fitting, default=max(1, base.sequences_in_micro_batch // 8))
+
+
+def with_winners(base: Variant, experiments: Sequence[Experiment], speeds: Mapping[Variant, Speed]) -> Variant:
+    """Return the base variant with every change that clearly beat it, and that affects only speed."""
+    candidates = [each for each in experiments if each.varies in _SPEED_KEYS]
+    winners = [each for each in candidates if speeds[each.variant].against(speeds[base]).is_faster]
+    if not winners:
+        return base
+    # If another device wins, take only that change: the other experiments ran on the old device.
+    for winner in winners:
+        if winner.varies == "accelerator":
+            return winner.variant
+    winners.sort(key=lambda winner: speeds[winner.variant].rate)
+    best_values = {winner.varies: winner.value for winner in winners}  # a faster value replaces a slower one
+    # Another precision or micro-batch can bring another kernel with it, so build on the fastest variant as it ran.
+    fastest = winners[-1].variant
+    return replace(fastest, **best_values)
+
+
+def _confirm(bench: Bench, base: Variant, best: Variant, seconds: float, deadline: float) -> Tuning:
+    """Time the winning changes together against the base again, since one of many experiments may win by luck."""
+    if best == base:
+        return Tuning()
+    speeds = bench.run_rounds([base, best], seconds, deadline, "Confirming")
+    if not all(speed.is_known for speed in speeds.values()):
+        return Tuning(is_complete=False)
+    comparison = speeds[best].against(speeds[base])
+    if not comparison.is_faster:
+        return Tuning()
+    changed = [name for name in _SPEED_KEYS if getattr(best, name) != getattr(base, name)]
+    return Tuning({_SPEED_KEYS[name]: getattr(best, name) for name in changed}, comparison.ratio)
+
+
+def _outcome(bench: Bench, experiment: Experiment, speeds: Mapping[Variant, Speed], base: Variant) -> Outcome:
+    speed = speeds[experiment.variant]
+    epoch = bench.epoch(experiment.variant)
+    return Outcome(
+        experiment,
+        speed=speed,
+        against_config=speed.against(speeds[base]),
+        micro_batches=epoch.micro_batches,
+        training_labels=bench.data.samples.counts["train"],
+        labels_in_step=epoch.labels_in_step,
+    )
+
+
 def _verdict(findings: Sequence[Finding], timing: Mapping[str, Any], advice: Mapping[str, str]) -> dict[str, Any]:
-    """An experiment is better evidence than the timer's shares, so those decide only if no experiment does."""
+    """Say what training is bound by. An experiment is better evidence than the timer's shares, so it comes first."""
     for finding in findings:
         if finding.topic in ("input", "overhead") and finding.speedup > 1:
             return {
@@ -205,9 +274,18 @@ def _compared_settings(settings: Settings, base: Variant) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in _UNUSED_BY_TRIALS}
 
 
-def _fast_config(diagnosis: Diagnosis) -> str:
-    changes = diagnosis.measured.tuning.changes
-    note = f"From `stocklstm doctor`, for {diagnosis.device_name}. Stack it after your config with a second --config."
-    if not changes:
-        note += "\nNothing beat the config."
-    return config_text(changes, note)
+def _outcome_as_json(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "varies": outcome.varies,
+        "value": outcome.experiment.value,
+        **asdict(outcome.experiment.variant),
+        "samples_per_second": outcome.speed.rate,
+        "rounds": outcome.speed.rates,
+        "ratio": outcome.ratio,
+        "tie": outcome.against_config.is_tie,
+        "step_seconds": outcome.step_seconds,
+        "passes": outcome.micro_batches,
+        "memory_bytes": outcome.speed.memory_bytes,
+        "out_of_memory": outcome.speed.out_of_memory,
+        "updates_per_epoch": outcome.updates_per_epoch,
+    }

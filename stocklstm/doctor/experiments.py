@@ -1,4 +1,4 @@
-"""Which variants to try. Each experiment changes one thing in the variant that the user's settings come to."""
+"""Choose the doctor's experiments. Each changes one thing in the way that the user's settings would train."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 from stocklstm.config.options import DataOptions
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.windows.plan import divide_up
-from stocklstm.doctor.variants import Variant
 from stocklstm.hardware.devices import choose_precision, gpu_problem
 from stocklstm.hardware.machine import Machine
 from stocklstm.model.module import StockLSTM
-from stocklstm.training.assembly import Placement
+from stocklstm.training.assembly import Placement, sequences_in_micro_batch
 
 NO_CHANGE = "config"  # what `Experiment.varies` says of the user's own variant
 FEWEST_UPDATES = 40  # in an epoch, as in v100.yaml. A batch that leaves fewer is fast, and learns little.
@@ -20,7 +19,39 @@ _GPU_BATCHES = (*_CPU_BATCHES, 8192, 32768, 131072)
 
 
 @dataclass(frozen=True)
+class Variant:
+    """One way to run the training: all that an experiment may change. The rest is as the user's settings say."""
+
+    accelerator: str
+    precision: str
+    layout: str
+    batch_size: int
+    micro_batch_size: int
+    threads: int
+    kernel: str = "torch"
+    labels_per_sequence: int = 1
+    preallocated: bool = False  # a few batches are made once and reused, so that input costs nothing
+    cuda_graph: bool = False
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.accelerator, self.precision)
+
+    @property
+    def sequences_in_micro_batch(self) -> int:
+        """The sequences that are computed at once: `micro_batch_size`, or fewer if the whole batch has fewer."""
+        return sequences_in_micro_batch(self.batch_size, self.labels_per_sequence, self.micro_batch_size)
+
+    def with_kernel_for(self, model: StockLSTM) -> "Variant":
+        """Return this variant with the kernel that `fit` would choose."""
+        kernel = self.placement.kernel(model, self.sequences_in_micro_batch)
+        return replace(self, kernel=kernel.name)
+
+
+@dataclass(frozen=True)
 class Experiment:
+    """A variant to time, and the one thing in which it differs from the user's."""
+
     varies: str  # a field of Variant, or NO_CHANGE
     variant: Variant
 
@@ -38,7 +69,7 @@ class Experiment:
 
 
 def plan_experiments(base: Variant, data: StockDataModule, model: StockLSTM, machine: Machine) -> list[Experiment]:
-    """Those that most often gain come first, in case time runs out."""
+    """Return the experiments to run. Those that most often gain come first, in case time runs out."""
     experiments = []
     if base.labels_per_sequence == 1 and data.options.look_back > 1:
         experiments.append(Experiment("labels_per_sequence", _with_shared_windows(base, data, model)))
@@ -51,7 +82,7 @@ def plan_experiments(base: Variant, data: StockDataModule, model: StockLSTM, mac
 
 
 def _values_to_try(base: Variant, data: StockDataModule, model: StockLSTM, machine: Machine) -> dict[str, list[Any]]:
-    """By the field of Variant that takes them."""
+    """Return the values to try, by the field of `Variant` that takes them."""
     mixed_precision = choose_precision("16-mixed", base.accelerator, machine, data.fits_fp16).value
     half_of_cores = max(1, machine.cores // 2)
     return {
@@ -86,7 +117,10 @@ def _can_fuse(base: Variant, model: StockLSTM) -> bool:
 
 
 def _with_shared_windows(base: Variant, data: StockDataModule, model: StockLSTM) -> Variant:
-    """With shared windows a small batch would hold only a sequence or two, so it is raised towards the default."""
+    """Return the base with shared windows.
+
+    A small batch would then hold only a sequence or two, so it is raised towards the default.
+    """
     with_as_many_sequences = base.batch_size * DataOptions.labels_per_sequence
     with_enough_updates = data.samples.counts["train"] // FEWEST_UPDATES
     raised = min(with_as_many_sequences, with_enough_updates, DataOptions.batch_size)
@@ -101,7 +135,7 @@ def _with_shared_windows(base: Variant, data: StockDataModule, model: StockLSTM)
 
 
 def _on_other_device(base: Variant, data: StockDataModule, model: StockLSTM, machine: Machine) -> Variant:
-    """With the precision and the micro-batch size that `fit` would choose there."""
+    """Return the base on the other device, with the precision and micro-batch size that `fit` would choose there."""
     accelerator = "cpu" if base.accelerator == "cuda" else "cuda"
     precision = choose_precision(None, accelerator, machine, data.fits_fp16).value
     micro_batch_size = Placement(accelerator, precision).micro_batch_size(data, model, base.labels_per_sequence)
@@ -109,7 +143,7 @@ def _on_other_device(base: Variant, data: StockDataModule, model: StockLSTM, mac
 
 
 def _as_fit_would_run(experiment: Experiment, model: StockLSTM) -> Experiment:
-    """Another size, precision or device can make `fit` choose another kernel."""
+    """Give an experiment the kernel that `fit` would choose, which depends on the size, precision and device."""
     if experiment.varies == "kernel":
         return experiment
     return replace(experiment, variant=experiment.variant.with_kernel_for(model))

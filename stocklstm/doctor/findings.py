@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from stocklstm.doctor.experiments import FEWEST_UPDATES
-from stocklstm.doctor.measurements import Measurements, Outcome, smallest_fast_batch
-from stocklstm.doctor.setup_checks import GPU_CHECK
-from stocklstm.doctor.variants import ENOUGH_ROUNDS
+from stocklstm.doctor.measurements import ENOUGH_ROUNDS, Measurements, Outcome, smallest_fast_batch
+from stocklstm.doctor.setup_checks import GPU_CHECK, LOAD_CHECK
 
 WORTH_CHANGING = 4 / 3  # another batch size changes learning, so it is advised only from this speed-up
 SLOW_INPUT = 1.15  # the input is a limit if training runs more than this much faster without it
@@ -14,15 +13,21 @@ _LEAST_LOADER_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Finding:
+    """One conclusion of the doctor's, in words."""
+
     topic: str
     speedup: float  # from acting on it; 1 when there is nothing to gain, or it cannot be measured
     text: str
 
 
 def ranked_findings(measured: Measurements) -> list[Finding]:
-    """Sorted by speed-up. A GPU that torch cannot use comes first, though no experiment can measure that gain."""
+    """Return the findings, the largest speed-up first.
+
+    A GPU that torch cannot use comes before them all, though no experiment can measure that gain. So do other
+    programs on the cores, which make the rest doubtful.
+    """
     faults = {check.name: _fault(check.problem) for check in measured.checks if check.problem}
-    gpu_fault = faults.pop(GPU_CHECK, None)
+    first = [faults.pop(name) for name in (GPU_CHECK, LOAD_CHECK) if name in faults]
     shared_windows = [each for each in measured.varying("labels_per_sequence") if not each.speed.out_of_memory]
     findings = [
         *faults.values(),
@@ -32,10 +37,12 @@ def ranked_findings(measured: Measurements) -> list[Finding]:
         _tuning(measured),
         _compute(measured),
     ]
+    if graph := measured.graph:
+        findings.append(Finding("graph", graph.gain, graph.text))
     if measured.not_measured or len(measured.of_config.speed.rates) < ENOUGH_ROUNDS:
         findings.append(_out_of_time(measured))
     findings.sort(key=lambda finding: -finding.speedup)
-    return [gpu_fault, *findings] if gpu_fault else findings
+    return [*first, *findings]
 
 
 def _fault(problem: str) -> Finding:

@@ -1,16 +1,19 @@
-"""Is this machine set up right?"""
+"""Check that this machine is set up right: its GPU, torch, cores, memory and disk."""
 
 import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
+import psutil
 
 from stocklstm.hardware.devices import gpu_problem
 from stocklstm.hardware.machine import Machine, container_cores
+from stocklstm.timing.resources import CpuShare
 
 GPU_CHECK = "card"  # its name in doctor.json
+LOAD_CHECK = "load"
+LEAST_CPU_SHARE = 0.85
 SLOW_DISK_BYTES_PER_SECOND = 50e6
 _MOST_MEMORY_SHARE = 0.8  # that the panel can take before the system starts to page it out
 # The disk is timed on this much of a file.
@@ -20,6 +23,8 @@ _BLOCK_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Check:
+    """One check of the set-up, with what it found."""
+
     name: str
     found: str
     problem: str | None = None  # with its fix
@@ -39,8 +44,33 @@ def setup_checks(machine: Machine, threads: int, panel_bytes: int, disk_speed: f
     ]
 
 
+class OtherPrograms:
+    """Watches, from its making on, how much of the CPU time that this process wants goes to other programs."""
+
+    def __init__(self) -> None:
+        self._by_scheduler = CpuShare()
+        self._process = psutil.Process()
+        self._process.cpu_percent()
+        psutil.cpu_percent()
+
+    def check(self, threads: int) -> Check:
+        share = self._by_scheduler.so_far()
+        if share is None:  # only Linux counts the time that a thread waits
+            cores = os.cpu_count() or 1
+            taken = max(0, cores * psutil.cpu_percent() - self._process.cpu_percent()) / 100
+            share = min(1, (cores - taken) / min(threads, cores))
+        found = f"programs took {1 - share:.0%} of the CPU time that training wanted"
+        if share >= LEAST_CPU_SHARE:
+            return Check(LOAD_CHECK, f"other {found}")
+        effect = "That slows training, and favours few threads and long steps, so the advice below may be wrong"
+        return Check(LOAD_CHECK, f"other {found}", f"Other {found}. {effect}. Stop them, and run again.")
+
+
 def read_speed(file: Path, seconds: float) -> float:
-    """Bytes a second. The file is first dropped from the system's cache, where the system allows."""
+    """Return how many bytes a second the disk reads.
+
+    The file is first dropped from the system's cache, if it allows.
+    """
     with file.open("rb", buffering=0) as stream:
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(stream.fileno(), 0, _READ_BYTES, os.POSIX_FADV_DONTNEED)
@@ -61,15 +91,8 @@ def _check_gpu(machine: Machine) -> Check:
 
 
 def _check_torch(machine: Machine) -> Check:
-    build = f"CUDA {machine.torch_cuda}, cuDNN {_cudnn_version()}" if machine.torch_cuda else "no CUDA"
+    build = f"CUDA {machine.torch_cuda}, cuDNN {machine.cudnn or 'unusable'}" if machine.torch_cuda else "no CUDA"
     return Check("torch", f"{machine.torch}, {build}")
-
-
-def _cudnn_version() -> int | str | None:
-    try:
-        return torch.backends.cudnn.version()
-    except RuntimeError as error:  # a cuDNN that was upgraded apart from torch
-        return f"unusable ({error})"
 
 
 def _check_cores(machine: Machine, threads: int) -> Check:

@@ -1,1 +1,1 @@
-"""Judge forecasts against baselines, and as portfolios. Frames and arrays go in, and nothing here needs torch."""
+"""Judge forecasts against baselines, and as portfolios. Frames and arrays go in, and nothing here loads torch."""

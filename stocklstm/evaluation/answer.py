@@ -1,17 +1,21 @@
-"""The report's answer. It rests on ranking returns: a lower log loss may only tell calm stocks from volatile ones."""
+"""Conclude whether the model has skill, and which baselines it beats.
+
+The answer rests on ranking returns, since a lower log loss may only tell calm stocks from volatile ones.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
 import pandas as pd
 
 from stocklstm.evaluation.baselines import Baseline
-from stocklstm.evaluation.cross_sections import MIN_STOCKS_FOR_IC, MOST_TIED_SHARE
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
+from stocklstm.evaluation.ranking import MIN_STOCKS_FOR_IC, MOST_TIED_SHARE
 from stocklstm.evaluation.statistics import Estimate, newey_west, p_value, t_limit
 from stocklstm.evaluation.tasks import Losses, Task
+from stocklstm.trading.market import LOSS_OF_A_LEAVER
 
 SKILL_LEVEL = 0.01  # one-sided, and strict because several things are tested
 # A volatile stock's median return is lower than a calm one's even if their means are equal. So a ranking by
@@ -44,7 +48,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Answer:
-    """Its fields are the keys of `answer` in evaluation.json."""
+    """The report's conclusion. Its fields are the keys of `answer` in evaluation.json."""
 
     collapsed: bool
     headline: str
@@ -65,18 +69,25 @@ class Evidence:
     rankings: dict[str, pd.DataFrame]  # by key: the `ranking_figures` of each forecaster that ranks stocks
     dates: int  # how many there are
     lags: int  # of every Newey-West test
+    overlap: int  # how many dates' labels cover any one day
     most_stocks: int  # on any one date
+    earnings: pd.Series  # by date, of holding stocks by the model's ranks in trades that could have been made
     missing: Sequence[Baseline] = ()  # those that could not be fitted
     tied_share: float = 0.0  # as `Ranked.tied_share`, of the model
 
     def t_limit(self, level: float = SKILL_LEVEL) -> float:
-        return t_limit(level, self.dates, self.lags)
+        return t_limit(level, self.dates, self.lags, self.overlap)
 
     def p_value(self, estimate: Estimate) -> float:
-        """One-sided: for a mean above zero."""
-        return p_value(estimate.t, self.dates, self.lags)
+        """Return the one-sided p-value for a mean above zero."""
+        return p_value(estimate.t, self.dates, self.lags, self.overlap)
+
+    def rank_ic(self, key: str) -> Estimate:
+        """Return a forecaster's mean rank IC."""
+        return newey_west(self.rankings[key]["rank_ic"], self.lags)
 
     def by_loss(self) -> list[Comparison]:
+        """Compare the model with each opponent that has a loss."""
         losses = self.losses.by_date
         if MODEL_KEY not in losses:
             return []
@@ -87,6 +98,7 @@ class Evidence:
         ]
 
     def by_rank_ic(self) -> list[Comparison]:
+        """Compare the model with each opponent that ranks stocks, and last with chance."""
         ours = self.rankings[MODEL_KEY]["rank_ic"]
         # On a date when an opponent gives all stocks one score, its rank IC is that of chance: zero.
         comparisons = [
@@ -100,7 +112,7 @@ class Evidence:
         return self._compare(self.task.chance, self.rankings[MODEL_KEY]["rank_ic"])
 
     def earns_less_than(self, opponent: Forecaster) -> bool:
-        """On average, when each holds stocks by its own ranks."""
+        """Tell whether the model earns less on average, when each holds stocks by its own ranks."""
         if opponent.key not in self.rankings:
             return False
         lead = self.rankings[MODEL_KEY]["spread"] - self.rankings[opponent.key]["spread"]
@@ -117,10 +129,11 @@ class Evidence:
 
 
 def conclude(evidence: Evidence) -> Answer:
+    """Return the answer. Its `detail` gives the ranking's figures."""
     by_loss = evidence.by_loss()
     by_rank_ic = evidence.by_rank_ic()
     against_chance = evidence.against_chance()
-    spread = newey_west(evidence.rankings[MODEL_KEY]["spread"], evidence.lags)
+    spread = newey_west(evidence.earnings, evidence.lags)
     earns = bool(spread.t > evidence.t_limit(SPREAD_LEVEL))
     has_skill = against_chance.model_is is Verdict.BETTER and earns
 
@@ -137,16 +150,10 @@ def conclude(evidence: Evidence) -> Answer:
     beaten = [name for key, name in names.items() if key in beaten_keys]
     unbeaten = [name for key, name in names.items() if key not in beaten_keys]
 
-    sentences = _on_ranking(against_chance.advantage, spread)
-    if not has_skill and against_chance.advantage.t > 1:
-        sentences.append(f"Skill needs t above {evidence.t_limit():.2f} and {evidence.t_limit(SPREAD_LEVEL):.2f}.")
-    sentences += _on_loss(by_loss, evidence.task)
-    if evidence.missing:
-        sentences.append(f"It was not tested against {_any_of(evidence.missing)}, which could not be fitted.")
     return Answer(
         collapsed=evidence.losses.collapse is not None or evidence.tied_share > MOST_TIED_SHARE,
-        headline=_headline(evidence, against_chance, earns, unbeaten),
-        detail=" ".join(sentences),
+        headline=_headline(evidence, against_chance, spread, unbeaten),
+        detail=_on_ranking(against_chance.advantage, spread),
         has_skill=has_skill,
         beats=beaten,
         beats_all_baselines=not unbeaten and not evidence.missing,
@@ -154,7 +161,36 @@ def conclude(evidence: Evidence) -> Answer:
     )
 
 
-def _headline(evidence: Evidence, against_chance: Comparison, earns: bool, unbeaten: list[str]) -> str:
+def if_it_holds_with_losses(answer: Answer, with_losses: Answer) -> Answer:
+    """Return the weaker of the answers without and with a loss on each stock that leaves."""
+    if with_losses.has_skill and set(answer.beats) <= set(with_losses.beats):
+        return answer
+    beats = [name for name in answer.beats if name in with_losses.beats]
+    condition = f"if each stock that leaves the file loses {-LOSS_OF_A_LEAVER:.0%}"
+    headline = f"No. The model's skill is gone {condition}."
+    if with_losses.has_skill:
+        unbeaten = " or ".join(name for name in answer.beats if name not in beats)
+        headline = f"Partly. The model ranks returns better than chance, but {condition}, not better than {unbeaten}."
+    if with_losses.has_skill and not answer.beats_all_baselines:
+        headline = answer.headline
+    return replace(answer, headline=headline, has_skill=with_losses.has_skill, beats=beats, beats_all_baselines=False)
+
+
+def remarks_on(answer: Answer, evidence: Evidence) -> list[str]:
+    """Return what else the tests show: how far the model is from skill, and how its loss compares."""
+    remarks = []
+    if not answer.has_skill and evidence.against_chance().advantage.t > 1:
+        limits = f"{evidence.t_limit():.2f} for the rank IC, and {evidence.t_limit(SPREAD_LEVEL):.2f} for the return"
+        remarks.append(f"Skill needs t above {limits}.")
+    on_loss = _on_loss(evidence.by_loss(), evidence.task)
+    if on_loss:
+        remarks.append(" ".join(on_loss))
+    if evidence.missing:
+        remarks.append(f"It was not tested against {_any_of(evidence.missing)}, which could not be fitted.")
+    return remarks
+
+
+def _headline(evidence: Evidence, against_chance: Comparison, earnings: Estimate, unbeaten: list[str]) -> str:
     if evidence.most_stocks < MIN_STOCKS_FOR_IC:
         return f"Cannot tell. Ranking needs at least {MIN_STOCKS_FOR_IC} stocks on a date."
     if np.isnan(against_chance.advantage.mean):
@@ -163,8 +199,10 @@ def _headline(evidence: Evidence, against_chance: Comparison, earns: bool, unbea
         return "Cannot tell. The test period is too short to separate skill from noise."
     if against_chance.model_is is not Verdict.BETTER:
         return "No. The model shows no skill at ranking returns."
-    if not earns:
-        return "No. The model's ranking beats chance, but what it earns is within noise."
+    if earnings.t < -evidence.t_limit(SPREAD_LEVEL):
+        return "No. The model's ranking beats chance, but the trades that could have been made lose money."
+    if not earnings.t > evidence.t_limit(SPREAD_LEVEL):
+        return "No. The model's ranking beats chance, but what its trades could have earned is within noise."
     if unbeaten:
         return f"Partly. The model ranks returns better than chance, but not better than {' or '.join(unbeaten)}."
     if evidence.missing:
@@ -182,13 +220,13 @@ def _any_of(baselines: Sequence[Baseline], conjunction: str = "or") -> str:
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
-def _on_ranking(rank_ic: Estimate, spread: Estimate) -> list[str]:
+def _on_ranking(rank_ic: Estimate, spread: Estimate) -> str:
     if np.isnan(rank_ic.mean):
-        return []
-    return [
+        return ""
+    return (
         f"Its rank IC is {rank_ic.mean:z.4f} (t = {_t(rank_ic)}), "
         f"and the return of holding stocks by its ranks has t = {_t(spread)}."
-    ]
+    )
 
 
 def _on_loss(comparisons: list[Comparison], task: Task) -> list[str]:

@@ -1,11 +1,11 @@
-"""What the model must beat. To add a baseline, subclass `Baseline`, and list it at the end of this file.
+"""The baselines that the model must beat. To add a baseline, subclass `Baseline`, and list it at the end of this file.
 
 scikit-learn is imported only to fit one, since a later report needs just the forecasts.
 """
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib import import_module
 from typing import ClassVar
 
@@ -13,32 +13,21 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from stocklstm import console
+from stocklstm.common import console
 from stocklstm.evaluation.baseline_inputs import BaselineInputs
 from stocklstm.evaluation.forecasters import Forecaster
 
 Columns = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """One baseline's. It has no columns if the data cannot support it."""
-
-    columns: Columns
-    samples: int | None = None  # that it learnt from, if it learns
-
-
-@dataclass(frozen=True)
-class BaselineForecasts:
-    columns: Columns
-    samples: dict[str, int]  # by the name of each baseline that learns
+Forecast = tuple[Columns, int | None]  # and the number of samples that it learnt from, if it learns
 
 
 class Baseline(Forecaster):
+    """A forecaster that the report makes itself, from the data alone."""
+
     is_learnt: ClassVar[bool] = True  # from the training samples
 
     def forecast(self, inputs: BaselineInputs) -> Forecast:
-        """For the windows to score."""
+        """Forecast the windows to score. There are no columns if the data cannot support it."""
         raise NotImplementedError
 
     def _class_columns(self, by_class: Sequence[np.ndarray] | np.ndarray) -> Columns:
@@ -51,7 +40,7 @@ class ClassPrior(Baseline):
     def forecast(self, inputs: BaselineInputs) -> Forecast:
         samples = len(inputs.end_rows)
         columns = self._class_columns([np.full(samples, share, np.float32) for share in inputs.class_shares])
-        return Forecast(columns, inputs.training.samples.counts["train"] if inputs.training else 0)
+        return columns, len(inputs.training.train_rows) if inputs.training else 0
 
     def score(self, frame: pd.DataFrame) -> None:
         return None
@@ -61,7 +50,7 @@ class Zero(Baseline):
     """Forecasts zero for every stock, which needs no column."""
 
     def forecast(self, inputs: BaselineInputs) -> Forecast:
-        return Forecast({})
+        return {}, None
 
     def value(self, frame: pd.DataFrame) -> pd.Series:
         return pd.Series(0.0, frame.index)
@@ -72,11 +61,9 @@ class HistoricalMean(Baseline):
 
     def forecast(self, inputs: BaselineInputs) -> Forecast:
         if inputs.training is None or inputs.learning_rows is None:
-            return Forecast({})
-        labels = inputs.training.samples.labels[np.concatenate(inputs.learning_rows)]
-        return Forecast(
-            {self.key: np.full(len(inputs.end_rows), labels.mean(dtype=np.float64), np.float32)}, len(labels)
-        )
+            return {}, None
+        labels = inputs.training.labels[np.concatenate(inputs.learning_rows)]
+        return {self.key: np.full(len(inputs.end_rows), labels.mean(dtype=np.float64), np.float32)}, len(labels)
 
     def score(self, frame: pd.DataFrame) -> None:
         return None
@@ -87,13 +74,13 @@ class HistoricalMean(Baseline):
 
 class Logistic(Baseline):
     def forecast(self, inputs: BaselineInputs) -> Forecast:
-        from stocklstm.evaluation.linear_models import logistic_forecasts
+        from stocklstm.evaluation.baseline_models import logistic_forecasts
 
         history = inputs.history()
         if history is None:
-            return Forecast({})
+            return {}, None
         shares = inputs.class_shares
-        present = np.unique(history.training.labels)
+        present = np.unique(history.y)
         probabilities = np.zeros((len(shares), len(inputs.end_rows)), np.float32)  # [classes, samples]
         if len(present) == 1:
             probabilities[present] = 1
@@ -104,59 +91,58 @@ class Logistic(Baseline):
         absent_shares = shares.astype(np.float32)
         absent_shares[present] = 0
         columns = self._class_columns(probabilities * (1 - absent_shares.sum()) + absent_shares[:, None])
-        return Forecast(columns, len(history.training.labels))
+        return columns, len(history.y)
 
 
 class RidgeRegression(Baseline):
     def forecast(self, inputs: BaselineInputs) -> Forecast:
-        from stocklstm.evaluation.linear_models import ridge_forecasts
+        from stocklstm.evaluation.baseline_models import ridge_forecasts
 
         history = inputs.history()
         if history is None:
-            return Forecast({})
-        return Forecast({self.key: ridge_forecasts(history, inputs.test_inputs())}, len(history.training.labels))
+            return {}, None
+        return {self.key: ridge_forecasts(history, inputs.test_inputs())}, len(history.y)
 
 
 class BoostedTrees(Baseline):
     def forecast(self, inputs: BaselineInputs) -> Forecast:
-        from stocklstm.evaluation.trees import forecast_with_trees
+        from stocklstm.evaluation.baseline_models import tree_forecasts
 
-        found = forecast_with_trees(inputs)
-        return Forecast({self.key: found.values}, found.samples) if found else Forecast({})
+        if inputs.learning_rows is None:
+            return {}, None
+        values, samples = tree_forecasts(inputs)
+        return {self.key: values}, samples
 
 
-class Reversal(Baseline):
+class PastReturn(Baseline):
+    """Ranks stocks by reversal or by momentum: the two oldest signals, which any model of prices must beat."""
+
     is_learnt = False
 
     def forecast(self, inputs: BaselineInputs) -> Forecast:
-        if inputs.past_returns is None:
-            return Forecast({})
-        return Forecast({self.key: inputs.past_returns.reversal})
+        if self.key not in inputs.past_returns:
+            return {}, None
+        return {self.key: inputs.past_returns[self.key]}, None
 
 
-class Momentum(Baseline):
-    is_learnt = False
-
-    def forecast(self, inputs: BaselineInputs) -> Forecast:
-        if inputs.past_returns is None:
-            return Forecast({})
-        return Forecast({self.key: inputs.past_returns.momentum})
-
-
-def baseline_forecasts(baselines: Sequence[Baseline], inputs: BaselineInputs) -> BaselineForecasts:
-    import_module("sklearn.ensemble")  # the limit on threads holds only for libraries that are loaded by then
+def baseline_forecasts(
+    baselines: Sequence[Baseline], inputs: BaselineInputs, threads: int = 1
+) -> tuple[Columns, dict[str, int]]:
+    """Return the columns of all baselines, and by name how many samples each learnt from."""
+    import_module("sklearn.linear_model")  # the limit on threads holds only for libraries that are loaded by then
+    inputs = replace(inputs, threads=threads)
     columns: Columns = {}
-    samples = {}
-    with threadpool_limits(inputs.threads), warnings.catch_warnings():
+    learnt_from = {}
+    with threadpool_limits(threads), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="sklearn")  # a fit that stops early is still judged on validation
         for baseline in console.progress(
             "Baselines", len(baselines), "", iterable=baselines, unit_scale=False, delay=1
         ):
-            forecast = baseline.forecast(inputs)
-            columns.update(forecast.columns)
-            if forecast.samples is not None:
-                samples[baseline.name] = forecast.samples
-    return BaselineForecasts(columns, samples)
+            its_columns, samples = baseline.forecast(inputs)
+            columns.update(its_columns)
+            if samples is not None:
+                learnt_from[baseline.name] = samples
+    return columns, learnt_from
 
 
 PRIOR = ClassPrior("prior", "class prior")
@@ -164,8 +150,8 @@ ZERO = Zero("zero", "zero forecast")
 MEAN = HistoricalMean("historical_mean", "historical mean")
 LOGISTIC = Logistic("logistic", "logistic regression")
 RIDGE = RidgeRegression("ridge", "ridge regression", predicts_target=True)
-REVERSAL = Reversal("reversal", "short-term reversal")
-MOMENTUM = Momentum("momentum", "momentum")
+REVERSAL = PastReturn("reversal", "short-term reversal")
+MOMENTUM = PastReturn("momentum", "momentum")
 TREES = BoostedTrees("trees", "boosted trees", predicts_target=True)
 
 FOR_CLASSES = (PRIOR, LOGISTIC, REVERSAL, MOMENTUM, TREES)

@@ -1,7 +1,7 @@
-"""Whatever is judged: the model, a baseline, another run or a file of scores."""
+"""The forecasters that a report judges: the model, the baselines, and other runs or files of scores."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ MODEL_KEY = "p"  # `predict` writes the model's probabilities as p_0, p_1, ...
 
 @dataclass(frozen=True)
 class Forecaster:
-    """Its forecasts are columns in a frame of samples: KEY_0, KEY_1, ... for probabilities, or KEY for a score.
+    """A source of forecasts, which are columns in a frame of samples: KEY_0, KEY_1, ... or, for a score, KEY.
 
     Results are looked up by `key`. The `name` is only shown: it can come from a user's file or class.
     """
@@ -19,16 +19,19 @@ class Forecaster:
     key: str
     name: str
     predicts_target: bool = False  # with a numeric target: its score forecasts that, and does not merely rank stocks
+    weighting: str = "equal"  # by which it is traded, unless the options say otherwise
+    # For the optimiser: the scale of its forecast that validation chose, by the date from which each holds.
+    scales: pd.Series | None = field(default=None, compare=False)
 
     def probabilities(self, frame: pd.DataFrame) -> np.ndarray | None:
-        """[samples, classes], if it gives them."""
+        """Return its probabilities as [samples, classes], if it gives any."""
         columns = frame.filter(regex=rf"^{self.key}_\d+$")
         if columns.empty:
             return None
         return columns.to_numpy()
 
     def score(self, frame: pd.DataFrame) -> pd.Series | None:
-        """What it ranks stocks by, if it ranks them."""
+        """Return what it ranks stocks by, if it ranks them."""
         probabilities = self.probabilities(frame)
         if probabilities is None:
             return frame.get(self.key)
@@ -38,7 +41,7 @@ class Forecaster:
         return any(forecast(frame) is not None for forecast in (self.probabilities, self.score, self.value))
 
     def value(self, frame: pd.DataFrame) -> pd.Series | None:
-        """Its forecast of a numeric target, if it makes one."""
+        """Return its forecast of a numeric target, if it makes one."""
         if not self.predicts_target:
             return None
         return self.score(frame)
@@ -48,18 +51,18 @@ class Model(Forecaster):
     """The forecaster that a report is about. Its columns are those of `predict`."""
 
     @classmethod
-    def named(cls, name: str, predicts_target: bool = True) -> "Model":
-        return cls(MODEL_KEY, name, predicts_target)
+    def named(cls, name: str, predicts_target: bool = True, weighting: str = "equal") -> "Model":
+        return cls(MODEL_KEY, name, predicts_target, weighting)
 
     def score(self, frame: pd.DataFrame) -> pd.Series:
         return frame["score"]
 
 
 def line_up(model: Forecaster, baselines: Sequence[Forecaster], rivals: Sequence[Forecaster]) -> list[Forecaster]:
-    """All forecasters, the model first, under names that differ.
+    """Return all forecasters, the model first, under names that differ.
 
-    A baseline always keeps its name, so that "momentum" means the same in every report. A model of that name
-    is shown as "momentum (model)", and the first rival of that name as "momentum (1)".
+    A baseline always keeps its name, so that "momentum" means the same in every report. A model of that name is shown
+    as "momentum (model)", and the first rival of that name as "momentum (1)".
     """
     baseline_names = [baseline.name for baseline in baselines]
     forecasters = [_renamed(model, baseline_names, "model"), *baselines]

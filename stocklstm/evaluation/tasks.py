@@ -1,4 +1,4 @@
-"""How close forecasts come to what they predict. All that differs between classes and numbers is decided here."""
+"""Measure the losses of forecasts. All that differs between classes and numbers is decided here."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from stocklstm.data.table import ClassValue, Table
 from stocklstm.evaluation.baselines import FOR_CLASSES, FOR_NUMBERS, MEAN, PRIOR, ZERO, Baseline
-from stocklstm.evaluation.cross_sections import CrossSections, Ranked
 from stocklstm.evaluation.forecasters import MODEL_KEY, Forecaster
 from stocklstm.evaluation.statistics import Estimate, log_losses, matthews, newey_west
+from stocklstm.ingest.table import NO_LABEL, ClassValue, Table
+from stocklstm.trading.cross_sections import CrossSections, Ranked
 
 COLLAPSE_SHARE = 0.95  # a model that predicts one class for this share of the samples has collapsed
 # With a date's stocks in the order of their returns, the class may fall at this share of the steps from one stock to
@@ -22,35 +22,19 @@ OUT_OF_ORDER_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Confusion:
-    """The model's confusion matrix."""
-
-    classes: list[ClassValue]
-    counts: np.ndarray  # [true class, predicted class]
-
-    @property
-    def true_shares(self) -> np.ndarray:
-        return self.counts.sum(axis=1) / self.counts.sum()
-
-    @property
-    def predicted_shares(self) -> np.ndarray:
-        return self.counts.sum(axis=0) / self.counts.sum()
-
-
-@dataclass(frozen=True)
 class Losses:
-    """Everything is by forecaster's key. A forecaster that only ranks stocks has no loss, and is left out."""
+    """The forecasters' losses, by their keys. One that only ranks stocks has no loss, and is left out."""
 
     by_date: dict[str, pd.Series]  # the mean loss on each date
     overall: pd.DataFrame  # a row for each forecaster, and a column for each of the target's measures
-    confusion: Confusion | None = None
+    confusion: np.ndarray | None = None  # the model's counts, as [true class, predicted class]
     # Diebold and Mariano's test for each pair: the squared error that the first saves against the second.
     error_saved: dict[tuple[str, str], Estimate] = field(default_factory=dict)
     collapse: str | None = None  # a note, if the model predicts one class for nearly all samples
 
 
 class Task(ABC):
-    """Classification or regression.
+    """The kind of target: classes or a number.
 
     It follows from the labels and not from the model's objective, since a file of scores has none.
     """
@@ -68,13 +52,20 @@ class Task(ABC):
         self, frame: pd.DataFrame, sections: CrossSections, forecasters: Sequence[Forecaster], lags: int
     ) -> Losses: ...
 
+    def has_label(self, frame: pd.DataFrame) -> np.ndarray:
+        """Mark the samples whose outcome is known."""
+        truth = frame[self.column].to_numpy()
+        return ~np.isnan(truth) if truth.dtype.kind == "f" else truth != NO_LABEL
+
     def contradicts_returns(self, frame: pd.DataFrame, returns: Ranked) -> bool:
-        """Whether the labels show that `forward_return` is not the return that they were made from."""
+        """Tell whether the labels show that `forward_return` is not the return that they were made from."""
         return False
 
 
 @dataclass(frozen=True)
 class Classification(Task):
+    """A target of classes, judged by its log loss."""
+
     values: list[ClassValue]
 
     column = "class"
@@ -98,9 +89,8 @@ class Classification(Task):
             if probabilities is None:
                 continue
             losses = log_losses(probabilities, truth)
-            matrix = np.bincount(truth * classes + probabilities.argmax(axis=1), minlength=classes**2).reshape(
-                classes, -1
-            )
+            cells = truth * classes + probabilities.argmax(axis=1)
+            matrix = np.bincount(cells, minlength=classes**2).reshape(classes, -1)
             by_date[forecaster.key] = sections.means(losses)
             overall[forecaster.key] = (losses.mean(), np.trace(matrix) / len(truth), matthews(matrix))
             matrices[forecaster.key] = matrix
@@ -108,11 +98,11 @@ class Classification(Task):
         table = pd.DataFrame.from_dict(overall, "index", columns=["log_loss", "accuracy", "mcc"])
         if MODEL_KEY not in matrices:  # a file of scores gives no probabilities
             return Losses(by_date, table)
-        confusion = Confusion(self.values, matrices[MODEL_KEY])
-        return Losses(by_date, table, confusion, collapse=_collapse_note(confusion))
+        confusion = matrices[MODEL_KEY]
+        return Losses(by_date, table, confusion, collapse=_collapse_note(confusion, self.values))
 
     def contradicts_returns(self, frame: pd.DataFrame, returns: Ranked) -> bool:
-        """If classes were cut from these returns, a higher return on the same date never has a lower class."""
+        """Tell whether higher returns on a date often have lower classes, which a cut of them never gives."""
         sections = returns.sections
         is_known = ~np.isnan(returns.values)
         # [dates, ranks]. Of tied returns, one stands for all.
@@ -124,7 +114,7 @@ class Classification(Task):
 
 @dataclass(frozen=True)
 class Regression(Task):
-    """A return or its rank. R² and Diebold and Mariano's test follow Gu, Kelly and Xiu (2020)."""
+    """A target that is a return or its rank. R² and Diebold and Mariano's test follow Gu, Kelly and Xiu (2020)."""
 
     column = "label"
     loss_name = "squared error"
@@ -164,10 +154,10 @@ def task_of(table: Table) -> Task:
     return Regression()
 
 
-def _collapse_note(confusion: Confusion) -> str | None:
-    favourite = int(confusion.predicted_shares.argmax())
-    share = confusion.predicted_shares[favourite]
+def _collapse_note(confusion: np.ndarray, classes: list[ClassValue]) -> str | None:
+    predicted_shares = confusion.sum(axis=0) / confusion.sum()
+    favourite = int(predicted_shares.argmax())
+    share = predicted_shares[favourite]
     if share < COLLAPSE_SHARE:
         return None
-    value = confusion.classes[favourite]
-    return f"The model has collapsed to one class: it predicts {value!r} for {share:.0%} of the samples."
+    return f"The model has collapsed to one class: it predicts {classes[favourite]!r} for {share:.0%} of the samples."

@@ -8,23 +8,24 @@ import lightning
 import torch
 from torch.nn import functional
 
-from stocklstm import __version__, console
+from stocklstm import __version__
+from stocklstm.common import console
+from stocklstm.common.errors import UserError
+from stocklstm.common.storage import stamp, write_json, write_text
 from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
 from stocklstm.data.overview import data_facts, show_data
-from stocklstm.errors import UserError
-from stocklstm.exchange.plain_weights import LinearLayer, PlainWeights, read_plain_weights
-from stocklstm.exchange.state_dicts import Weights
+from stocklstm.exchange.plain_weights import LinearLayer, PlainWeights, Weights, read_plain_weights
 from stocklstm.model.module import StockLSTM
-from stocklstm.objectives import Objective, OutputWords
-from stocklstm.run_store.checkpoints import write_checkpoint
-from stocklstm.run_store.run import Run, new_run
-from stocklstm.storage import stamp, write_json, write_text
+from stocklstm.model.objectives import Objective, OutputWords
+from stocklstm.runs.checkpoints import write_checkpoint
+from stocklstm.runs.run import Run, new_run
 from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.training import assembly
 
 
 def import_weights(path: Path, settings: Settings) -> Run:
+    """Make a run of the weights in `path`, which were trained on the file that the settings name."""
     weights = read_plain_weights(path)
     console.item("Model", f"{_description(weights)}. These layers can be imported.")
     if settings.data.path is None:
@@ -57,6 +58,7 @@ def import_weights(path: Path, settings: Settings) -> Run:
 
 
 def _shaped_like(weights: PlainWeights, settings: Settings) -> Settings:
+    """Set the options of the network and the head to the weights' shapes."""
     return settings.with_values(
         {
             "model.network": weights.network,
@@ -107,7 +109,7 @@ def _head_weights(path: Path, weights: PlainWeights, objective: Objective, words
 
 
 def _sigmoid_as_softmax(layer: LinearLayer) -> LinearLayer:
-    """Scripts often tell two classes apart by the sigmoid of one output z. The softmax of 0 and z gives the same."""
+    """Turn one output z, whose sigmoid tells two classes apart, into 0 and z, whose softmax gives the same."""
     weight = torch.cat([torch.zeros_like(layer.weight), layer.weight])
     bias = torch.cat([torch.zeros_like(layer.bias), layer.bias])
     return replace(layer, weight=weight, bias=bias)
@@ -117,7 +119,7 @@ def _sigmoid_as_softmax(layer: LinearLayer) -> LinearLayer:
 
 
 def _checkpoint(path: Path, model: StockLSTM, data: StockDataModule) -> dict[str, Any]:
-    """As a Trainer would save it before its first step."""
+    """Return the checkpoint that a Trainer would save before its first step."""
     return {
         "epoch": 0,
         "global_step": 0,
@@ -155,7 +157,7 @@ def _description(weights: PlainWeights) -> str:
 
 
 def _assumptions(weights: PlainWeights, settings: Settings, data: StockDataModule, words: OutputWords) -> list[str]:
-    """What a state_dict does not say."""
+    """List what had to be assumed, since a state_dict does not say it."""
     options = data.options
     if options.scaling == "none":
         scaling = "unscaled"

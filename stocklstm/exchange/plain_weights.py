@@ -1,15 +1,28 @@
-"""Find an LSTM or a GRU and its head in a `state_dict`, by shapes and order, since their names are the user's."""
+"""Read a `state_dict` that someone's own script has saved, and find an LSTM or a GRU and its head in it.
 
+No code from the file is run. Layers are found by shapes and order, since their names are the user's.
+"""
+
+import pickle
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
-from stocklstm.errors import UserError
-from stocklstm.exchange.state_dicts import Weights, read_state_dict
+from stocklstm.common.errors import UserError
+from stocklstm.common.storage import read_bytes
 
+Weights = dict[str, torch.Tensor]
+
+# The keys under which scripts usually save a state_dict, beside the epoch and the optimizer.
+_WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net")
+# A loss with class weights is often an attribute of the model, and plays no part in its forecasts.
+_LOSS_WEIGHT = re.compile(r"(loss|criterion)\w*\.(pos_)?weight$", re.IGNORECASE)
+_HOW_TO_SAVE = "Save it with torch.save(model.state_dict(), path)."
 # torch's names in a recurrent layer, such as rnn.weight_ih_l0. Those of an nn.LSTMCell have no number.
 _RECURRENT_NAME = re.compile(
     r"(?P<module>.*?)(?P<tensor>(?:weight|bias)_(?P<part>ih|hh|hr))(?:_l(?P<layer>\d+))?(?P<reverse>_reverse)?"
@@ -34,6 +47,8 @@ class LinearLayer:
 
 @dataclass(frozen=True)
 class PlainWeights:
+    """The layers that were found."""
+
     layers: list[Weights]  # of the recurrent network: weight_ih, weight_hh, bias_ih and bias_hh of each
     head: list[LinearLayer]  # in the order in which they run
 
@@ -51,7 +66,7 @@ class PlainWeights:
 
 
 def read_plain_weights(path: Path) -> PlainWeights:
-    weights = read_state_dict(path)
+    weights = _read_state_dict(path)
     recurrent = {name: values for name, values in weights.items() if _RECURRENT_NAME.fullmatch(name)}
     others = {name: values for name, values in weights.items() if name not in recurrent}
     try:
@@ -67,6 +82,50 @@ def _require_finite(weights: Weights) -> None:
     for name, values in weights.items():
         if not values.isfinite().all():
             raise UserError(f"{name!r} is not finite. Give the weights of an earlier epoch.")
+
+
+# The file
+
+
+def _read_state_dict(path: Path) -> Weights:
+    """Return the file's tensors by name, in float32, without the class weights of a loss."""
+    content = _unwrapped(_load(path))
+    if not isinstance(content, dict) or not content or not all(map(torch.is_tensor, content.values())):
+        raise UserError(f"{path}: it holds no state_dict. {_HOW_TO_SAVE}")
+    return {str(name): values.float() for name, values in content.items() if not _LOSS_WEIGHT.search(str(name))}
+
+
+def _load(path: Path) -> Any:
+    read_bytes(path, 0)  # report a missing or unreadable file as such, and not as a damaged one
+    try:
+        with torch.serialization.safe_globals(_numpy_number_parts()):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        cause = "it holds more than tensors, such as a whole model, or is no PyTorch file"
+        raise UserError(f"{path}: refused: {cause}. {_HOW_TO_SAVE}") from error
+    except Exception as error:  # the unpickler fails in many ways on bytes that are not its own
+        raise UserError(f"{path}: damaged, or not a PyTorch file of weights. {_HOW_TO_SAVE}") from error
+
+
+def _numpy_number_parts() -> list[Any]:
+    """Return the globals that `torch.load` must allow to load a NumPy scalar.
+
+    A loss that was saved beside the weights is often one.
+    """
+    make_scalar = np.float64(0).__reduce__()[0]
+    as_numpy_1_named_it = (make_scalar, "numpy.core.multiarray.scalar")
+    dtype_classes = [type(np.dtype(name)) for name in ("float32", "float64", "int64")]
+    return [make_scalar, as_numpy_1_named_it, np.dtype, *dtype_classes]
+
+
+def _unwrapped(content: Any) -> Any:
+    """Return the state_dict inside a dictionary that also holds, say, the epoch and the optimizer."""
+    while isinstance(content, dict):
+        inner = [content[key] for key in _WRAPPER_KEYS if isinstance(content.get(key), dict)]
+        if not inner:
+            break
+        content = inner[0]
+    return content
 
 
 # The recurrent network
@@ -90,7 +149,7 @@ def _recurrent_layers(weights: Weights) -> list[Weights]:
 
 
 def _by_layer(weights: Weights) -> dict[str, Weights]:
-    """Each layer's tensors. A layer is known by the name of its recurrent matrix, which messages show."""
+    """Group the tensors by layer. A layer is known by the name of its recurrent matrix, which messages show."""
     layers: dict[str, Weights] = {}
     for name, values in weights.items():
         parts = _RECURRENT_NAME.fullmatch(name)
@@ -106,7 +165,7 @@ def _by_layer(weights: Weights) -> dict[str, Weights]:
 
 
 def _require_gated(name: str, layer: Weights) -> None:
-    """Each of a layer's two matrices has a row for every unit of every gate, so the rows tell its kind."""
+    """Refuse a layer that is no LSTM or GRU. Its matrices have a row for every unit of every gate, which tells."""
     if not all(key in layer and layer[key].dim() == 2 for key in ("weight_ih", "weight_hh")):
         raise UserError(f"the layer of {name!r} lacks a matrix. Save the whole state_dict.")
     rows, units = layer["weight_hh"].shape
@@ -120,6 +179,9 @@ def _require_like(name: str, layer: Weights, first: Weights) -> None:
         raise UserError(f"{name!r} is of another kind than the layer before it. Give an LSTM or a GRU, not both.")
     size = _hidden_size(first)
     inputs = layer["weight_ih"].shape[1]
+    if inputs != size and layer["weight_ih"].shape == first["weight_ih"].shape:
+        cause = f"{name!r} begins a second network, as in an ensemble, and only one can be imported"
+        raise UserError(f"{cause}. Save the state_dict of one member.")
     if inputs != size or _hidden_size(layer) != size:
         raise UserError(f"{name!r} has another size than the layer before it. Only layers of one size can be imported.")
 
@@ -142,7 +204,7 @@ def _hidden_size(layer: Weights) -> int:
 
 
 def _linear_layers(weights: Weights) -> list[LinearLayer]:
-    """In the order of the state_dict. Any tensor that belongs to none of them is refused."""
+    """Return the linear layers in the state_dict's order, and refuse any tensor that belongs to none."""
     matrices = {name: values for name, values in weights.items() if name.endswith("weight") and values.dim() == 2}
     prefixes = [name.removesuffix("weight") for name in matrices]
     for name, values in weights.items():
@@ -160,7 +222,7 @@ def _linear_layers(weights: Weights) -> list[LinearLayer]:
 
 
 def _in_running_order(layers: Sequence[LinearLayer], width: int) -> list[LinearLayer]:
-    """A state_dict has the order in which layers were declared. Only their shapes and names tell how they run."""
+    """Order the layers as they run, by shapes and names. A state_dict has them as they were declared."""
     remaining = _by_number_if_chained(layers, width)
     chain = []
     while remaining:
@@ -172,7 +234,7 @@ def _in_running_order(layers: Sequence[LinearLayer], width: int) -> list[LinearL
 
 
 def _by_number_if_chained(layers: Sequence[LinearLayer], width: int) -> list[LinearLayer]:
-    """Layers named like fc1 and fc2 run in the order of their numbers, if their shapes allow it."""
+    """Order layers named like fc1 and fc2 by their numbers, if their shapes allow it."""
     names_without_numbers = {re.sub(r"\d+", "", layer.name) for layer in layers}
     by_number = sorted(layers, key=lambda layer: [int(number) for number in re.findall(r"\d+", layer.name)])
     if len(names_without_numbers) == 1 and _is_chain(by_number, width):
@@ -194,7 +256,7 @@ def _next_layer(remaining: Sequence[LinearLayer], width: int) -> LinearLayer:
 
 
 def _is_chain(layers: Sequence[LinearLayer], width: int) -> bool:
-    """True if the first takes `width` inputs, and each other takes the outputs of the one before."""
+    """Tell whether the first layer takes `width` inputs, and each other takes the outputs of the one before."""
     for layer in layers:
         if layer.inputs != width:
             return False

@@ -1,48 +1,29 @@
 """Write a model and its scaler as one ONNX graph, once ONNX Runtime has shown that it gives the model's results."""
 
+from __future__ import annotations
+
 import io
 import json
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from stocklstm.errors import UserError
-from stocklstm.exchange.exportable import METADATA_KEYS, Exportable, Scaling
+from stocklstm.common.errors import UserError
+from stocklstm.common.storage import read_bytes, write_bytes
 from stocklstm.model.module import StockLSTM
-from stocklstm.storage import read_bytes, write_bytes
+
+if TYPE_CHECKING:
+    from stocklstm.exchange.exporting import Exportable
 
 _INPUT_NAME = "features"
 # The graph is checked on another batch size than it is traced on, since tracing can fix a size in it.
 _TRACED_BATCH = 2
 _CHECKED_BATCH = 5
-
-
-class ScaledModel(nn.Module):
-    """From raw features as [batch, look_back, features] to what exact scoring gives."""
-
-    center: torch.Tensor
-    scale: torch.Tensor
-    limit: torch.Tensor
-
-    def __init__(self, model: StockLSTM, scaling: Scaling) -> None:
-        super().__init__()
-        self.model = model
-        self.register_buffer("center", torch.tensor(scaling.center))
-        self.register_buffer("scale", torch.tensor(scaling.scale))
-        self.register_buffer("limit", torch.tensor(scaling.limit))
-
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        scaled = (features - self.center) / self.scale
-        clipped = torch.minimum(torch.maximum(scaled, -self.limit), self.limit)  # ONNX's Clip takes only one limit
-        is_blank = features.isnan() | features.isinf()
-        x = torch.where(is_blank, torch.zeros_like(clipped), clipped)
-        outputs = self.model(x.transpose(0, 1))[0]  # [batch, width], of the last day
-        return self.model.objective.predictions(outputs)
 
 
 def write_onnx(exportable: Exportable, output: Path) -> None:
@@ -60,7 +41,31 @@ def write_onnx(exportable: Exportable, output: Path) -> None:
     write_bytes(output, graph)
 
 
-def is_exported_graph(path: Path) -> bool:
+class ScaledModel(nn.Module):
+    """A model that maps raw features as [batch, look_back, features] to what exact scoring gives."""
+
+    center: torch.Tensor
+    scale: torch.Tensor
+    limit: torch.Tensor
+
+    def __init__(self, model: StockLSTM, scaling: Mapping[str, list[float]]) -> None:
+        super().__init__()
+        self.model = model
+        self.register_buffer("center", torch.tensor(scaling["center"]))
+        self.register_buffer("scale", torch.tensor(scaling["scale"]))
+        self.register_buffer("limit", torch.tensor(scaling["limit"]))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        scaled = (features - self.center) / self.scale
+        clipped = torch.minimum(torch.maximum(scaled, -self.limit), self.limit)  # ONNX's Clip takes only one limit
+        is_blank = features.isnan() | features.isinf()
+        x = torch.where(is_blank, torch.zeros_like(clipped), clipped)
+        outputs = self.model(x.transpose(0, 1))[0]  # [batch, width], of the last day
+        return self.model.objective.predictions(outputs)
+
+
+def graph_metadata(path: Path) -> dict[str, str]:
+    """Return the metadata in an ONNX file, or nothing if it is not one."""
     _require_onnx()
     import onnx
     from google.protobuf.message import DecodeError
@@ -68,8 +73,8 @@ def is_exported_graph(path: Path) -> bool:
     try:
         properties = onnx.load_from_string(read_bytes(path)).metadata_props
     except DecodeError:
-        return False
-    return {each.key for each in properties} >= METADATA_KEYS
+        return {}
+    return {each.key: each.value for each in properties}
 
 
 def _require_onnx() -> None:
@@ -81,7 +86,7 @@ def _require_onnx() -> None:
 
 
 def _example_input(model: ScaledModel, look_back: int) -> torch.Tensor:
-    """Noise of each feature's own size, so that little of it is clipped."""
+    """Return noise of each feature's own size, so that little of it is clipped."""
     generator = torch.Generator().manual_seed(0)
     noise = torch.randn(_CHECKED_BATCH, look_back, len(model.center), generator=generator)
     return model.center + model.scale * noise

@@ -1,40 +1,21 @@
 """Write weights for torch's own LSTM or GRU, and print the lines that use them without stocklstm."""
 
+from __future__ import annotations
+
 import hashlib
 import io
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
-from stocklstm import console
-from stocklstm.errors import UserError
-from stocklstm.exchange.exportable import METADATA_KEYS, Exportable
-from stocklstm.storage import parse_json, read_bytes, write_bytes, write_json
+from stocklstm.common import console
+from stocklstm.common.errors import UserError
+from stocklstm.common.storage import parse_json, read_bytes, write_bytes, write_json
 
-
-def metadata_file(weights_file: Path) -> Path:
-    return weights_file.with_name(f"{weights_file.name}.json")
-
-
-def exported_metadata(weights_file: Path) -> dict[str, Any]:
-    """Empty unless `export` wrote it."""
-    try:
-        metadata = parse_json(metadata_file(weights_file))
-    except UserError:
-        return {}
-    return metadata if isinstance(metadata, dict) and metadata.keys() >= METADATA_KEYS else {}
-
-
-def is_exported_weights(path: Path) -> bool:
-    """The user may have saved other weights over an export, and left its metadata."""
-    metadata = exported_metadata(path)
-    if "sha256" in metadata:
-        return bool(metadata["sha256"] == hashlib.sha256(read_bytes(path)).hexdigest())
-    # Earlier releases stored no hash. They wrote the metadata after the weights.
-    return bool(metadata) and path.stat().st_mtime <= metadata_file(path).stat().st_mtime + 1
+if TYPE_CHECKING:
+    from stocklstm.exchange.exporting import Exportable
 
 
 def write_pytorch(exportable: Exportable, output: Path) -> None:
@@ -45,18 +26,38 @@ def write_pytorch(exportable: Exportable, output: Path) -> None:
     torch.save(_plain_weights(exportable, kind), content)
     write_bytes(output, content.getvalue())
     checksum = {"sha256": hashlib.sha256(content.getvalue()).hexdigest()}
-    write_json(metadata_file(output), exportable.metadata() | asdict(exportable.scaling()) | checksum)
+    write_json(metadata_file(output), exportable.metadata() | exportable.scaling() | checksum)
     console.say(_usage_code(exportable, kind, output))
+
+
+def metadata_file(weights_file: Path) -> Path:
+    return weights_file.with_name(f"{weights_file.name}.json")
+
+
+def weights_metadata(weights_file: Path) -> dict[str, Any]:
+    """Return the metadata beside a file of weights, or nothing if there is none to read."""
+    try:
+        metadata = parse_json(metadata_file(weights_file))
+    except UserError:
+        return {}
+    return metadata if isinstance(metadata, dict) else {}
+
+
+def is_unchanged(path: Path, metadata: dict[str, Any]) -> bool:
+    """Tell whether the weights are those of the metadata. The user may have saved others over an export."""
+    return bool(metadata.get("sha256") == hashlib.sha256(read_bytes(path)).hexdigest())
 
 
 def _plain_weights(exportable: Exportable, kind: str) -> dict[str, torch.Tensor]:
     model = exportable.model
     weights = {name: values.clone() for name, values in model.state_dict().items()}
 
-    for prefix in _prefixes(exportable):
-        # Drop the inputs that only pad the features. Without a clone, torch would save the matrix behind the slice.
+    for prefix, columns in zip(_prefixes(exportable), model.member_columns, strict=True):
+        # Drop the inputs that only pad the features, and give zeros to the features that a member does not read.
         input_matrix = f"{prefix}{kind}.weight_ih_l0"
-        weights[input_matrix] = weights[input_matrix][:, : len(exportable.features)].clone()
+        own = weights[input_matrix]
+        weights[input_matrix] = own.new_zeros(len(own), len(exportable.features))
+        weights[input_matrix][:, columns] = own[:, : len(columns)]
 
         # Our head works in units of the objective's scale, and a plain one gives the prediction itself.
         last_layer = f"{prefix}head.{len(model.head) - 1}"
@@ -68,12 +69,12 @@ def _plain_weights(exportable: Exportable, kind: str) -> dict[str, torch.Tensor]
 
 
 def _prefixes(exportable: Exportable) -> list[str]:
-    """Of each member's weights in the model."""
+    """Return the prefix of each member's weights in the model."""
     return ["", *(f"others.{number}." for number in range(len(exportable.model.members) - 1))]
 
 
 def _name_in_list(name: str) -> str:
-    """A weight's name in a plain list of all members."""
+    """Return a weight's name in a plain list of all members."""
     if not name.startswith("others."):
         return f"0.{name}"
     _, number, rest = name.split(".", 2)

@@ -11,14 +11,14 @@ from lightning.fabric import Fabric
 from lightning.fabric.strategies import DDPStrategy
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-from stocklstm.errors import Stopped, UserError
-from stocklstm.lightning_internals import abandon_other_ranks
+from stocklstm.common.errors import Stopped, UserError
+from stocklstm.common.lightning_internals import abandon_other_ranks
 
 Shared = TypeVar("Shared")
 
 
 class Cluster:
-    """One process, or this one among several. The Trainer later joins the same process group."""
+    """The processes of a run: this one alone, or this one among several. The Trainer later joins the same group."""
 
     _was_launched = False  # a second process group in one script would race with the end of the first, and can hang
 
@@ -43,7 +43,7 @@ class Cluster:
         self.local_rank = self._fabric.local_rank if self._fabric else 0  # among those on this node
 
     def from_first(self, decide: Callable[[], Shared]) -> Shared:
-        """The first rank decides and all get its answer, or its error."""
+        """Call `decide` on the first rank, and give every rank its answer or its error."""
         if self._fabric is None:
             return decide()
         answer: Any = None
@@ -80,17 +80,20 @@ class Cluster:
 
 
 def backend_for(accelerator: str) -> str:
-    """Windows has no NCCL."""
+    """Return the backend of torch.distributed. GPUs get gloo where there is no NCCL, as on Windows."""
     return "nccl" if accelerator == "cuda" and torch.distributed.is_nccl_available() else "gloo"
 
 
 def _processes_started_here() -> int:
-    """How many torchrun started on this node, or 1 without torchrun."""
+    """Return how many processes torchrun started on this node, or 1 without torchrun."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
 def _count_nodes(asked: int) -> int:
-    """Under torchrun, count the real nodes in place of the default of one. Otherwise each would train alone."""
+    """Return the number of nodes, taken from torchrun if the user left the default.
+
+    Otherwise each would train alone.
+    """
     if asked == 1 and "LOCAL_WORLD_SIZE" in os.environ:
         return int(os.environ["WORLD_SIZE"]) // _processes_started_here()
     return asked
@@ -119,8 +122,9 @@ def _make_fabric(accelerator: str, devices: Any, num_nodes: int) -> Fabric:
 
 
 def _is_lost_peer(error: BaseException) -> bool:
-    """gloo raises a plain RuntimeError when another rank has ended, so only its text can tell.
+    """Return whether the error says that another rank has ended.
 
-    Nothing but the wording of the last message depends on this: the run ends either way.
+    gloo raises a plain RuntimeError, so only its text can tell. Nothing but the wording of the last message depends on
+    this: the run ends either way.
     """
     return isinstance(error, RuntimeError) and bool(re.search("(closed|reset) by (remote )?peer", str(error)))

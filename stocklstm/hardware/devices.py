@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from stocklstm.errors import UserError, require_one_of
+from stocklstm.common.errors import UserError, require_one_of
 from stocklstm.hardware.gpus import UPGRADE_PIP, Gpu, build_for, driver_problem, pip_arguments
 from stocklstm.hardware.machine import Machine
 
@@ -16,18 +16,27 @@ _INDICES = re.compile(r"(\d+,)+\d*")
 
 @dataclass(frozen=True)
 class Choice:
+    """A chosen accelerator or precision."""
+
     value: str
     note: str | None = None  # for the user, when it is not what was asked for or hoped for
 
 
 def gpu_problem(machine: Machine) -> str | None:
-    """Why torch cannot use the machine's GPU, with the fix. `is_available()` is true even when no kernel will run."""
+    """Return why torch cannot use the machine's GPU, with the fix, or None if there is no such problem.
+
+    `torch.cuda.is_available()` cannot tell: it is true even when no kernel will run.
+    """
     gpu = machine.gpu
     if gpu is None:
         return None
-    if machine.torch_sees_gpu and _has_kernels(gpu, machine.architectures):
+    has_kernels = machine.torch_sees_gpu and _has_kernels(gpu, machine.architectures)
+    if has_kernels and not machine.cudnn_error:
         return None
-    if machine.torch_cuda is None:
+    if has_kernels:
+        cause = f"{machine.cudnn_error}. Never upgrade cuDNN apart from torch, and hide an older GPU beside this one"
+        cause += " with CUDA_VISIBLE_DEVICES"
+    elif machine.torch_cuda is None:
         cause = "it was built without CUDA"
     elif machine.torch_sees_gpu:
         cause = "it has no kernels for this GPU"
@@ -37,7 +46,7 @@ def gpu_problem(machine: Machine) -> str | None:
 
 
 def choose_accelerator(asked: str, machine: Machine, on_sample: bool) -> Choice:
-    """A GPU that torch cannot use is an error, since a real run on the CPU by mistake could take days.
+    """Choose the accelerator. Refuse a GPU that torch cannot use, since a run on the CPU by mistake could take days.
 
     With `on_sample`, the data is the built-in synthetic sample, which is small enough to fall back to the CPU.
     """
@@ -63,7 +72,7 @@ def choose_accelerator(asked: str, machine: Machine, on_sample: bool) -> Choice:
 
 
 def count_devices(devices: object, accelerator: str, machine: Machine) -> int:
-    """How many `trainer.devices` asks for on each node. `auto` counts as one."""
+    """Return how many devices `trainer.devices` asks for on each node. `auto` counts as one."""
     text = _devices_as_text(devices)
     if text == "auto":
         return 1
@@ -73,13 +82,13 @@ def count_devices(devices: object, accelerator: str, machine: Machine) -> int:
 
 
 def gpu_index(devices: object, local_rank: int = 0) -> int:
-    """The GPU of this process, for a `trainer.devices` that `count_devices` has passed."""
+    """Return the index of this process's GPU, for a `trainer.devices` that `count_devices` has passed."""
     text = _devices_as_text(devices)
     return _listed_indices(text)[local_rank] if _INDICES.fullmatch(text) else local_rank
 
 
 def choose_precision(asked: str | int | None, accelerator: str, machine: Machine, fits_fp16: bool = True) -> Choice:
-    """Full precision is granted as asked. A mixed one, or none, gives the fastest that is safe on this device."""
+    """Choose a full precision if one is asked for, and otherwise the fastest that is safe on this device."""
     wanted = _PRECISION_ALIASES.get(str(asked), str(asked)) if asked else None
     if wanted in _FULL_PRECISIONS:
         return Choice(str(wanted))
@@ -110,7 +119,10 @@ def _how_to_install_torch(gpu: Gpu) -> str:
 
 
 def _has_kernels(gpu: Gpu, architectures: tuple[str, ...]) -> bool:
-    """An sm_XY binary runs on compute capability X.Y and later X.*. PTX (compute_XY) runs on any GPU from X.Y on."""
+    """Return whether torch has kernels for this GPU.
+
+    An sm_XY binary runs on compute capability X.Y and later X.*. PTX (compute_XY) runs on any GPU from X.Y on.
+    """
     if gpu.capability is None:
         return False
     for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures)):
@@ -122,7 +134,7 @@ def _has_kernels(gpu: Gpu, architectures: tuple[str, ...]) -> bool:
 
 
 def _devices_as_text(devices: object) -> str:
-    """As Lightning spells them: "2" is two devices, and "2," is the one with the index 2."""
+    """Spell the devices as Lightning does: "2" is two devices, and "2," is the one with the index 2."""
     if isinstance(devices, list):
         return "".join(f"{index}," for index in devices)
     return str(devices).replace(" ", "")
@@ -133,7 +145,7 @@ def _listed_indices(text: str) -> list[int]:
 
 
 def _count_processes(devices: object, text: str, machine: Machine) -> int:
-    """On a CPU a device is a process, and a few may share a core."""
+    """Count the devices on a CPU, where each is a process and a few may share a core."""
     if not _COUNT.fullmatch(text):
         raise UserError(f"--trainer.devices is {devices}, on a cpu device. Give a number from 1.")
     most = max(4, 2 * machine.cores)

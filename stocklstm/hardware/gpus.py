@@ -16,6 +16,8 @@ _QUERIES = ("name,driver_version,compute_cap", "name,driver_version")
 
 @dataclass(frozen=True)
 class Gpu:
+    """An NVIDIA GPU, with its compute capability and its driver's version."""
+
     name: str
     capability: tuple[int, int] | None = None  # an old nvidia-smi cannot tell
     driver: str | None = None
@@ -33,7 +35,7 @@ class Gpu:
 
 
 def gpus_in_machine() -> list[Gpu]:
-    """What the driver sees, whether or not torch can."""
+    """Return the GPUs that the driver sees, whether or not torch can."""
     program = shutil.which("nvidia-smi")
     if program is None:
         return []
@@ -48,7 +50,10 @@ def gpus_in_machine() -> list[Gpu]:
 
 
 def build_for(gpu: Gpu) -> str:
-    """CUDA 13 builds, which a plain `pip install torch` gives, start at compute capability 7.5 and driver 580."""
+    """Return the build of torch for this GPU.
+
+    CUDA 13 builds, which a plain `pip install torch` gives, start at compute capability 7.5 and driver 580.
+    """
     if gpu.capability is None or gpu.capability < (7, 5):
         return "cu126"
     if gpu.capability >= (10, 0):  # cu126 has no kernels for these, whatever the driver
@@ -57,7 +62,7 @@ def build_for(gpu: Gpu) -> str:
 
 
 def driver_problem(gpu: Gpu) -> str | None:
-    """Why no build of torch can use this GPU with its driver, or None if one can."""
+    """Return why no build of torch can use this GPU with its driver, or None if one can."""
     if gpu.capability and gpu.capability < (5, 0):
         return f"No build of torch {TORCH_VERSION} supports the {gpu.name}."
     cuda = _CUDA_OF_BUILD[build_for(gpu)]
@@ -72,7 +77,7 @@ def pip_arguments(build: str) -> list[str]:
 
 
 def _driver_is_older_than(gpu: Gpu, version: int) -> bool:
-    """A driver whose version is unknown is trusted."""
+    """Compare the driver's major version. A driver whose version is unknown is trusted."""
     if not gpu.driver_major:
         return False
     return gpu.driver_major < version

@@ -1,9 +1,9 @@
-"""Facts about this machine. `devices` chooses the device and the precision from them."""
+"""Find out what this machine has, and set torch's threads and TF32 for it."""
 
 import os
 import platform
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cache
@@ -13,9 +13,8 @@ from typing import Any
 import psutil
 import torch
 
+from stocklstm.common.torch_internals import cpu_capabilities
 from stocklstm.hardware.gpus import Gpu, gpus_in_machine
-from stocklstm.hardware.tf32 import without_tf32
-from stocklstm.torch_internals import cpu_capabilities
 
 _CGROUP = Path("/sys/fs/cgroup")
 # Words in ONEDNN_MAX_CPU_ISA, the limit on instruction sets, that still allow bf16.
@@ -24,6 +23,8 @@ _ISA_CAPS_WITH_BF16 = ("BF16", "FP16", "AMX", "AVX10", "ALL", "DEFAULT")
 
 @dataclass(frozen=True)
 class Machine:
+    """The facts about a machine from which the device and the precision are chosen."""
+
     cpu: str = "CPU"
     cores: int = 1  # that this process may use
     native_bf16: bool = False
@@ -36,9 +37,11 @@ class Machine:
     gpu_bytes: int | None = None
     torch_sees_gpu: bool = False
     gpus: int = 1  # that torch sees, if it sees any
+    cudnn: int | None = None  # its version
+    cudnn_error: str | None = None  # why torch refuses to use it
 
     def as_dict(self) -> dict[str, Any]:
-        """The keys say "card" for "gpu", because the stored format of summary.json does."""
+        """Return the facts as summary.json stores them, where the keys say "card" for "gpu"."""
         return {name.replace("gpu", "card"): value for name, value in asdict(self).items()}
 
 
@@ -49,6 +52,7 @@ def this_machine() -> Machine:
         torch_sees_gpu = torch.cuda.is_available()
         gpu = _first_gpu(torch_sees_gpu)
         architectures = tuple(torch.cuda.get_arch_list())
+    cudnn, cudnn_error = _cudnn()
     capabilities = dict(cpu_capabilities())
     isa_cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA")
     return Machine(
@@ -64,11 +68,21 @@ def this_machine() -> Machine:
         gpu_bytes=torch.cuda.get_device_properties(0).total_memory if torch_sees_gpu else None,
         torch_sees_gpu=torch_sees_gpu,
         gpus=torch.cuda.device_count(),
+        cudnn=cudnn,
+        cudnn_error=cudnn_error,
     )
 
 
+def _cudnn() -> tuple[int | None, str | None]:
+    """Return cuDNN's version or torch's complaint, which training would meet only at the LSTM's first step."""
+    try:
+        return torch.backends.cudnn.version(), None
+    except RuntimeError as error:
+        return None, str(error).partition(". ")[0]
+
+
 def with_gpu(machine: Machine, index: int) -> Machine:
-    """The facts with this GPU in place of the first, which may be of another kind. It opens no CUDA context."""
+    """Return the facts with this GPU in place of the first, which may be of another kind. It opens no CUDA context."""
     if not machine.gpu or not machine.torch_sees_gpu or not 0 < index < machine.gpus:
         return machine
     properties = torch.cuda.get_device_properties(index)
@@ -77,14 +91,17 @@ def with_gpu(machine: Machine, index: int) -> Machine:
 
 
 def has_native_bf16(capabilities: dict[str, object], isa_cap: str | None) -> bool:
-    """oneDNN also emulates bf16, about 15 times slower than fp32, so its own "supported" is not enough."""
+    """Return whether the CPU has instructions for bf16.
+
+    oneDNN also emulates bf16, about 15 times slower than fp32, so its own "supported" is not enough.
+    """
     if isa_cap and not any(word in isa_cap.upper() for word in _ISA_CAPS_WITH_BF16):
         return False
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 def usable_cores() -> int:
-    """Physical cores, limited by the process's affinity and the container's quota."""
+    """Return the number of physical cores, limited by the process's affinity and the container's quota."""
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
@@ -93,7 +110,10 @@ def usable_cores() -> int:
 
 
 def container_cores(cgroup: Path = _CGROUP) -> int | None:
-    """None if there is no quota. Version 2 of cgroups keeps it in one file, and version 1 in two."""
+    """Return the container's quota of cores, or None.
+
+    cgroups keep it in one file in version 2, and two in version 1.
+    """
     numbers = _read_integers(cgroup / "cpu.max")
     if len(numbers) != 2:
         numbers = _read_integers(cgroup / "cpu/cpu.cfs_quota_us") + _read_integers(cgroup / "cpu/cpu.cfs_period_us")
@@ -104,33 +124,16 @@ def container_cores(cgroup: Path = _CGROUP) -> int | None:
 
 
 def container_memory(cgroup: Path = _CGROUP) -> int | None:
-    """The limit in bytes, by version 2 or version 1 of cgroups. None if there is none."""
+    """Return the container's memory limit in bytes, by version 2 or version 1 of cgroups, or None if it has none."""
     numbers = _read_integers(cgroup / "memory.max") or _read_integers(cgroup / "memory/memory.limit_in_bytes")
     return numbers[0] if numbers else None
 
 
-@contextmanager
-def compute_settings(threads: int | None, processes: int = 1) -> Iterator[None]:
-    """Set the thread count, and turn TF32 off. `processes` is how many share this machine's cores."""
-    threads_before = torch.get_num_threads()
-    torch.set_num_threads(threads or _default_threads(processes))
-    try:
-        with without_tf32():
-            yield
-    finally:
-        torch.set_num_threads(threads_before)
-
-
-def _default_threads(processes: int) -> int:
-    """torch's own default counts the host's cores, not a container's quota. A user's OMP_NUM_THREADS stands."""
-    if "OMP_NUM_THREADS" in os.environ:
-        return torch.get_num_threads()
-    fair_share = this_machine().cores // processes
-    return max(1, min(torch.get_num_threads(), fair_share))
-
-
 def _first_gpu(torch_sees_gpu: bool) -> Gpu | None:
-    """torch knows best which GPU it will use. Only nvidia-smi knows the driver, or a GPU that torch cannot start."""
+    """Return the first GPU, if any.
+
+    torch knows best which GPU it will use. Only nvidia-smi knows the driver, or a GPU that torch cannot start.
+    """
     are_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     listed = [] if are_hidden else gpus_in_machine()
     if torch_sees_gpu:
@@ -146,8 +149,65 @@ def _usable_memory() -> int:
 
 
 def _read_integers(file: Path) -> list[int]:
-    """Empty if the file is missing or holds a word, such as "max" for no limit."""
+    """Return the file's integers, or none if it is missing or holds a word, such as "max" for no limit."""
     try:
         return [int(word) for word in file.read_text().split()]
     except (OSError, ValueError):
         return []
+
+
+@contextmanager
+def compute_settings(threads: int | None, processes: int = 1) -> Iterator[None]:
+    """Set the thread count, and turn TF32 off. `processes` is how many share this machine's cores."""
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(threads or _default_threads(processes))
+    try:
+        with without_tf32():
+            yield
+    finally:
+        torch.set_num_threads(threads_before)
+
+
+def _default_threads(processes: int) -> int:
+    """Return this process's share of the cores, unless the user has set OMP_NUM_THREADS.
+
+    torch's own default counts the host's cores, not a container's quota.
+    """
+    if "OMP_NUM_THREADS" in os.environ:
+        return torch.get_num_threads()
+    fair_share = this_machine().cores // processes
+    return max(1, min(torch.get_num_threads(), fair_share))
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Turn TF32 off, or "32-true" would keep only 10 mantissa bits on an A100.
+
+    torch has an older and a newer set of flags for it. Once they disagree, reading an older one raises an error, and
+    Lightning reads them. So both sets are given the same values, whichever the user has set.
+    """
+    backends: Any = torch.backends
+    operations = (backends.cudnn.rnn, backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul)
+    newer_flags = [operation.fp32_precision for operation in operations]
+    allows_tf32 = _older_flag(lambda: backends.cudnn.allow_tf32, default=True)
+    matmul_precision = _older_flag(torch.get_float32_matmul_precision, default="highest")
+
+    # Setting an older flag changes newer ones too, so the older go first.
+    backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    for operation in operations:
+        operation.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        backends.cudnn.allow_tf32 = allows_tf32
+        torch.set_float32_matmul_precision(matmul_precision)
+        for operation, flag in zip(operations, newer_flags, strict=True):
+            operation.fp32_precision = flag
+
+
+def _older_flag(read: Callable[[], Any], default: Any) -> Any:
+    try:
+        return read()
+    except RuntimeError:  # the user has set a newer flag, and has left this one alone
+        return default

@@ -9,7 +9,7 @@ from functools import cache
 import pyarrow as pa
 import torch
 
-from stocklstm.errors import UserError
+from stocklstm.common.errors import UserError
 from stocklstm.hardware.machine import this_machine
 
 DEFAULT_STATE_WIDTH = 3 * 72  # layers times hidden size
@@ -33,14 +33,17 @@ _M_MMAP_MAX = -4
 
 
 def input_dtype(precision: str, device_type: str) -> torch.dtype:
-    """The type that the LSTM computes in. A panel stored in it is half the size and is never cast."""
+    """Return the type that the LSTM computes in. A panel stored in 16 bits is half the size and is never cast."""
     if precision in ("16-mixed", "bf16-mixed") and device_type == "cuda":
         return torch.float16  # autocast runs cuDNN's LSTM in fp16 under both
     return torch.bfloat16 if precision == "bf16-mixed" else torch.float32
 
 
 def micro_batch_size(days: int, state_width: int, dtype: torch.dtype, gpu_bytes: int | None, features: int = 0) -> int:
-    """How many sequences of this length a micro-batch holds. `gpu_bytes` is `usable_gpu_bytes`, or None off a GPU."""
+    """Return how many sequences of this length a micro-batch holds.
+
+    `gpu_bytes` is `usable_gpu_bytes`, or None off a GPU.
+    """
     if gpu_bytes is None:
         width = max(state_width, features // 2)  # with very many features, the input fills the cache first
         by_cache = _CPU_STATE_VALUES // (days * width)
@@ -57,26 +60,26 @@ def micro_batch_size(days: int, state_width: int, dtype: torch.dtype, gpu_bytes:
 
 
 def scoring_limit(days: int, training_days: int) -> int:
-    """The most sequences to score at once on a GPU: a training step's worth of days, or enough to keep the GPU busy."""
+    """Return the most sequences to score at once on a GPU: a training step's worth of days, or enough to fill it."""
     days_at_once = max(training_days, _DAYS_THAT_FILL_A_GPU)
     return max(1, days_at_once // days)
 
 
 def usable_gpu_bytes(device: torch.device) -> int:
-    """The GPU's memory, or less if so much is in use that a micro-batch would need over half of what is free."""
+    """Return the GPU's memory, or less if so much is in use that a micro-batch would need over half of what is free."""
     free, total = gpu_memory(device)
     return min(total, int(free / 2 / _ACTIVATION_SHARE))
 
 
 def gpu_memory(device: torch.device) -> tuple[int, int]:
-    """Free and total bytes. Collect garbage first, since a reference cycle keeps an earlier fit's panel alive."""
+    """Return the free and the total bytes. Garbage is collected first, since it may hold an earlier fit's panel."""
     gc.collect()
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info(device)
 
 
 def panel_fits(panel_bytes: int, free_bytes: int, gpu_bytes: int) -> bool:
-    """Whether the panel can stay on the GPU beside a micro-batch."""
+    """Return whether the panel can stay on the GPU beside a micro-batch."""
     return panel_bytes + gpu_bytes * _ACTIVATION_SHARE + _CONTEXT_BYTES <= free_bytes
 
 
@@ -98,7 +101,10 @@ def keep_freed_memory() -> bool:
 
 
 def release_freed_memory() -> None:
-    """Between two kinds of work, give back what `keep_freed_memory` has kept. Its holes seldom suit the next kind."""
+    """Give back the memory that `keep_freed_memory` has kept.
+
+    Call it between two kinds of work, since the free blocks that one leaves seldom suit the next.
+    """
     pa.default_memory_pool().release_unused()
     if _has_glibc():
         ctypes.CDLL(None).malloc_trim(0)
@@ -110,7 +116,10 @@ def _has_glibc() -> bool:
 
 
 def require_room_for_weights(count: int) -> None:
-    """Call it before the weights are made, or the system may end the process without a message."""
+    """Refuse a model that is too large to train.
+
+    Call it before the weights are made, or the system may end the process without a message.
+    """
     machine = this_machine()
     needed = _BYTES_TO_TRAIN_A_WEIGHT * count
     if needed > max(machine.memory_bytes, machine.gpu_bytes or 0):
@@ -121,5 +130,5 @@ def require_room_for_weights(count: int) -> None:
 
 
 def _down_to_multiple_of_8(count: int) -> int:
-    """Tensor cores and vector registers work in eights."""
+    """Round down to a multiple of 8, in which tensor cores and vector registers work."""
     return count // 8 * 8

@@ -6,13 +6,19 @@ import signal
 import subprocess
 import threading
 
-from stocklstm.errors import UserError
+from stocklstm.common.errors import UserError
 
 # What `#SBATCH --signal=USR1@120` sends before the time limit. Windows has no such signal.
 TIME_LIMIT: int | None = getattr(signal, "SIGUSR1", None)
 time_is_short = threading.Event()
 # In a job of such a name, Lightning starts the processes as it would without Slurm. In any other it expects srun to.
 _INTERACTIVE_NAMES = ("bash", "interactive")
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+
+
+def is_first_process() -> bool:
+    """Return whether this is a run's first process, as its launcher says: Slurm, torchrun or Lightning."""
+    return all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES)
 
 
 def listen() -> None:
@@ -37,7 +43,10 @@ def requeue_after(signal_number: int) -> None:
 
 
 def check_tasks(devices: int, nodes: int) -> None:
-    """Training needs one task for each device. Otherwise tasks would train apart, or wait for each other for ever."""
+    """Refuse a job without exactly one task for each device, and tell Lightning who starts the processes.
+
+    With another number, tasks would train apart, or wait for each other for ever.
+    """
     tasks = _tasks()
     if tasks is None:
         return
@@ -82,14 +91,14 @@ def _require_task_for_each_device(tasks: int, devices: int, nodes: int) -> None:
 
 
 def _every_node_has(tasks: int) -> bool:
-    """Slurm writes "4(x2),3" for two nodes with four tasks and one with three."""
+    """Return whether every node has this many tasks. Slurm writes "4(x2),3" for nodes with 4, 4 and 3."""
     spread = os.environ.get("SLURM_TASKS_PER_NODE", str(tasks))
     counts = re.findall(r"(\d+)(?:\(x\d+\))?", spread)
     return set(counts) == {str(tasks)}
 
 
 def _tasks() -> int | None:
-    """None outside Slurm, and under torchrun, which starts the processes itself."""
+    """Return the job's number of tasks, or None outside Slurm and under torchrun, which starts its own processes."""
     tasks = os.environ.get("SLURM_NTASKS")
     if not tasks or "LOCAL_WORLD_SIZE" in os.environ:
         return None
@@ -101,7 +110,7 @@ def _is_first_task() -> bool:
 
 
 def _starts_its_own_processes(tasks: int) -> bool:
-    """True at a prompt, and where the job's name asks for it and no other task runs this command."""
+    """Return whether Lightning, and not srun, must start the other ranks."""
     if _was_started_by_srun():
         return tasks == 1 and _has_interactive_name()
     return _has_interactive_name() or os.environ.get("ENVIRONMENT") != "BATCH"
@@ -112,12 +121,15 @@ def _has_interactive_name() -> bool:
 
 
 def _was_started_by_srun() -> bool:
-    """Only then does every task run this command. A batch script and salloc's shell are in no step."""
+    """Return whether srun runs this command in every task. A batch script and salloc's shell are in no job step."""
     return "SLURM_STEP_ID" in os.environ and not _is_under_pty_shell()
 
 
 def _is_under_pty_shell() -> bool:
-    """As in `srun --pty bash`. An srun from there passes its variables on, but those tasks have no terminal."""
+    """Return whether this runs in a shell such as that of `srun --pty bash`.
+
+    An srun from there passes its variables on, but those tasks have no terminal.
+    """
     task = int(os.environ.get("SLURM_TASK_PID", os.getpid()))
     if "SLURM_PTY_PORT" not in os.environ or task == os.getpid():
         return False

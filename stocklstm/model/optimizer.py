@@ -1,20 +1,23 @@
-"""Fused AdamW with less Python overhead in each step."""
+"""Fused AdamW with less Python overhead in each step, and the schedules of its learning rate."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 
-from stocklstm import console
-from stocklstm.torch_internals import fused_adamw_step, step_without_hooks
+from stocklstm.common import console
+from stocklstm.common.torch_internals import fused_adamw_step, step_without_hooks
+
+_WARM_UP_SHARE = 0.05
 
 
 class AdamW(torch.optim.AdamW):
-    """One kernel updates all weights, and the loss scaler skips a bad step without asking the host.
+    """AdamW in which one kernel updates all weights, and the loss scaler skips a bad step without asking the host.
 
-    torch checks and regroups every tensor at each step. After the first step has done that once, this goes straight
-    to the kernel.
+    torch checks and regroups every tensor at each step. After the first step has done that once, this goes straight to
+    the kernel, which lowers the host's cost of a step.
     """
 
     def __init__(self, weights: Any, learning_rate: float, weight_decay: float) -> None:
@@ -37,3 +40,17 @@ class AdamW(torch.optim.AdamW):
 @cache  # so that it warns once
 def _warn_of_usual_step() -> None:
     console.warn(f"torch {torch.__version__} lacks a kernel that shortens the optimizer's step. Results are the same.")
+
+
+def scheduled_rate(schedule: str, peak: float, step: int, total_steps: float) -> float:
+    """Return the learning rate at this step. It keeps no state, so a resumed run follows its current options."""
+    if schedule == "constant":
+        return peak
+    warm_up_steps = math.ceil(_WARM_UP_SHARE * total_steps)
+    if step < warm_up_steps:
+        return peak * (step + 1) / warm_up_steps
+    # A resumed run may pass its end, if its file is now read into fewer samples.
+    share_done = min(1, (step - warm_up_steps) / max(1, total_steps - warm_up_steps))
+    if schedule == "linear":
+        return peak * (1 - share_done)
+    return peak * ((1 + math.cos(math.pi * share_done)) / 2)

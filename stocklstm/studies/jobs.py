@@ -16,13 +16,13 @@ from typing import Any, TypeVar
 import torch
 from tqdm import tqdm
 
-from stocklstm import console
-from stocklstm.child_processes import stop_when_closed
+from stocklstm.common import console
+from stocklstm.common.child_processes import stop_when_closed
+from stocklstm.common.console import escape_what_cannot_be_printed
+from stocklstm.common.errors import Stopped, UserError
 from stocklstm.config.commands import JobOptions
-from stocklstm.errors import Stopped, UserError
 from stocklstm.hardware import slurm
 from stocklstm.hardware.machine import this_machine
-from stocklstm.streams import escape_what_cannot_be_printed
 from stocklstm.studies.slurm_jobs import slurm_jobs
 
 Result = TypeVar("Result")
@@ -79,7 +79,7 @@ def _stop_if_time_is_short() -> None:
 
 
 def _outcome(task: Callable[[], Any]) -> Any:
-    """Errors that are meant for the user are returned, since the executors would wrap them in a traceback."""
+    """Return a task's result, or an error that is meant for the user, which an executor would wrap in a traceback."""
     try:
         with console.muted():
             return task()
@@ -91,6 +91,7 @@ def _outcome(task: Callable[[], Any]) -> Any:
 
 @contextmanager
 def _processes(jobs: int) -> Iterator[Submit]:
+    """Start a pool of workers that share out the GPUs and the cores. On an error they save before they end."""
     context = multiprocessing.get_context("spawn")
     earlier_children = set(multiprocessing.active_children())
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")

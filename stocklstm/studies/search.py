@@ -2,75 +2,53 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+from stocklstm.common.errors import UserError
 from stocklstm.config.assigning import CONFIG, require_known
 from stocklstm.config.commands import SweepOptions
 from stocklstm.config.options import SECTION_NAMES, policy_of
-from stocklstm.errors import UserError
 from stocklstm.studies.trials import Trial
 
 Space = dict[str, Any]  # for each dotted key, a list of values or a range {low, high, log}
+Propose = Callable[[list[Trial]], dict[str, Any]]  # from the earlier trials to the next one's values
 _OPTUNA_TRIALS = 20
 _RANDOM_TRIALS_FIRST = 5
 
 
-@dataclass(frozen=True)
-class Grid:
-    combinations: list[dict[str, Any]]
-
-    @property
-    def count(self) -> int:
-        return len(self.combinations)
-
-    def next_values(self, earlier: list[Trial]) -> dict[str, Any]:
-        return self.combinations[len(earlier)]
-
-
-@dataclass(frozen=True)
-class OptunaSearch:
-    """Optuna cannot hold a value such as head_sizes, so it chooses among listed values by their positions."""
-
-    space: Space
-    count: int
-    seed: int
-
-    def next_values(self, earlier: list[Trial]) -> dict[str, Any]:
-        """A new Optuna study is given all earlier trials each time, so an interruption changes no later proposal."""
-        optuna = _import_optuna()
-        distributions = {key: _distribution(optuna, values) for key, values in self.space.items()}
-        seed = (self.seed + len(earlier)) % 2**32
-        study = optuna.create_study(
-            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS_FIRST, seed=seed)
-        )
-        for trial, cost in _with_costs(earlier):
-            params = {key: self._as_param(key, value) for key, value in trial.values.items()}
-            study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=cost))
-        asked = study.ask(distributions).params
-        return {key: self._as_value(key, param) for key, param in asked.items()}
-
-    def _as_param(self, key: str, value: Any) -> Any:
-        return self.space[key].index(value) if isinstance(self.space[key], list) else value
-
-    def _as_value(self, key: str, param: Any) -> Any:
-        return self.space[key][param] if isinstance(self.space[key], list) else param
-
-
-Search = Grid | OptunaSearch
-
-
-def search_of(options: SweepOptions, seed: int) -> Search:
+def plan_search(options: SweepOptions, seed: int) -> tuple[int, Propose]:
+    """Check the search, and return its number of trials and the function that proposes each."""
     space = options.search
     if not space:
         raise UserError("Nothing to search. Give values for a key, as in --search.model.learning_rate=[0.001,0.003].")
     for key, values in space.items():
         _check_searched(key, values, options.method)
     if options.method == "optuna":
-        return OptunaSearch(space, options.trials or _OPTUNA_TRIALS, seed)
+        return options.trials or _OPTUNA_TRIALS, partial(ask_optuna, space, seed)
     combinations = itertools.islice(itertools.product(*space.values()), options.trials)
-    return Grid([dict(zip(space, values, strict=True)) for values in combinations])
+    grid = [dict(zip(space, values, strict=True)) for values in combinations]
+    return len(grid), lambda earlier: grid[len(earlier)]
+
+
+def ask_optuna(space: Space, seed: int, earlier: list[Trial]) -> dict[str, Any]:
+    """Return the values that Optuna proposes next.
+
+    A new Optuna study is given all earlier trials each time, so an interruption changes no later proposal. Optuna
+    cannot hold a value such as head_sizes, so it chooses among listed values by their positions.
+    """
+    optuna = _import_optuna()
+    distributions = {key: _distribution(optuna, values) for key, values in space.items()}
+    listed = {key: values for key, values in space.items() if isinstance(values, list)}
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS_FIRST, seed=(seed + len(earlier)) % 2**32)
+    study = optuna.create_study(sampler=sampler)
+    for trial, cost in _with_costs(earlier):
+        params = {key: listed[key].index(value) if key in listed else value for key, value in trial.values.items()}
+        study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=cost))
+    asked = study.ask(distributions).params
+    return {key: listed[key][param] if key in listed else param for key, param in asked.items()}
 
 
 def _check_searched(key: str, values: Any, method: str) -> None:
@@ -98,7 +76,7 @@ def _is_range(values: Any) -> bool:
 
 
 def _with_costs(trials: list[Trial]) -> list[tuple[Trial, float]]:
-    """Each ended trial with its cost. One that failed gets the worst, to steer the search away from it."""
+    """Return each ended trial with its cost. One that failed gets the worst, to steer the search away from it."""
     ended = [trial for trial in trials if trial.status != "running"]
     known = [trial.costs[-1] for trial in ended if trial.costs and math.isfinite(trial.costs[-1])]
     if not known:

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stocklstm import console
-from stocklstm.errors import Stopped, UserError
+from stocklstm.common import console
+from stocklstm.common.errors import Stopped, UserError
+from stocklstm.common.storage import short_hash, writing
 from stocklstm.hardware import slurm
-from stocklstm.storage import short_hash, writing
 
 _POLL_SECONDS = 20
 Submit = Callable[[Callable[[], Any]], "_SlurmJob"]
@@ -21,13 +21,14 @@ Submit = Callable[[Callable[[], Any]], "_SlurmJob"]
 
 @contextmanager
 def slurm_jobs(options: dict[str, Any], logs: Path) -> Iterator[Submit]:
+    """Yield a function that submits a task as a job. Jobs that are unfinished at the end are cancelled."""
     with _path_without_patterns(logs.absolute()) as plain_logs, _jobs(options, logs, plain_logs) as submit:
         yield submit
 
 
 @contextmanager
 def _path_without_patterns(folder: Path) -> Iterator[Path]:
-    """The folder, or a link to it. In a path, Slurm and submitit both read `%j` and its like as placeholders."""
+    """Yield the folder, or a link to it. In a path, Slurm and submitit both read `%j` and its like as placeholders."""
     if not _has_pattern(folder):
         yield folder
         return
@@ -45,7 +46,7 @@ def _path_without_patterns(folder: Path) -> Iterator[Path]:
 
 
 def _has_pattern(path: Path) -> bool:
-    """A backslash makes Slurm ignore every placeholder, submitit's own too."""
+    """Tell whether a path has a % or a backslash, which makes Slurm ignore every placeholder, submitit's own too."""
     return any(character in part for part in path.parts[1:] for character in "%\\")
 
 
@@ -94,7 +95,10 @@ def _cancel_unfinished(jobs: list[Any]) -> None:
 
 
 def _in_job(task: Callable[[], Any]) -> Any:
-    """A job that is stopped leaves no result: it is requeued, by us or after preemption, or else it has failed."""
+    """Run a task inside its job.
+
+    One that is stopped leaves no result: it is requeued, by us or after preemption, or else it has failed.
+    """
     slurm.listen()
     outcome = task()
     if isinstance(outcome, Stopped):
@@ -104,7 +108,10 @@ def _in_job(task: Callable[[], Any]) -> Any:
 
 
 class _SlurmJob:
-    """submitit asks `sacct` whether a job lives, which not every cluster has. This asks `squeue`."""
+    """A submitted job.
+
+    It asks `squeue` whether it lives, since not every cluster has the `sacct` that submitit asks.
+    """
 
     def __init__(self, job: Any, logs: Path) -> None:
         self._job = job

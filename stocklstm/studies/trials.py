@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from lightning.pytorch import Callback, Trainer
 
-from stocklstm.compat.upgrade import upgrade_trial
-from stocklstm.errors import DataUnavailable, OutOfMemory, UserError
-from stocklstm.run_store.run import Busy
-from stocklstm.storage import read_json, stamp, write_json
-from stocklstm.studies.study import Study
+from stocklstm.common.errors import DataUnavailable, OutOfMemory, UserError
+from stocklstm.common.storage import read_json, stamp, write_json
+from stocklstm.config.migrations import upgrade_trial
+from stocklstm.runs.run import Busy
+from stocklstm.studies.study_folder import Study
 from stocklstm.training.callbacks.record import RunRecord
 from stocklstm.training.monitor import Monitor
 
@@ -21,6 +21,8 @@ TRIALS_BEFORE_PRUNING = 3
 
 @dataclass(frozen=True)
 class Trial:
+    """One set of searched values and its results, as trials.json holds them."""
+
     number: int
     values: dict[str, Any]
     status: Literal["running", "finished", "pruned", "failed"] = "running"
@@ -50,7 +52,7 @@ class Trial:
 
     @property
     def costs(self) -> list[float]:
-        """What it is ranked and pruned by, at each validation. Lower is better."""
+        """The monitored metric at each validation, signed so that lower is better."""
         monitor = Monitor(self.monitor)
         return [monitor.cost({monitor.key: value}) for value in self.scores or self.losses]
 
@@ -67,12 +69,12 @@ def write_trials(study: Study, trials: list[Trial]) -> None:
 
 
 def progress_file(study: Study, trial: Trial) -> Path:
-    """A running trial's losses so far. Each has a file of its own, since trials may run in other processes."""
+    """Return the file of a running trial's losses so far. Each has its own, since trials may run in other processes."""
     return study.folder / f"{trial.name}.json"
 
 
 def run_trial(study: Study, trial: Trial, split: dict[str, Any], finished_costs: list[list[float]]) -> Trial:
-    """Train it or continue it, and return it as it ended. It is pruned against `finished_costs`."""
+    """Train or continue a trial, and return it as it ended. It is pruned against `finished_costs`."""
     path = progress_file(study, trial)
     if path.exists():
         trial = Trial(**upgrade_trial(read_json(path, "trial")["trial"]))
@@ -154,7 +156,10 @@ class _Pruner(Callback):
         self._save(self.trial)
 
     def _is_behind(self, best: float) -> bool:
-        """Only trials that went on after this validation count, since stopping at the last one would save nothing."""
+        """Tell whether this cost is worse than the median at this validation.
+
+        Only trials that went on after it count, since stopping at the last one would save nothing.
+        """
         at = self._validations
         rivals = [costs[at] for costs in self._finished_costs if len(costs) > at + 1]
         return len(rivals) >= TRIALS_BEFORE_PRUNING and best > statistics.median(rivals)

@@ -1,13 +1,17 @@
-"""A timing summary as text, and as scalars for a logger."""
+"""Present a timing summary: as text, as scalars for a logger, and with the facts that summary.json adds."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
-from stocklstm import console
+from stocklstm.common import console
+from stocklstm.common.storage import stamp
+from stocklstm.hardware.machine import this_machine
 
 
 def timing_text(summary: Mapping[str, Any]) -> str:
+    """Return the speed, the tables of a step and of the run, and the verdict."""
     step = summary["step_seconds"]
     percentiles = ", ".join(f"{name} {1000 * step[name]:,.1f} ms" for name in ("p50", "p90", "p99"))
     lines = [
@@ -25,6 +29,7 @@ def verdict_text(verdict: Mapping[str, Any]) -> str:
 
 
 def timing_scalars(summary: Mapping[str, Any]) -> dict[str, float]:
+    """Return the summary's numbers, by their tags in a logger."""
     scalars = {}
     for key in ("samples_per_second", "flops_per_second", "gpu_busy", "gpu_waiting"):
         scalars[f"speed/{key}"] = summary[key]
@@ -32,6 +37,22 @@ def timing_scalars(summary: Mapping[str, Any]) -> dict[str, float]:
         for key, value in summary[group].items():
             scalars[f"{group}/{key}"] = value
     return {key: float(value) for key, value in scalars.items() if value is not None}
+
+
+def timing_facts(device: Mapping[str, Any], precision: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return what `compare` needs beside the timings of someone else's model.
+
+    `device` is from `device_facts`, which may have run in another Python.
+    """
+    machine = replace(this_machine(), torch=device["torch"], torch_cuda=device["torch_cuda"])
+    return {
+        **stamp("timing"),
+        "device": device["type"],
+        "device_name": device["gpu_name"] or machine.cpu,
+        "precision": precision,
+        "machine": machine.as_dict(),
+        "settings": settings,
+    }
 
 
 def _speed(summary: Mapping[str, Any]) -> str:

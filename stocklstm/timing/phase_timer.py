@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import torch
+from torch.profiler import ProfilerActivity, profile, record_function
 
-from stocklstm.timing.cpu_share import CpuShare
-from stocklstm.timing.gpu_queue import GpuQueue
 from stocklstm.timing.ledger import WARM_UP_STEPS, Ledger
-from stocklstm.timing.resources import GpuBusy, peak_host_bytes
-from stocklstm.timing.timeline import DeviceTimeline, HostTimeline
+from stocklstm.timing.resources import CpuShare, GpuBusy, peak_host_bytes
+from stocklstm.timing.timeline import DeviceTimeline, HostTimeline, is_capturing
 from stocklstm.timing.verdict import verdict
-
-if TYPE_CHECKING:
-    from stocklstm.timing.trace import Trace
 
 
 class PhaseTimer:
-    """Phases nest, and time goes to the innermost one.
+    """A timer of nested phases, which charges time to the innermost one.
 
     `enter`, `leave`, `call` and `then` run many times a step, so they repeat a line or two rather than share a helper.
     """
 
     def __init__(self, since: float | None = None, ledger: Ledger | None = None) -> None:
-        """`since` is a `time.perf_counter()` at which the set-up began, if that was before now."""
+        """Start timing the set-up. `since`, a `time.perf_counter()`, backdates the start."""
         self._ledger = ledger or Ledger()
         if since:
             self._ledger.add("setup", time.perf_counter() - since)
@@ -43,7 +41,7 @@ class PhaseTimer:
         self._gpu_busy: GpuBusy | None = None
         self._cpu_share: CpuShare | None = None  # from the first step on
         self._final_cpu_share: float | None = None
-        self._trace: Trace | None = None
+        self._trace: _Trace | None = None
 
     @property
     def is_running(self) -> bool:
@@ -57,6 +55,7 @@ class PhaseTimer:
         return self.steps >= WARM_UP_STEPS
 
     def summary(self, advice: Mapping[str, str] | None = None) -> dict[str, Any]:
+        """Return the figures and the verdict, up to now."""
         self._charge_all()
         figures = {
             **self._ledger.figures(),
@@ -80,18 +79,19 @@ class PhaseTimer:
         self.use_device(device)
 
     def use_device(self, device: torch.device) -> None:
+        """Change to the GPU's clock, if the device is a GPU."""
         self._device = device
         # If the first step is captured in a CUDA graph, no event may be recorded, so the host's clock stays.
-        if device.type == "cuda" and not GpuQueue(device).is_capturing():
+        if device.type == "cuda" and not is_capturing():
             self._charge_all()
-            self._timeline = DeviceTimeline(self._ledger.add, GpuQueue(device))
+            self._timeline = DeviceTimeline(self._ledger.add, device)
             self._gpu_busy = GpuBusy(device, lambda: self._training_since)
 
     def end_step(self, samples: int, flops: float) -> None:
         if not self._timeline:
             return
-        on_gpu = self._timeline.end_step(self.current, samples)
-        self._timeline.then(partial(self._ledger.end_step, samples, flops, on_gpu))
+        kernel_seconds, is_disturbed = self._timeline.end_step(self.current, samples)
+        self._timeline.then(partial(self._ledger.end_step, samples, flops, kernel_seconds, is_disturbed))
         self._timeline.drain(wait=False)
         self.steps += 1
         if self.steps == 1:
@@ -100,7 +100,6 @@ class PhaseTimer:
             self._training_since = min(self._training_since, time.perf_counter())
 
     def end_training(self) -> None:
-        self.finish_trace()
         self.switch("teardown")
         if self._gpu_busy:
             self._gpu_busy.stop()
@@ -111,6 +110,7 @@ class PhaseTimer:
         self._timeline = None
 
     def enter(self, phase: str) -> None:
+        """Open a phase inside the current one."""
         if phase in ("validation", "checkpoint"):
             self._training_since = math.inf
         # Loading and copying inside a validation or a save belong to that, not to a training step.
@@ -121,7 +121,7 @@ class PhaseTimer:
             self._move_to(phase)
 
     def leave(self, phase: str) -> None:
-        """It does nothing if `enter` ignored this phase, or if `switch` has closed it."""
+        """Close a phase. Nothing happens if `enter` ignored it, or if `switch` has closed it."""
         if self._outer and self.current == phase:
             self._move_to(self._outer.pop())
 
@@ -158,18 +158,20 @@ class PhaseTimer:
             self._timeline.then(action)
             self._timeline.drain(wait=False)
 
-    def start_trace(self, new_trace: Callable[[bool], Trace]) -> None:
-        """`new_trace` is told whether the device is a GPU."""
+    def start_trace(self, path: Path) -> None:
+        """Record with torch.profiler until `finish_trace`, which writes to `path`."""
         with self.phase("setup"):
-            self._trace = new_trace(self._device.type == "cuda")
+            self._trace = _Trace(path, on_cuda=self._device.type == "cuda")
 
-    def finish_trace(self) -> None:
+    def finish_trace(self) -> Path | None:
+        """Write the trace that is being recorded, if any, and return its path."""
         trace = self._trace
         if trace is None:
-            return
+            return None
         self._trace = None
         with self.phase("teardown"):
             trace.finish()
+        return trace.path
 
     def _move_to(self, phase: str) -> None:
         if self._timeline:
@@ -194,3 +196,30 @@ class PhaseTimer:
             "host": max(self._earlier_peaks["host"], peak_host_bytes()),
             "gpu": max(self._earlier_peaks["gpu"], on_gpu),
         }
+
+
+class _Trace:
+    """A recording by torch.profiler, in which the timer's phases are named."""
+
+    def __init__(self, path: Path, on_cuda: bool) -> None:
+        self.path = path
+        self._on_cuda = on_cuda
+        self._open_range = ExitStack()
+        activities = [ProfilerActivity.CPU]
+        if on_cuda:
+            activities.append(ProfilerActivity.CUDA)
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces each start and stop on the terminal
+        self._profile = profile(activities=activities)
+        self._profile.start()
+
+    def switch(self, phase: str) -> None:
+        self._open_range.close()
+        self._open_range.enter_context(record_function(phase))
+        if self._on_cuda:
+            self._open_range.enter_context(torch.cuda.nvtx.range(phase))
+
+    def finish(self) -> None:
+        self._open_range.close()
+        self._profile.stop()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._profile.export_chrome_trace(str(self.path))

@@ -22,6 +22,8 @@ _BUSY_MACHINE = 0.75  # a process that gets a smaller share of the CPU time that
 
 @dataclass(frozen=True)
 class _Suspect:
+    """A cost that may be what the run is bound by."""
+
     name: str
     share: float  # of a step, or of the run
     limit: float  # the share from which it is worth mending
@@ -30,7 +32,7 @@ class _Suspect:
 
 
 def verdict(timing: Mapping[str, Any], advice: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """Of the costs that pass their limit, the one that takes most time. If none does, the arithmetic is the limit."""
+    """Name the largest of the costs that pass their limit, with advice. If none does, arithmetic is the limit."""
     over_limit = [suspect for suspect in _suspects(timing) if suspect.share >= suspect.limit]
     worst = max(over_limit, key=lambda suspect: suspect.seconds, default=_compute(timing))
     total = timing["wall_seconds"]["total"]
@@ -48,7 +50,7 @@ def verdict(timing: Mapping[str, Any], advice: Mapping[str, str] | None = None) 
 
 
 def busy_warning(timing: Mapping[str, Any]) -> str:
-    """The start of the advice if other processes held this one up, and else nothing."""
+    """Return a warning to put before the advice if other processes held this one up, and else an empty text."""
     share = timing.get("cpu_share")
     if share is None or share >= _BUSY_MACHINE or timing["wall_seconds"]["train"] < 1:  # a moment proves nothing
         return ""
@@ -103,7 +105,10 @@ def _overhead(timing: Mapping[str, Any]) -> _Suspect:
 
 
 def _gpu_idle_share(timing: Mapping[str, Any]) -> float | None:
-    """Our own measure comes first, since the driver's also counts other programs' kernels."""
+    """Return the share of a step in which the GPU waits.
+
+    Our own measure comes first, since the driver's also counts other programs' kernels.
+    """
     if timing.get("gpu_waiting") is not None:
         return timing["gpu_waiting"]
     if timing.get("gpu_busy") is not None:

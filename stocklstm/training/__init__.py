@@ -1,1 +1,1 @@
-"""The stages that run a model: `fit`, `evaluate` (validate and test) and `predict`."""
+"""Running a model: `fit`, `validate`, `test` and `predict`, with the training step and the callbacks."""

@@ -1,4 +1,4 @@
-"""From settings to objects: the steps that training and scoring share."""
+"""Make the data module, the model and the Trainer from settings: the steps that training and scoring share."""
 
 import math
 from dataclasses import dataclass
@@ -9,22 +9,25 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
 
-from stocklstm import console
+from stocklstm.common import console
+from stocklstm.common.errors import UserError
 from stocklstm.config.options import OPTIONS
 from stocklstm.config.settings import Settings
 from stocklstm.data.module import StockDataModule
-from stocklstm.errors import UserError
+from stocklstm.data.windows.samples import Samples
 from stocklstm.hardware import slurm
 from stocklstm.hardware.devices import choose_accelerator, choose_precision, count_devices, gpu_index
 from stocklstm.hardware.machine import Machine, this_machine, with_gpu
 from stocklstm.hardware.memory import input_dtype, usable_gpu_bytes
+from stocklstm.model.kernel.choice import Kernel
 from stocklstm.model.module import StockLSTM
-from stocklstm.model.networks.fused.choice import Kernel
-from stocklstm.run_store.checkpoints import StoredCheckpoint
+from stocklstm.runs.checkpoints import StoredCheckpoint
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The device and the precision that a model runs in."""
+
     accelerator: str
     precision: str
     index: int = 0  # of this process's GPU
@@ -40,7 +43,7 @@ class Placement:
     def micro_batch_size(
         self, data: StockDataModule, model: StockLSTM, labels_per_sequence: int, scoring: bool = False
     ) -> int:
-        """The micro-batch size on this device, for callers that have no Trainer yet."""
+        """Return the micro-batch size on this device, for callers that have no Trainer yet."""
         gpu_bytes = usable_gpu_bytes(self.device) if self.accelerator == "cuda" else None
         return data.micro_batch_size_for(labels_per_sequence, model.state_width, self.dtype, gpu_bytes, scoring)
 
@@ -49,7 +52,7 @@ class Placement:
         return model.kernel_for(self.accelerator, dtype, sequences)
 
     def facts(self) -> dict[str, Any]:
-        """What a run's summary and a doctor's result both record, and `compare` reads."""
+        """Return the device's facts, which a run's summary and a doctor's result both record for `compare`."""
         machine = with_gpu(this_machine(), self.index)
         return {
             "device": self.accelerator,
@@ -60,6 +63,7 @@ class Placement:
 
 
 def accelerator_for(settings: Settings) -> str:
+    """Choose the accelerator, and refuse a number of devices that the machine or the Slurm job does not give."""
     choice = choose_accelerator(settings.trainer.accelerator, _machine(settings), on_sample=settings.data.path is None)
     if choice.note:
         console.say(choice.note)
@@ -80,16 +84,18 @@ def placement_for(settings: Settings, accelerator: str, data: StockDataModule, l
 
 
 def _machine(settings: Settings) -> Machine:
-    """With the first of the GPUs that are asked for. All ranks go by that one, so that they choose alike."""
+    """Return the machine with the first of the GPUs asked for. All ranks go by that one, so that they choose alike."""
     return with_gpu(this_machine(), gpu_index(settings.trainer.devices))
 
 
-def load_data(settings: Settings, saved: StoredCheckpoint | None = None) -> StockDataModule:
+def load_data(
+    settings: Settings, saved: StoredCheckpoint | None = None, samples: Samples | None = None
+) -> StockDataModule:
     """Make the data module and load it, which converts the file unless the cache has it."""
     data = StockDataModule(**settings.data.with_absolute_paths().as_dict())
     if saved:
         data.use_fitted_state(saved.data)
-    data.load()
+    data.load(samples)
     return data
 
 
@@ -120,7 +126,7 @@ def prepare_kernel(model: StockLSTM, placement: Placement, sequences: int) -> Ke
 
 def compile_fused_kernel() -> None:
     # Imported here, so that a run on a GPU never loads Numba.
-    from stocklstm.model.networks.fused.compiling import compiled
+    from stocklstm.model.kernel.compiling import compiled
 
     compiled()
 
@@ -131,7 +137,7 @@ def sequences_in_micro_batch(batch_size: int, labels_per_sequence: int, micro_ba
 
 
 def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -> Trainer:
-    """`arguments` are the user's, and `ours` override them."""
+    """Make a Trainer from the user's `arguments`, which `ours` override."""
     fixed: dict[str, Any] = {
         "accelerator": placement.accelerator,
         "precision": placement.precision,
@@ -149,13 +155,16 @@ def make_trainer(arguments: dict[str, Any], placement: Placement, **ours: Any) -
 
 
 def as_list(value: Any) -> list[Any]:
-    """Lightning takes one callback, logger or plugin, a list of them, None or a bool."""
+    """Return Lightning's argument as a list.
+
+    It takes one callback, logger or plugin, a list of them, None or a bool.
+    """
     if value is None or isinstance(value, bool):
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def compared_settings(settings: Settings, **resolved: Any) -> dict[str, Any]:
-    """For `compare`: the resolved value of each option that affects speed. Kernel and precision are stored apart."""
+    """Return each option that affects speed, resolved, for `compare`. The kernel and the precision are stored apart."""
     given = {key.rpartition(".")[2]: settings[key] for key, declared in OPTIONS.items() if declared.cause_of}
     return {name: value for name, value in (given | resolved).items() if name not in ("kernel", "precision")}

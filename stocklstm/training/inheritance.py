@@ -1,33 +1,48 @@
-"""Apply the options' policies to a checkpoint: what a command takes from it, and which changes are refused."""
+"""Compare a command's options with a stored run's: what is inherited, what is refused, and which run matches."""
 
 from pathlib import Path
 from typing import Any
 
-from stocklstm import console
-from stocklstm.compat.older_runs import still_as_before, with_former_values
-from stocklstm.config.options import NETWORKS, OPTIONS, default_val_stride
-from stocklstm.config.policies import Rule
+from stocklstm.common import console
+from stocklstm.common.errors import UserError, must_be_named
+from stocklstm.common.storage import plain
+from stocklstm.config.assigning import assign
+from stocklstm.config.commands import COMMANDS
+from stocklstm.config.config_files import read_config
+from stocklstm.config.declaration import TRAINING, Rule
+from stocklstm.config.options import DATE_KEYS, NETWORKS, OPTIONS, default_val_stride, iso_date
 from stocklstm.config.settings import Settings
-from stocklstm.data.table import FACTS
+from stocklstm.config.value_types import as_argument
 from stocklstm.data.windows.samples import Samples
-from stocklstm.errors import UserError, must_be_named
-from stocklstm.run_store.checkpoints import StoredCheckpoint
-from stocklstm.storage import plain
+from stocklstm.ingest.table import FACTS
+from stocklstm.ingest.tail import Wanted
+from stocklstm.runs.checkpoints import StoredCheckpoint
+from stocklstm.runs.run import Run, runs_in
 
 Rules = dict[str, Rule]  # by dotted key
 _LIMITS = ("trainer.max_epochs", "trainer.max_steps")
+# The options that a resume cannot change. Files may have moved, so paths are left out.
+_MATCHED_KEYS = [
+    key
+    for key, option in OPTIONS.items()
+    if option.policy.resume in (Rule.FIXED, Rule.SAME_DATA) and not option.policy.per_machine
+]
+_DATE_OPTIONS = [f"data.{name}" for name in DATE_KEYS]
 
 
 def for_resume(settings: Settings, saved: StoredCheckpoint) -> Settings:
+    """Return the settings with which to resume the checkpoint, and refuse any change that it does not allow."""
     if saved.progress is None:
         raise UserError(f"{saved.path}: `stocklstm fit` did not write it, so it cannot be resumed. Use --init_from.")
     rules = {key: option.policy.resume for key, option in OPTIONS.items()}
     # If the user gives one limit, inherit neither, so that the run ends at the limit that was given.
-    if settings.trainer.max_epochs is not None or settings.trainer.max_steps != -1:
+    if any(settings.is_users(key) and settings[key] not in (None, -1) for key in _LIMITS):
         rules |= dict.fromkeys(_LIMITS, Rule.IGNORED)
+        settings = settings.without_shipped(_LIMITS)
+    given = settings
     settings = _inherit(settings, saved, rules)
-    _offer_newer_defaults(settings, saved)
-    settings = _scoring_as_it_was(settings, saved)
+    tell_of_kept_values(given, settings)
+    settings = _with_its_val_stride(settings, saved)
     if settings.run.seed_everything is True:  # the seed was drawn when the run began
         settings = settings.with_values({"seed_everything": saved.options["seed_everything"]})
     _refuse_changes(settings, saved, rules, "Restore it to resume, or start a new run without --ckpt_path.")
@@ -35,44 +50,50 @@ def for_resume(settings: Settings, saved: StoredCheckpoint) -> Settings:
 
 
 def changes_in_resume(settings: Settings, saved: StoredCheckpoint) -> list[str]:
-    """The changes that take effect, in words."""
+    """Return, in words, the changes of options that take effect in this resume."""
     may_change = [key for key, option in OPTIONS.items() if option.policy.resume is Rule.INHERITED]
     changed = [key for key in may_change if settings[key] != saved.options[key]]
     return [f"{key} from {saved.options[key]} to {settings[key]}" for key in changed]
 
 
 def for_fine_tuning(settings: Settings, saved: StoredCheckpoint) -> Settings:
+    """Return the settings of a new run from the checkpoint's weights, and refuse any that do not fit them."""
     rules = {key: option.policy.fine_tuning for key, option in OPTIONS.items()}
+    given = settings
+    # A new run takes from a shipped config whatever the weights leave open.
+    shipped = [key for key in rules if settings.is_given(key) and not settings.is_users(key)]
+    rules |= {key: Rule.IGNORED for key in shipped if rules[key] is Rule.INHERITED}
     settings = _inherit(settings, saved, rules)
-    settings = with_former_values(settings, [key for key in still_as_before(saved.options) if rules[key] is Rule.FIXED])
+    tell_of_kept_values(given, settings)
     _refuse_changes(settings, saved, rules, "Remove the option, or train from scratch.")
     return settings
 
 
 def for_scoring(settings: Settings, saved: StoredCheckpoint, needs_model: bool = True) -> Settings:
-    """Split dates are not taken here. They hold only for the same data, and `Samples` finds out whether it is."""
+    """Return the settings with which to score the checkpoint.
+
+    Split dates are not taken here. They hold only for the same data, and `Samples` finds out whether it is.
+    """
     rules = {key: option.policy.scoring for key, option in OPTIONS.items()}
-    for key in saved.newer_options:
-        if OPTIONS[key].policy.per_machine:  # the run never chose it, and today's default gives the same scores
-            rules[key] = Rule.IGNORED
     if not needs_model:
         rules["model.network"] = Rule.IGNORED
-    if not saved.fitted.seen_until:  # its rows have no dates, so there is nothing to split by
+    is_live = saved.options["data.split"] == "live" and not (settings.data.test_start or settings.data.test_end)
+    if is_live or not saved.fitted.seen_until:  # without dates, there is nothing to split by
         rules["data.split"] = Rule.INHERITED
     settings = _inherit(settings, saved, rules)
-    settings = _scoring_as_it_was(settings, saved)
+    settings = _with_its_val_stride(settings, saved)
     _refuse_changes(settings, saved, rules, "Remove the option; the checkpoint brings its own.")
     return settings
 
 
-def samples_to_score(settings: Settings, saved: StoredCheckpoint) -> Samples:
-    """The data as the checkpoint would score it. This needs no model, so a network of the user's need not be named."""
+def samples_to_score(settings: Settings, saved: StoredCheckpoint, wanted: Wanted | None = None) -> Samples:
+    """Return the samples as the checkpoint would score them. A network of the user's need not be named for this."""
     options = for_scoring(settings, saved, needs_model=False).data.with_absolute_paths()
-    return Samples(options, saved.fitted, same_file=options.path == saved.data["options"]["path"])
+    return Samples(options, saved.fitted, wanted)
 
 
 def naming_its_network(settings: Settings, saved: StoredCheckpoint) -> Settings:
-    """Where several runs are loaded, the user names a class for each. This keeps only the checkpoint's own."""
+    """Return settings whose `model.network` is this checkpoint's class, if the user named it."""
     network = saved.options["model.network"]
     if network in settings.named_networks:
         return settings.with_values({"model.network": network})
@@ -81,42 +102,39 @@ def naming_its_network(settings: Settings, saved: StoredCheckpoint) -> Settings:
     return settings
 
 
+def tell_of_kept_values(given: Settings, settled: Settings) -> None:
+    """Say which of a shipped config's values have given way to the stored ones."""
+    replaced = [key for key in COMMANDS[given.command].declared if given.is_given(key) and not settled.is_given(key)]
+    kept = [f"{key} {settled[key]} (not {given[key]})" for key in replaced if settled[key] != given[key]]
+    if kept:
+        console.item("Kept", f"as stored, whatever the shipped config says: {', '.join(kept)}")
+
+
 def _inherit(settings: Settings, saved: StoredCheckpoint, rules: Rules) -> Settings:
+    """Take the checkpoint's values. They win over a shipped config's, and only the user's own win over them."""
     taken = {key: value for key, value in saved.options.items() if rules[key] is not Rule.IGNORED}
     if _is_a_cache(saved.options["data.cache_dir"]):
         taken["data.cache_dir"] = saved.options["data.cache_dir"]
     if "model.network" in taken and taken["model.network"] not in NETWORKS:
         class_path = taken.pop("model.network")  # a checkpoint must never choose what is imported
-        if not settings.is_given("model.network"):
+        if not settings.is_users("model.network"):
             raise UserError(f"{saved.path}: {must_be_named(class_path)}")
     try:
-        settings = settings.inheriting(taken)
+        return settings.without_shipped(taken).inheriting(taken)
     except UserError as error:
         raise UserError(f"{saved.path}: its options cannot be used: {error}") from error
-    if saved.is_imported:  # its shape came from its weights, so a shipped config's shape does not apply
-        fixed = [key for key in taken if rules[key] is Rule.FIXED and not settings.is_users(key)]
-        settings = settings.with_values({key: taken[key] for key in fixed})
-    return settings
 
 
 def _is_a_cache(folder: object) -> bool:
-    """A stranger's checkpoint could name any folder, so one is used only if it already holds converted tables."""
+    """Return whether the folder already holds converted tables. A stranger's checkpoint could name any folder."""
     return any(Path(str(folder)).glob(f"*/{FACTS}"))
 
 
-def _offer_newer_defaults(settings: Settings, saved: StoredCheckpoint) -> None:
-    """A resumed run keeps even the options that only affect speed, to stay exact. Say where the default has changed."""
-    for key in sorted(saved.newer_options):
-        option = OPTIONS[key]
-        former = saved.options[key]
-        if option.policy.per_machine and settings[key] == former and former != option.default:
-            console.say(f"This run keeps {key} {former}, with which it began. Try --{key}={option.default}.")
+def _with_its_val_stride(settings: Settings, saved: StoredCheckpoint) -> Settings:
+    """Return settings that keep the run's val_stride when data.scoring changes.
 
-
-def _scoring_as_it_was(settings: Settings, saved: StoredCheckpoint) -> Settings:
-    """Keep the former values of newer options, such as data.scoring, and the dates that the run validated on."""
-    settings = with_former_values(settings, saved.newer_options | still_as_before(saved.options))
-    # The default val_stride depends on data.scoring. Keep the old stride, so that validation uses the same dates.
+    The default val_stride would change with data.scoring.
+    """
     if settings.data.val_stride is None and settings.data.scoring != saved.options["data.scoring"]:
         return settings.with_values({"data.val_stride": _default_val_stride(saved)})
     return settings
@@ -127,7 +145,7 @@ def _default_val_stride(saved: StoredCheckpoint) -> int:
 
 
 def _refuse_changes(settings: Settings, saved: StoredCheckpoint, rules: Rules, fix: str) -> None:
-    """Giving the very value that a default came to does not count as a change."""
+    """Refuse a change of any fixed option. Giving the very value that a default came to is no change."""
     resolved = _resolved_defaults(saved)
     fixed = [key for key, rule in rules.items() if rule is Rule.FIXED]
     changes = []
@@ -141,7 +159,7 @@ def _refuse_changes(settings: Settings, saved: StoredCheckpoint, rules: Rules, f
 
 
 def _resolved_defaults(saved: StoredCheckpoint) -> dict[str, Any]:
-    """What the options that were left open came to in this run."""
+    """Return the values that the options left open came to in this run."""
     fitted = saved.fitted
     dates = {f"data.{name}": date for name, date in fitted.dates.items()}
     return dates | {
@@ -155,3 +173,76 @@ def _resolved_defaults(saved: StoredCheckpoint) -> dict[str, Any]:
 
 def _or_default(value: Any, default: Any) -> Any:
     return default if value is None else plain(value)
+
+
+def matching_run(settings: Settings) -> Run | None:
+    """Return the run that `--ckpt_path=last` or `best` means: the newest whose options match the command's.
+
+    If none matches, it is the newest run. The checks on its checkpoint then name the options that differ.
+    """
+    runs = runs_in(settings.root / settings.name)
+    if not runs:
+        return None
+    differences = {run: _differences(settings, run) for run in runs}
+    exact = [run for run in runs if not differences[run]]
+    if exact:
+        return exact[0]
+    # A run that differs only in options that the user has not chosen will do, since those come from its checkpoint.
+    possible = [run for run in runs if not any(map(settings.is_users, differences[run]))]
+    if not possible:
+        return runs[0]
+    newest = possible[0]
+    if settings.command in TRAINING:
+        _require_alike(possible, differences)
+        console.say(f"Continuing {newest.folder}, which has {_in_words(differences[newest])}.")
+    return newest
+
+
+def _require_alike(runs: list[Run], differences: dict[Run, dict[str, Any]]) -> None:
+    """Refuse to guess between runs with different options, since training writes into the one that it continues."""
+    newest, *older = runs
+    unlike = [run for run in older if differences[run] != differences[newest]]
+    if unlike:
+        both = ", and ".join(f"{run.folder.name} has {_in_words(differences[run])}" for run in (newest, unlike[0]))
+        raise UserError(f"{newest.folder.parent}: {both}. Add the options of one of them, or give its folder.")
+
+
+def _differences(settings: Settings, run: Run) -> dict[str, Any]:
+    """Return the run's value of each matched option that differs from the command's."""
+    resolved = _defaults_in_summary(run)
+    differences = {}
+    options = _stored_options(run)
+    for key, stored in options.items():
+        now = settings[key]
+        spells_out_default = stored is None and now == resolved.get(key)
+        asks_for_any_seed = key == "seed_everything" and now is True
+        if now != stored and not spells_out_default and not asks_for_any_seed:
+            differences[key] = stored
+    return differences
+
+
+def _stored_options(run: Run) -> dict[str, Any]:
+    """Read the matched options from config.yaml, which is quicker than a checkpoint. A damaged file gives none."""
+    options = {}
+    try:
+        with console.muted():
+            file = read_config(str(run.folder / "config.yaml"))
+        for key in file.values.keys() & _MATCHED_KEYS:
+            (assignment,) = assign("fit", key, file.values[key], file.origin_of(key))
+            options[key] = iso_date(key, assignment.value) if key in _DATE_OPTIONS else assignment.value
+    except UserError:
+        return {}
+    return options
+
+
+def _defaults_in_summary(run: Run) -> dict[str, Any]:
+    """Return the values that the `data.` options left open came to, such as the label and the split dates."""
+    try:
+        facts = run.summary["data"]
+        return {f"data.{name}": value for name, value in (facts | facts["split"]).items()}
+    except (UserError, KeyError):  # it has no summary yet
+        return {}
+
+
+def _in_words(options: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {as_argument(value)}" for key, value in sorted(options.items()))

@@ -1,4 +1,4 @@
-"""`predict --positions`: each stock's weight in the strategy that the report tests, and the trades that reach it."""
+"""`predict --positions`: each stock's weight in the strategy that the report tests, and the orders that reach it."""
 
 from dataclasses import replace
 
@@ -6,68 +6,139 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from stocklstm import console
+from stocklstm.common import console
+from stocklstm.common.errors import UserError
 from stocklstm.config.commands import PredictOptions
-from stocklstm.data.current_holdings import Current, read_current
-from stocklstm.data.sectors import find_sectors
-from stocklstm.data.table import Table
-from stocklstm.errors import UserError
-from stocklstm.evaluation.book import target_weights
-from stocklstm.evaluation.cross_sections import CrossSections
-from stocklstm.evaluation.holdings import Holding, require_possible_hold
-from stocklstm.evaluation.weights import (
+from stocklstm.config.options.model import is_portfolio_loss, own_weighting, trained_for_cost_bps
+from stocklstm.ingest.read.vocabulary import ABSENT
+from stocklstm.ingest.side_files.current_holdings import Current, read_current
+from stocklstm.ingest.side_files.index_file import IndexFile
+from stocklstm.ingest.side_files.sectors import find_sectors
+from stocklstm.ingest.table import Table
+from stocklstm.trading.cross_sections import CrossSections, Ranked
+from stocklstm.trading.funds import holding_for, holding_of_fund, index_of, market_for, planned_cost_bps
+from stocklstm.trading.holding import Holding, require_possible_hold
+from stocklstm.trading.liquidity import SHARE_OF_VOLUME
+from stocklstm.trading.market import Market
+from stocklstm.trading.optimiser import DEFAULT_SCALE, policy_of, scales_by_date
+from stocklstm.trading.orders import NOTHING_HELD, latest_prices, orders_in_lots, valued
+from stocklstm.trading.policies import (
     BY_SCORE,
     BY_VALUE,
+    OPTIMAL,
     Candidates,
+    Policy,
     WithinSectors,
     checked_sort,
-    main_weighting,
+    note_on_weighting,
 )
-from stocklstm.objectives import is_portfolio_loss
-from stocklstm.training.predicted_dates import Dates
-from stocklstm.training.predictor import Predictor
+from stocklstm.trading.simulator import simulate
+from stocklstm.training.forecast_scale import scale_of_model
+from stocklstm.training.predictor import Dates, Predictor
+
+_MOST_NAMES = 10
+_NOTABLE_SHARE = 0.05
+_NOTABLE_OVERDRAFT = 0.005  # of the capital
 
 
-def with_positions(predictor: Predictor, dates: Dates, options: PredictOptions) -> pa.Table:
-    """The predictions with `weight`, and perhaps `trade`. A stock that is held and has no score gets a row too."""
+def with_positions(predictor: Predictor, dates: Dates) -> pa.Table:
+    """Return the predictions with `weight`, and perhaps `trade`, `shares` and `order`.
+
+    A stock that is held and has no score gets a row too.
+    """
     table = predictor.samples.table
+    options = predictor.options
     if not table.dates:
         raise UserError(f"{table.source}: --positions needs dates. Name them with --data.date_column.")
     require_possible_hold(table, options.hold)
     days = dates.days(table)
     if options.current and len(days) > 1:
         raise UserError(f"--current gives one date's trades, and {len(days):,} dates are asked for. Add --start=last.")
-    current = read_current(options.current, table) if options.current else None
     predictor.samples.all_end_rows(dates.start, dates.end)  # it refuses dates without a window
+    current = read_current(options.current, table) if options.current else None
+    held = NOTHING_HELD
+    if current:
+        held, capital = valued(current, table, days[0], options.capital)
+        options = replace(options, capital=capital)
+    elif options.capital:
+        console.say(f"Without --current, the orders of {table.calendar[days[0]]} start from no holdings.")
 
-    chunks = list(predictor.scored(_with_earlier_dates(predictor, dates, options)))
-    scored = pa.concat_tables(chunk.table for chunk in chunks)
-    scored_rows = np.concatenate([chunk.end_rows for chunk in chunks])
-    weights = _weights(predictor, scored, scored_rows, options)
+    if options.lot > 1 and not options.capital:
+        raise UserError("--lot rounds numbers of shares, and there are none without --capital. Add that.")
+    unused = [f"--{name}" for name in ("costs", "borrow_bps") if predictor.settings.is_given(name)]
+    if unused and predictor.weighting != OPTIMAL:
+        console.warn(f"{' and '.join(unused)} will change no position, since only --weighting=optimal weighs costs.")
 
-    rows = np.union1d(scored_rows, weights.index[weights != 0])
-    day = table.index["day"][rows]
-    rows = rows[(day >= days.start) & (day < days.stop)]
-    predictions = _predictions_for(rows, scored, scored_rows, table)
-    predictions = predictions.append_column("weight", pa.array(weights[rows].to_numpy()))
-    if current is None:
-        return predictions
-    return _with_trades(predictions, table.stock_of(rows), current)
+    chunks = list(predictor.scored(_with_earlier_dates(predictor, dates)))
+    scored = pa.concat_tables(part for _, part in chunks)
+    scored_rows = np.concatenate([end_rows for end_rows, _ in chunks])
+    market, planned = _planned_weights(predictor, options, scored, scored_rows, held[held["is_listed"]], dates)
+    if current and current.held["shares"].isna().all() and current.held["value"].isna().all():
+        current.require_scale_of(planned)
+
+    # What is held before each date's orders: the user's holdings, and then what the date before aimed for.
+    is_asked_for = np.isin(np.arange(market.days) + market.first_day, days)[:, None]
+    before = np.zeros_like(planned)
+    if options.capital:
+        before[1:] = planned[:-1] * market.level[1:] / market.level[:-1] * is_asked_for[:-1]
+
+    # A row for each stock that is scored or held, in the order of the table.
+    place = np.full(planned.shape, -1)
+    place[market.cells(scored_rows)] = np.arange(len(scored_rows))
+    column, row = np.nonzero((((place >= 0) | (planned != 0) | (before != 0)) & is_asked_for).T)
+    stocks = market.stocks[column]
+    weights = planned[row, column]
+    own = held[held["stock"] != ABSENT].set_index("stock")
+    added = {"weight": weights}
+    if current:
+        added["trade"] = weights - own["weight"].reindex(stocks, fill_value=0.0).to_numpy()
+    if options.capital:
+        prices = latest_prices(table, stocks, row + market.first_day)
+        shares = own["shares"].reindex(stocks).to_numpy()
+        shares = np.where(np.isnan(shares), np.round(_shares(before[row, column], options.capital, prices)), shares)
+        orders = _orders(weights, shares, prices, market, (row, column), options)
+        added |= {"shares": shares + orders, "order": orders}
+    predictions = _predictions_for(place[row, column], stocks, row + market.first_day, scored, table)
+    for name, values in added.items():
+        predictions = predictions.append_column(name, pa.array(values))
+    closed = held[~held["stock"].isin(stocks)]
+    if current and current.cash is not None and options.capital and options.is_long_only:
+        proceeds = options.capital * closed["weight"][closed["is_listed"]].sum()
+        _tell_of_overdraft(current, np.nansum(orders * prices) - proceeds, options.capital)
+    return _with_closed(predictions, closed)
 
 
-def _with_earlier_dates(predictor: Predictor, dates: Dates, options: PredictOptions) -> Dates:
-    """Earlier portfolios are still open. With a buffer each depends on the one before, back to the test's start."""
+def _tell_of_overdraft(current: Current, net_purchases: float, capital: float) -> None:
+    """Warn of orders that cost more than the cash, as they do where --capital is more than the account has left."""
+    assert current.cash is not None
+    if net_purchases - max(current.cash, 0) > _NOTABLE_OVERDRAFT * capital:
+        console.warn(
+            f"{current.path}: the purchases exceed the sales by {net_purchases:,.0f}, and its cash is "
+            f"{current.cash:,.0f}. Pay in the rest, or lower --capital."
+        )
+
+
+def _with_earlier_dates(predictor: Predictor, dates: Dates) -> Dates:
+    """Extend the dates back over those whose portfolios bear on theirs."""
     if dates.start is None:
         return dates
     table = predictor.samples.table
-    first_day = table.day_from(dates.start) - ((options.hold or table.horizon) - 1)
-    if options.buffer:
+    periods, with_all_unseen = predictor.periods_scored_before
+    first_day = table.day_from(dates.start) - periods
+    if with_all_unseen:
         first_day = min(first_day, table.day_after(predictor.first.fitted.seen_until or dates.start))
     return replace(dates, start=str(table.calendar[max(first_day, 0)]))
 
 
-def _weights(predictor: Predictor, scored: pa.Table, end_rows: np.ndarray, options: PredictOptions) -> pd.Series:
-    """By the table's row."""
+def _planned_weights(
+    predictor: Predictor,
+    options: PredictOptions,
+    scored: pa.Table,
+    end_rows: np.ndarray,
+    held: pd.DataFrame,
+    dates: Dates,
+) -> tuple[Market, np.ndarray]:
+    """Return the strategy's market, and the weights that each day's orders aim for."""
     samples = predictor.samples
     table = samples.table
     names = [name for name in ("date", "market_cap") if name in scored.column_names]
@@ -78,66 +149,114 @@ def _weights(predictor: Predictor, scored: pa.Table, end_rows: np.ndarray, optio
         console.warn("--sectors changes positions only with --neutral.")
     sectors = find_sectors(options.sectors, table, end_rows, are_needed=True) if options.neutral else None
     if sectors:
+        frame["sector"] = sectors.of_samples
         score = WithinSectors(sections, sectors.of_samples.codes).rank(score.values)
-        for note in sectors.notes:
+        for note in sectors.notes + sectors.doubts:
             console.warn(note)
 
-    is_for_portfolio = is_portfolio_loss(predictor.first.options["model.loss"])
-    weighting = main_weighting(options, is_for_portfolio)
-    if is_for_portfolio and weighting != BY_SCORE:
-        console.warn("the model was trained for weights in proportion to its scores, and these options sort instead.")
+    weighting = predictor.weighting
+    if is_portfolio_loss(predictor.first.options["model.loss"]) and weighting != BY_SCORE:
+        console.warn("the model was trained for weights in proportion to its scores, and these options give others.")
     if weighting == BY_VALUE and "market_cap" not in frame:
         raise UserError("--weighting=value needs a market cap, and the data has none. Choose equal or score.")
-    holding = replace(Holding.of(table, samples.options.label_lag, end_rows), hold=options.hold)
-    sort = checked_sort(options, _stocks_by_tested_date(predictor))
-    candidates = Candidates.among(frame, sections, holding, sort, weighting)
+    index = index_of(options, table)
+    market = market_for(table, end_rows, samples.options.price_limits, index, held["stock"])
+    holding = holding_of_fund(Holding(market, samples.options.label_lag), options, index, frame)
+    sort = checked_sort(options, sections.stocks)
+    candidates = Candidates.among(frame, sections, holding_for(weighting, holding, sections.dates), sort, weighting)
     if candidates is None:
         raise UserError(f"No date has the {sort.least_stocks} stocks that a portfolio needs. Lower --groups or --top.")
-    console.item("Positions", _rule_in_words(candidates))
-    return pd.Series(target_weights(candidates, score), holding.paths.rows)
+    policy = _policy(predictor, options, candidates, score, dates)
+    notes = [note_on_weighting(options, own_weighting(predictor.first.options)), candidates.note_on_cash(score)]
+    for note in filter(None, [*notes, *(index.notes if isinstance(index, IndexFile) else ())]):
+        console.warn(note)
+
+    if predictor.starts_from_holdings and len(sections.dates) == 1:
+        weights = np.zeros(len(market.stocks))
+        weights[np.searchsorted(market.stocks, held["stock"])] = held["weight"]
+        planned = np.zeros(market.level.shape)
+        planned[candidates.schedule.days[0] - market.first_day] = policy(0, weights)
+        return market, planned
+    traded_in = candidates.holding.market
+    if not holding.has_returns_by_period:  # its latest rows have no forward return yet, which stops no order
+        traded_in = traded_in.on_paper()
+    return market, simulate(traded_in, candidates.schedule, policy, in_detail=True).planned
 
 
-def _stocks_by_tested_date(predictor: Predictor) -> np.ndarray:
-    """The report's default number of groups depends on these, and must not depend on the dates that are asked for."""
-    table = predictor.samples.table
-    stocks = np.bincount(table.index["day"][predictor.samples.all_end_rows()])
-    unseen = stocks[table.day_after(predictor.first.fitted.seen_until or table.calendar[0]) :]
-    return unseen[unseen > 0] if unseen.any() else stocks[stocks > 0]
-
-
-def _rule_in_words(candidates: Candidates) -> str:
+def _policy(
+    predictor: Predictor, options: PredictOptions, candidates: Candidates, score: Ranked, dates: Dates
+) -> Policy:
+    """Return the policy, and say what it does."""
     holding = candidates.holding
     sort = candidates.sort
     count = holding.table.period.count
-    sides = f"the {sort.top} highest and lowest scores" if sort.top else f"the top and bottom of {sort.groups} groups"
-    stocks = (
-        "all stocks, weighted by score"
-        if candidates.weighting == BY_SCORE
-        else f"{sides}, {candidates.weighting}-weighted"
+    cost_bps = planned_cost_bps(options, trained_for_cost_bps(predictor.first.options))
+    scales = None
+    if candidates.weighting == OPTIMAL:
+        members = predictor.checkpoints_by_first_date(replace(dates, start=f"{candidates.sections.dates[0]:%F}"))
+        scales = scales_by_date({start: scale_of_model(predictor.settings, each, options) for start, each in members})
+        scale = f"the default scale of {DEFAULT_SCALE} basis points, as no validation is at hand"
+        if scales is not None:
+            scale = f"the scale of {scales.iloc[-1]:g} basis points that validation chose"
+        stocks = f"optimal for {cost_bps:g} basis points a trade, with {scale}"
+    elif candidates.weighting == BY_SCORE:
+        stocks = "weighted by score"
+    else:
+        stocks = f"the {sort.top} stocks" if sort.top else f"one of {sort.groups} groups"
+        stocks += f" {'at the top' if holding.fund.benchmark else 'at each end'}, {candidates.weighting}-weighted"
+    kind = f"long only against {holding.fund.benchmark.name}" if holding.fund.benchmark else "long-short"
+    summed = "" if holding.is_rebalanced else f", summed over the portfolios of the last {count(holding.periods)}"
+    when = f"the close {count(holding.lag)} after the date" if holding.lag else "the date's own close"
+    console.item(
+        "Positions", f"{kind}: {stocks}. `weight` is a share of all the money{summed}. The backtest trades at {when}."
     )
-    return (
-        f"{stocks}. `weight` is a share of all the money, summed over the portfolios of the last "
-        f"{count(holding.periods)}. The backtest trades to it at the close {count(holding.lag)} after the date."
-    )
+    return policy_of(candidates, score, DEFAULT_SCALE if scales is None else scales, cost_bps)
 
 
-def _predictions_for(rows: np.ndarray, scored: pa.Table, scored_rows: np.ndarray, table: Table) -> pa.Table:
-    """A row that was not scored has only its id and its date."""
-    places = pd.Index(scored_rows).get_indexer(rows)
+def _shares(weights: np.ndarray, capital: float, prices: np.ndarray) -> np.ndarray:
+    return np.where(weights == 0, 0, weights * capital / prices)
+
+
+def _orders(
+    weights: np.ndarray,
+    held: np.ndarray,
+    prices: np.ndarray,
+    market: Market,
+    cells: tuple[np.ndarray, np.ndarray],
+    options: PredictOptions,
+) -> np.ndarray:
+    """Return the orders in shares, and tell of those that are cut down or that have no price."""
+    assert options.capital
+    wanted = _shares(weights, options.capital, prices)
+    most = market.liquidity.most_ordered[cells] / prices if market.liquidity else np.full(len(prices), np.inf)
+    orders = orders_in_lots(wanted, held, options.lot, most)
+    cut = np.count_nonzero(np.abs(wanted - held) > most + options.lot)
+    if cut:
+        console.warn(f"{cut:,} orders are cut down to {SHARE_OF_VOLUME:.0%} of their stock's usual volume.")
+    if np.isnan(orders).any():
+        console.warn(f"{np.isnan(orders).sum():,} positions have no price, so their `shares` and `order` are blank.")
+    lost = np.abs(weights[(held + orders == 0) & (np.abs(wanted) < options.lot)]).sum()
+    if lost > _NOTABLE_SHARE * np.abs(weights).sum():
+        share = f"{lost / np.abs(weights).sum():.0%} of the positions, by value, are under half a lot, and are not held"
+        console.warn(f"{share}. Give more --capital, or hold fewer stocks with --top.")
+    return orders
+
+
+def _predictions_for(
+    places: np.ndarray, stocks: np.ndarray, days: np.ndarray, scored: pa.Table, table: Table
+) -> pa.Table:
+    """Return these rows of `scored`. A place of -1 gives a row that has only its id and its date."""
     predictions = scored.take(pa.array(places, mask=places < 0))
-    ids = pa.array(table.ids, scored["id"].type).take(table.stock_of(rows))
-    dates = pa.array(table.calendar[table.index["day"][rows]])
+    ids = pa.array(table.ids, scored["id"].type).take(stocks)
+    dates = pa.array(table.calendar[days])
     return predictions.set_column(0, "id", ids).set_column(1, "date", dates)
 
 
-def _with_trades(predictions: pa.Table, stocks: np.ndarray, current: Current) -> pa.Table:
-    """What is held now, and has no row among the predictions, is closed."""
-    trades = predictions["weight"].to_numpy() - current.weights_of(stocks)
-    predictions = predictions.append_column("trade", pa.array(trades))
-    closed = current.apart_from(stocks)
+def _with_closed(predictions: pa.Table, closed: pd.DataFrame) -> pa.Table:
+    """Add a row that closes each of these holdings, which have none among the predictions."""
     if closed.empty:
         return predictions
-    names = ", ".join(closed["id"][:10])
+    names = ", ".join(closed["id"][:_MOST_NAMES])
     console.warn(f"{len(closed):,} stocks that you hold have no score on that date, and are closed: {names}.")
     ids = pa.array(closed["id"].tolist(), pa.string())
     if pa.types.is_integer(predictions["id"].type) and closed["id"].str.fullmatch(r"[1-9]\d{0,17}").all():
@@ -148,5 +267,7 @@ def _with_trades(predictions: pa.Table, stocks: np.ndarray, current: Current) ->
         "weight": np.zeros(len(closed)),
         "trade": -closed["weight"].to_numpy(),
     }
+    if "order" in predictions.column_names:
+        columns |= {"shares": np.zeros(len(closed)), "order": -closed["shares"].to_numpy()}
     predictions = predictions.set_column(0, "id", predictions["id"].cast(ids.type))
     return pa.concat_tables([predictions, pa.table(columns)], promote_options="default")

@@ -15,10 +15,10 @@ from lightning.pytorch.loggers import CSVLogger
 
 import stocklstm
 from stocklstm import Run, StockLSTM
+from stocklstm.data import cache
 from stocklstm.data.module import StockDataModule
-from stocklstm.data.store import cache
-from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
+from stocklstm.data.synthetic.sample_files import write_sample
 from stocklstm.training.failures import explained_failures
 
 
@@ -76,7 +76,10 @@ def test_validate_and_test_keep_the_checkpoints_dates_and_make_no_run(command, s
         "test", "--config=cpu", *words(TINY), f"--data.path={small_file}", "--ckpt_path=best"
     )
     other = f"--data.path={saved(pd.read_csv(small_file).query('PERMNO < 10005'))}"
-    assert "2024-04-24 to" in command("test", "--ckpt_path", run.folder, other)
+    assert "Add --data.test_start=2024-11-01" in command("test", "--ckpt_path", run.folder, other, status=2)
+    assert "has seen dates" in command("test", "--ckpt_path", run.folder, "--data.test_start=2024-10-31", status=2)
+    assert "validate --data.val_start=2024-04-24" in command("validate", "--ckpt_path", run.folder, other, status=2)
+    assert "2024-04-24 to" in command("validate", "--ckpt_path", run.folder, other, "--data.val_start=2024-04-24")
     assert "2024-12-02 to" in command("test", "--ckpt_path", run.folder, other, "--data.test_start=2024-12-01")
     assert "model.hidden_size is 9" in command("test", "--ckpt_path", run.folder, "--model.hidden_size=9", status=2)
     assert [path.name for path in Path("runs").glob("*/*")] == ["version_0"]

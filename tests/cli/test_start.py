@@ -10,7 +10,7 @@ from helpers import TINY, feature_frame, finish, saved, start, words
 import stocklstm
 from stocklstm.config.options import DataOptions
 from stocklstm.data import converting_ahead as ahead
-from stocklstm.data.store.cache import cached_table
+from stocklstm.data.cache import cached_table
 
 
 def test_commands_without_a_model_import_no_torch(small_file):
@@ -19,13 +19,14 @@ def test_commands_without_a_model_import_no_torch(small_file):
         ["sample", "prices.csv", "--layout=ciz", "--stocks=8", "--days=300"],
         ["prepare", "--config=v100", "--data.path=prices.csv"],
         ["prepare", "--config=cpu", "--data.path=prices.csv", "--data.target=rank", "--data.scaling=rank", "--json"],
+        ["features", "--config=rank", "--data.path=prices.csv"],
         ["compare", str(run.folder), str(run.folder)],
     ]
     code = f"""
 import sys
 from stocklstm import Run, cli
 
-assert [cli.run(words) for words in {commands}] == [0, 0, 0, 0]
+assert [cli.run(words) for words in {commands}] == [0] * {len(commands)}
 assert Run({str(run.folder)!r}).summary["steps"]
 assert not {{"torch", "lightning"}} & set(sys.modules)
 """
@@ -46,7 +47,7 @@ def test_the_conversion_ends_when_fit_is_killed(small_file):
     code = f"""
 import os, time
 from stocklstm import cli
-from stocklstm.data.store import cache
+from stocklstm.data import cache
 
 def endless_conversion(*_):
     os.kill(os.getppid(), 9)
@@ -85,9 +86,10 @@ def test_the_imports_are_collected_at_exit_only_for_tritons_sake(has_triton):
 import atexit, gc, sys
 
 atexit.register(lambda: print(gc.get_freeze_count() > 0))  # it runs last
-from stocklstm.cli.importing import import_without_gc
+from stocklstm.cli.subcommands import importing_without_gc
 
-import_without_gc("colorsys")
+with importing_without_gc():
+    import colorsys
 if {has_triton}:
     sys.modules["triton"] = sys
 """

@@ -6,7 +6,6 @@ import pytest
 from helpers import saved
 
 from stocklstm import UserError
-from stocklstm.cli import report
 from stocklstm.config.parsing import as_words, parse_command_line, parse_settings
 
 LIST_OPTIONS = [
@@ -39,7 +38,7 @@ def test_numbers_may_be_listed_with_commas(command, line):
     ("command", "line", "key", "expected"),
     [
         ("fit", "--data.features=[a] --data.features=[b]", "data.features", ["b"]),
-        ("report", "--costs=[5] --costs=[10]", "costs", [5, 10]),
+        ("report", "--costs=[5] --costs=[10]", "costs", [10]),
         ("report", "--against a,b.csv [1].csv", "against", ["a,b.csv", "[1].csv"]),
         ("fit", "--data.features=[a] --data.features=null", "data.features", None),
         ("fit", "--data.thresholds -0.02 0.02", "data.thresholds", [-0.02, 0.02]),
@@ -64,8 +63,7 @@ def test_numbers_may_be_listed_with_commas(command, line):
 def test_what_words_mean(command, line, key, expected):
     settings = parse_settings(command, shlex.split(line))
     assert settings[key] == expected
-    if command != "report":  # only the other commands print how to continue
-        assert parse_settings(command, as_words(settings))[key] == expected
+    assert parse_settings(command, as_words(settings))[key] == expected
 
 
 @pytest.mark.parametrize(
@@ -91,7 +89,9 @@ def test_the_words_to_resume_with_name_a_sections_file():
 
 def test_report_leaves_the_output_that_a_shared_config_gives_to_predict(command, monkeypatch):
     given = []
-    monkeypatch.setattr(report, "make_report", lambda path, settings: given.append(settings["output"]))
+    monkeypatch.setattr(
+        "stocklstm.reporting.command.make_report", lambda path, settings: given.append(settings["output"])
+    )
     assert "does not use" in command("report", "run", "-c", saved("output: scores.parquet", "shared.yaml"))
     command("report", "run", "-c", saved("output: paper", "own.yaml"))
     assert given == [None, "paper"]

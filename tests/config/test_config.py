@@ -40,7 +40,7 @@ def test_only_what_differs_from_the_defaults_can_be_printed(capsys):
         ("data:\n  look_back:\n", "line 2: --data.look_back has no value"),
         ("data:\n  shuffle: true\n  look_back: 0\n", "line 3: --data.look_back is 0"),
         ("config: bad.yaml\n", "it names itself"),
-        ("data:\n  features: &a [*a]\n", "not valid YAML"),
+        ("data:\n  features: &a [*a]\n", "expand without bound"),
         ('data:\n  look_back: !!int "a"\n', "not valid YAML"),
         ("- a list\n", "not a config"),
         ("format_version: 2\n", "Upgrade stocklstm"),

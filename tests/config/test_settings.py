@@ -14,12 +14,11 @@ import stocklstm
 from stocklstm import UserError
 from stocklstm.config import commands
 from stocklstm.config.assignments import Source
-from stocklstm.config.declaration import option
-from stocklstm.config.help import help_text
+from stocklstm.config.commands import help_text
+from stocklstm.config.declaration import ONE_COMMAND, option
 from stocklstm.config.parsing import as_words, parse_settings
-from stocklstm.config.policies import ONE_COMMAND
 from stocklstm.config.settings import Settings
-from stocklstm.python_calls import settings_of_call
+from stocklstm.training.python_calls import settings_of_call
 
 LOOK_LIKE_SOMETHING_ELSE = ["1e-3", "007", "0x1F", "1_000", "1:30", ".5", "no", "True", "2020-01-01", "[a]", "{a: 1}"]
 AWKWARD = ["📈", "a: b", "# c", " a ", "a\nb", "a\u2028b", "a\x85", "a\xa0", "\ufeffa", "'", '"', "*a", "-", "\udcff"]

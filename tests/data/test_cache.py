@@ -1,3 +1,5 @@
+"""When a file is converted again, and what the cache keeps."""
+
 import inspect
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +10,9 @@ from helpers import TINY, feature_frame, price_frame, saved, table_of
 
 import stocklstm
 from stocklstm import StockDataModule
-from stocklstm.data.convert import writer
-from stocklstm.data.convert.features import BUILT_IN
-from stocklstm.data.store import cache, frames
+from stocklstm.data import cache, frames
+from stocklstm.ingest import writer
+from stocklstm.ingest.features import BUILT_IN
 
 
 @pytest.fixture

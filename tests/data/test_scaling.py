@@ -7,7 +7,7 @@ import torch
 from helpers import feature_frame, loaded, saved, unsplit
 
 from stocklstm import StockDataModule
-from stocklstm.data import external_sort
+from stocklstm.ingest import external_sort
 
 
 def test_each_split_of_a_file_is_scaled_by_its_own_training_days_less_the_purge():

@@ -1,3 +1,5 @@
+"""Scoring in shared sequences: which history each sample gets."""
+
 import json
 import re
 import shutil
@@ -12,10 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stocklstm
-from stocklstm import Run, StockLSTM
+from stocklstm import Run, StockDataModule, StockLSTM
 from stocklstm.data.windows import splits
-from stocklstm.data.windows.scoring import shared_windows
-from stocklstm.data.windows.sharing import Sharing
+from stocklstm.data.windows.scoring_plan import shared_windows
 
 SHARED = TINY | {"data.scoring": "shared", "data.labels_per_sequence": 7, "data.look_back": 5}
 
@@ -51,22 +52,21 @@ def test_each_sample_is_scored_once_after_a_history_that_training_could_give(
     frame = frame[(random.random(len(frame)) > 0.1) | (frame.PERMNO == 10001)]
     frame = frame.assign(row=np.arange(len(frame), dtype=float))
     options = {"look_back": look_back, "labels_per_sequence": k, "max_gap": max_gap, "micro_batch_size": micro}
-    data = unsplit(frame, scoring="shared", **options)
-    end_rows = data.samples.all_end_rows()
+    data = StockDataModule(frame, split="none", scaling="none", scoring="shared", **options)
+    end_rows = data.load().all_end_rows()
     whole = histories(data, end_rows)
     assert [row for row, _ in whole] == end_rows.tolist()
+    stock_of_row = frame.PERMNO.to_numpy()
     for row, seen in whole:
         assert seen == list(range(row - len(seen) + 1, row + 1))
-        assert frame.PERMNO.iloc[seen].nunique() == 1
+        assert len(set(stock_of_row[seen])) == 1
         assert look_back <= len(seen) < look_back + k
         assert set(seen[look_back - 1 :]) <= set(end_rows)
     assert max(len(seen) for _, seen in whole) > look_back
     some = np.sort(random.choice(end_rows, 9, replace=False))
     assert histories(data, some) == [each for each in whole if each[0] in some]
 
-    table = data.samples.table
-    status = data.samples.status
-    ranks = [shared_windows(table, status, end_rows, Sharing(k, 0), micro, rank, 3) for rank in range(3)]
+    ranks = [shared_windows(data.samples, end_rows, k, 0, micro, rank, 3) for rank in range(3)]
     assert len({len(each.starts) for each in ranks}) == 1
     assert sum(sum(each.labels) for each in ranks) == len(end_rows)
 
@@ -164,12 +164,14 @@ def test_a_run_stored_before_shared_scoring_stays_exact_under_the_shipped_config
     mine = "data: {look_back: 5, batch_size: 16, min_steps_per_epoch: 1}\nmodel: {hidden_size: 4, num_layers: 1}"
     saved(mine, "mine.yaml")
     assert "with exact scoring:" in command("test", *same)
-    assert "with shared scoring:" in command("test", *same, "--data.scoring=shared")
-    assert "Kernel torch" in command("fit", *same)
+    # Its checkpoint does not say how long its sequences were, so only exact windows are sure to be no longer.
+    assert "with exact scoring:" in command("test", *same, "--data.scoring=shared")
+    assert "Kernel fused" in command("fit", *same, "--trainer.max_epochs=2")  # a newer option gets its default
     assert scoring_and_stride(Run("run")) == ("exact", 5)
     printed = command("fit", *same, "--data.scoring=shared", "--trainer.max_epochs=3")
     assert "data.scoring from exact to shared" in printed
     assert scoring_and_stride(Run("run")) == ("shared", 5)
+    assert "with shared scoring:" in command("test", "--ckpt_path", Run("run").last_checkpoint)
 
 
 def test_a_study_begun_before_shared_scoring_stays_exact(command, small_file):

@@ -6,22 +6,24 @@ from helpers import feature_frame, unsplit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stocklstm.data.background import prefetch
+from stocklstm import StockDataModule
+from stocklstm.common.threads import prefetch
 from stocklstm.data.windows.plan import TrainingPlan
-from stocklstm.data.windows.scoring import exact_windows
+from stocklstm.data.windows.scoring_plan import exact_windows
 
 
 def plain_windows(frame, look_back, lag, max_gap):
-    """The last row and the label of each window, found one at a time."""
-    calendar = sorted(frame.date.unique())
+    """Find the last row and the label of each window, one at a time."""
+    day_of = {date: day for day, date in enumerate(sorted(frame.date.unique()))}
     found = []
     for _, stock in frame.groupby("PERMNO"):
-        for start in range(len(stock) - look_back - lag + 1):
-            rows = stock.iloc[start : start + look_back + lag]
-            missing = calendar.index(rows.date.iloc[-1]) - calendar.index(rows.date.iloc[0]) + 1 - len(rows)
-            label = rows.cumret_5d_y.iloc[-1]
+        own = list(stock.itertuples())
+        for start in range(len(own) - look_back - lag + 1):
+            rows = own[start : start + look_back + lag]
+            missing = day_of[rows[-1].date] - day_of[rows[0].date] + 1 - len(rows)
+            label = rows[-1].cumret_5d_y
             if (max_gap is None or missing <= max_gap) and not np.isnan(label):
-                found.append((rows.row.iloc[look_back - 1], label))
+                found.append((rows[look_back - 1].row, label))
     return sorted(found)
 
 
@@ -47,8 +49,10 @@ def frame_with_gaps(seed):
 )
 def test_each_label_is_served_once_after_its_own_history(seed, look_back, lag, max_gap, k, batch_size, micro, shuffle):
     frame = frame_with_gaps(seed)
-    data = unsplit(
+    data = StockDataModule(
         frame,
+        split="none",
+        scaling="none",
         look_back=look_back,
         label_lag=lag,
         max_gap=max_gap,
@@ -169,3 +173,15 @@ def test_steps_and_micro_batches_just_fill_the_multiple(batch_size, fewest_steps
     assert plan.steps >= fewest_steps
     assert (sizes <= micro_batches).all()
     assert sizes.sum(axis=1).mean() > 0.96 * sum(micro_batches)
+
+
+def test_days_without_a_label_add_no_sequences():
+    frame = feature_frame([400, 400]).astype({"cumret_5d_y": float})
+    with_blanks = frame.assign(cumret_5d_y=frame.cumret_5d_y.mask(frame.row % 9 == 5))
+    sequences = []
+    for each in (frame, with_blanks):
+        data = StockDataModule(each, split="none", look_back=3, labels_per_sequence=20, shuffle=False)
+        batches = list(data.train_dataloader())
+        assert all(batch.num_samples == batch.is_labelled().sum() for batch in batches)
+        sequences.append(sum(batch.x.shape[1] for batch in batches))
+    assert sequences == [40, 40]

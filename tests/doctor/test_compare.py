@@ -2,20 +2,24 @@ import json
 import shutil
 from pathlib import Path
 
+import fake_clock
 import pytest
 from helpers import TINY, saved
 
 import stocklstm
 
 
-@pytest.fixture
-def run(small_file):
-    return stocklstm.fit(None, TINY | {"data.path": small_file})
+@pytest.fixture(scope="module")
+def run(small_file, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compared")
+    places = {"trainer.default_root_dir": folder / "runs", "data.cache_dir": folder / "cache"}
+    with fake_clock.installed():
+        return stocklstm.fit(None, TINY | {"data.path": small_file} | places)
 
 
 def test_compare_names_the_phase_and_the_hardware(command, run):
     shutil.copytree(run.folder, "vm")
-    summary = run.summary
+    summary = json.loads(Path("vm/summary.json").read_text())
     # Each step takes twice as long, and all of the added time is in the phase "other".
     summary["samples_per_second"] /= 2
     summary["step_share"] = {phase: share / 2 for phase, share in summary["step_share"].items()}

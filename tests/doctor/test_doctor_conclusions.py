@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from stocklstm.doctor.experiments import NO_CHANGE, Experiment
+from stocklstm.doctor.examine import with_winners
+from stocklstm.doctor.experiments import NO_CHANGE, Experiment, Variant
 from stocklstm.doctor.findings import ranked_findings
-from stocklstm.doctor.measurements import Measurements, Outcome, smallest_fast_batch
+from stocklstm.doctor.measurements import Comparison, Measurements, Outcome, Speed, Tuning, smallest_fast_batch
 from stocklstm.doctor.setup_checks import Check
-from stocklstm.doctor.tuning import Tuning, with_winners
-from stocklstm.doctor.variants import Comparison, Speed, Variant
 
 BASE = Variant("cpu", "32-true", "dense", batch_size=64, micro_batch_size=64, threads=2)
 

@@ -8,7 +8,8 @@ from stocklstm.evaluation.answer import Verdict
 from stocklstm.evaluation.baselines import LOGISTIC, PRIOR
 from stocklstm.evaluation.evaluate import evaluate
 from stocklstm.evaluation.forecasters import Model
-from stocklstm.evaluation.holdings import Holding
+from stocklstm.trading.holding import Holding
+from stocklstm.trading.market import Market
 
 STOCKS = 150
 DAYS = 300
@@ -37,7 +38,10 @@ def planted(score, volatility, signal=0.0):
     frame = frame.assign(p_0=(1 - middle) / 2, p_1=middle, p_2=(1 - middle) / 2, score=frame.eval(score))
     frame = frame.assign(prior_0=1 / 3, prior_1=1 / 3, prior_2=1 / 3)
     frame = frame.assign(logistic_0=1 / 3 - frame.x / 100, logistic_1=1 / 3, logistic_2=1 / 3 + frame.x / 100)
-    return evaluate(frame, Holding.of(table, lag=1), [Model.named("LSTM"), PRIOR, LOGISTIC])
+    frame["end_row"] -= 1  # the label is on the row after the window
+    frame = frame[frame.date > frame.date.min()].assign(date=lambda rows: rows.date - pd.offsets.BDay())
+    holding = Holding(Market.of(table, frame.end_row.to_numpy(), "auto"), lag=1)
+    return evaluate(frame, holding, [Model.named("LSTM"), PRIOR, LOGISTIC])
 
 
 def test_a_lower_log_loss_is_no_skill_and_beats_nothing():
@@ -46,8 +50,7 @@ def test_a_lower_log_loss_is_no_skill_and_beats_nothing():
     assert not found.answer.has_skill
     assert found.answer.beats == []
     assert found.answer.headline.startswith("No.")
-    assert "log loss is lower" in found.answer.detail
-    assert "calm stocks" in found.answer.detail
+    assert any("log loss is lower" in note and "calm stocks" in note for note in found.notes)
 
 
 def test_a_rank_ic_from_volatility_alone_is_no_skill():

@@ -4,10 +4,11 @@ import pytest
 from helpers import price_frame, table_of
 from report_helpers import backtest
 
-from stocklstm.evaluation.holdings import Holding
-from stocklstm.evaluation.past_returns import past_returns
+from stocklstm.evaluation.baseline_inputs import past_returns
 from stocklstm.evaluation.performance import max_drawdown
-from stocklstm.evaluation.weights import Sort, group_count
+from stocklstm.trading.holding import Holding
+from stocklstm.trading.market import Market
+from stocklstm.trading.policies import Sort, group_count
 
 TWO_WEEKS = pd.DataFrame(
     {
@@ -22,7 +23,8 @@ TWO_WEEKS = pd.DataFrame(
 
 def two_weeks(weighting):
     table = table_of(TWO_WEEKS.assign(cumret_5d_y=[0, 1] * 4))
-    return backtest(TWO_WEEKS.assign(end_row=[0, 2, 4, 6, 1, 3, 5, 7]), Holding.of(table, lag=0), weighting)
+    holding = Holding(Market.of(table, np.arange(8), "auto"), lag=0)
+    return backtest(TWO_WEEKS.assign(end_row=[0, 2, 4, 6, 1, 3, 5, 7]), holding, weighting)
 
 
 def test_a_worked_portfolio():
@@ -38,8 +40,8 @@ def test_a_worked_portfolio():
     assert test.annual_return(cost_bps=10) == pytest.approx((-0.2 - 0.001 * sum(traded)) / 2 * 52)
     assert test.break_even_bps == pytest.approx(-0.2 / sum(traded) * 1e4)
     (year,) = test.years()
-    assert year.year == 2021
-    assert year.total_return == pytest.approx(-0.23)
+    assert year["year"] == 2021
+    assert year["return"] == pytest.approx(-0.23)
 
 
 def test_a_worked_portfolio_with_value_weights():
@@ -68,15 +70,14 @@ def test_few_stocks_get_few_groups():
 
 def test_the_sharpe_ratio_hardly_depends_on_the_first_day_of_the_test():
     table = table_of(price_frame(periods=900))
-    holding = Holding.of(table, lag=1)
     end_rows = np.flatnonzero((table.index["day"] >= 720) & (table.index["day"] < 894))
+    holding = Holding(Market.of(table, end_rows, "auto"), lag=1)
     frame = pd.DataFrame(
         {
             "id": table.stock_of(end_rows),
             "date": table.calendar[table.index["day"][end_rows]],
             "end_row": end_rows,
-            "forward_return": holding.forward_returns(end_rows),
-            "score": past_returns(table, end_rows).momentum,
+            "score": past_returns(table, end_rows)["momentum"],
         }
     )
     starts = sorted(frame.date.unique())[:5]

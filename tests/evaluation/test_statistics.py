@@ -4,10 +4,12 @@ import pytest
 import scipy.stats
 import sklearn.metrics
 
-from stocklstm.evaluation.cross_sections import CrossSections, ranking_figures
 from stocklstm.evaluation.forecasters import Model
-from stocklstm.evaluation.statistics import matthews, newey_west, overlap_lags
+from stocklstm.evaluation.ranking import ranking_figures
+from stocklstm.evaluation.statistics import matthews, newey_west, p_value, t_limit
 from stocklstm.evaluation.tasks import Classification
+from stocklstm.trading.cross_sections import CrossSections
+from stocklstm.trading.schedule import overlap_lags
 
 
 @pytest.fixture
@@ -31,6 +33,17 @@ def test_overlapping_labels_do_not_inflate_t():
     assert np.std([newey_west(each, 0).t for each in series]) > 2
 
 
+@pytest.mark.parametrize(("dates", "overlap"), [(120, 1), (250, 5), (500, 21)])
+def test_the_test_at_one_per_cent_keeps_its_level_for_scores_that_never_change(dates, overlap):
+    """Each date's figure is then a moving sum of independent days, which is the hardest case."""
+    days = np.random.default_rng(2).normal(size=(4000, dates + overlap)).cumsum(axis=1)
+    lags = overlap_lags(overlap, dates)
+    t = np.array([newey_west(pd.Series(each), lags).t for each in days[:, overlap:] - days[:, :-overlap]])
+    limit = t_limit(0.01, dates, lags, overlap)
+    assert 0.005 < np.mean(np.abs(t) > limit) / 2 < 0.0125
+    assert p_value(limit, dates, lags, overlap) == pytest.approx(0.01)
+
+
 def test_class_losses_match_scikit_learn_and_count_a_class_that_never_occurs(random):
     probabilities = random.dirichlet([1, 1, 1], 400)
     predicted = probabilities.argmax(axis=1)
@@ -43,7 +56,7 @@ def test_class_losses_match_scikit_learn_and_count_a_class_that_never_occurs(ran
     )
 
     counts = [[np.sum((truth == row) & (predicted == column)) for column in range(4)] for row in range(4)]
-    assert losses.confusion.counts.tolist() == counts
+    assert losses.confusion.tolist() == counts
     expected = {
         "log_loss": sklearn.metrics.log_loss(truth, probabilities),
         "accuracy": sklearn.metrics.accuracy_score(truth, predicted),

@@ -1,3 +1,5 @@
+"""`stocklstm export`, against what `predict` gives."""
+
 import json
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""`stocklstm import`, against the plain model that the weights come from."""
+
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +79,7 @@ def test_one_output_for_a_return_keeps_its_units(command):
         (Theirs([], proj_size=2).state_dict(), "proj_size"),
         (nn.Sequential(nn.RNN(2, 6), nn.Linear(6, 3)).state_dict(), "a plain RNN"),
         (nn.Sequential(nn.GRU(2, 6), nn.LSTM(6, 6), nn.Linear(6, 3)).state_dict(), "not both"),
+        (nn.ModuleList([Theirs([]), Theirs([])]).state_dict(), "as in an ensemble"),
         (Theirs([]).state_dict() | {"last.bias": torch.zeros(5)}, "'last.bias' has the shape [5]"),
         (Theirs([]).state_dict() | {"rnn.bias_ih_l1": torch.zeros(24, 1)}, "'rnn.bias_ih_l1' has the shape [24, 1]"),
         (nn.Sequential(nn.LSTM(2, 6), nn.BatchNorm1d(6), nn.Linear(6, 3)).state_dict(), "'1.weight', of shape [6]"),

@@ -20,7 +20,7 @@ def test_a_run_without_a_split_is_judged_on_a_later_file_alone():
 
     found = stocklstm.report(run, FRAME, start="2020-04-15")
     assert found.method["first_date"] == "2020-04-20"
-    assert "labels overlap" in found.notes[0]
+    assert "labels overlap" in " ".join(found.notes)
 
     Path("train.csv").unlink()
     assert "no baseline could learn" in str(stocklstm.report(run, TEST).notes)

@@ -13,7 +13,7 @@ from stocklstm import UserError
 from stocklstm.hardware import gpus
 from stocklstm.hardware.devices import choose_accelerator, choose_precision, gpu_problem
 from stocklstm.hardware.gpus import Gpu, build_for, driver_problem
-from stocklstm.hardware.machine import Machine
+from stocklstm.hardware.machine import Machine, this_machine
 from stocklstm.training import assembly
 
 V100 = Gpu("Tesla V100-SXM2-16GB", (7, 0), "580.65")
@@ -98,3 +98,15 @@ def test_nvidia_smi_is_read_and_an_unusable_gpu_stops_the_command(tmp_path, monk
     assert gpus.gpus_in_machine() == [V100]
     monkeypatch.setattr(assembly, "this_machine", lambda: replace(CU130, gpu=V100))
     assert FIX in command("fit", "--config=v100", f"--data.path={small_file}", status=2)
+
+
+def test_a_v100_with_too_new_a_cudnn_is_told_before_training(monkeypatch):
+    def refusal():
+        raise RuntimeError("cuDNN version 91100 is not compatible with devices with SM < 7.5. Please install")
+
+    monkeypatch.setattr("torch.backends.cudnn.version", refusal)
+    found = this_machine.__wrapped__()
+    machine = replace(CU126, gpu=V100, cudnn=found.cudnn, cudnn_error=found.cudnn_error)
+    with pytest.raises(UserError, match="cuDNN version 91100 is not compatible") as refused:
+        choose_accelerator("auto", machine, on_sample=False)
+    assert FIX in str(refused.value)

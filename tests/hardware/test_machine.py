@@ -9,7 +9,7 @@ from helpers import TINY, finish, start, words
 
 from stocklstm import Run
 from stocklstm.hardware import machine
-from stocklstm.hardware.tf32 import without_tf32
+from stocklstm.hardware.machine import without_tf32
 
 
 def test_container_limits(tmp_path):

@@ -7,11 +7,11 @@ import pytest
 import torch
 from lightning.pytorch.strategies import DDPStrategy
 
-from stocklstm import lightning_internals
+from stocklstm.common import lightning_internals
 from stocklstm.config.parsing import parse_settings
 from stocklstm.hardware.gpus import Gpu
 from stocklstm.hardware.machine import Machine
-from stocklstm.training import assembly, trainer
+from stocklstm.training import assembly, fit
 
 OLD_CARD = Gpu("GTX 1060", (6, 1), "580.65")
 FOUR_GPUS = Machine(gpu=OLD_CARD, torch_sees_gpu=True, gpus=4, torch_cuda="12.6", architectures=("sm_60", "sm_70"))
@@ -48,7 +48,7 @@ def test_a_rank_asks_only_its_own_gpu_for_memory(monkeypatch, devices, local_ran
 
 def test_ddp_is_built_on_the_current_stream(monkeypatch):
     assert "torch.cuda.Stream()" in inspect.getsource(DDPStrategy._setup_model), "SameStreamDDP is no longer needed"
-    strategy = trainer._strategy("auto", SimpleNamespace(size=2))
+    strategy = fit._strategy("auto", SimpleNamespace(size=2))
     monkeypatch.setattr(strategy, "determine_ddp_device_ids", lambda: [1])
     monkeypatch.setattr(torch.cuda, "Stream", None)
     monkeypatch.setattr(lightning_internals, "DistributedDataParallel", lambda model, device_ids: (model, device_ids))

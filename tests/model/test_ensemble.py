@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, price_frame, saved, weights
+from helpers import TINY, weights
 
 import stocklstm
 from stocklstm import StockLSTM
@@ -25,8 +25,8 @@ def test_it_predicts_the_mean_of_its_members_predictions(classes):
     torch.testing.assert_close(model.objective.predictions(model(x)[0]), torch.stack(alone).mean(0))
 
 
-def test_its_first_member_learns_what_it_would_alone():
-    options = SMALL | {"data.path": saved(price_frame())}
+def test_its_first_member_learns_what_it_would_alone(price_file):
+    options = SMALL | {"data.path": price_file}
     alone = weights(stocklstm.fit(None, options).last_checkpoint)
     together = weights(stocklstm.fit(None, options | {"model.ensemble": 3}).last_checkpoint)
     assert len(together) == 3 * len(alone)
@@ -34,8 +34,8 @@ def test_its_first_member_learns_what_it_would_alone():
 
 
 @pytest.mark.parametrize("target", ["classes", "return"])
-def test_the_exported_lines_give_its_predictions(command, target):
-    options = {"data.path": saved(price_frame()), "data.target": target, "model.ensemble": 2, "model.network": "gru"}
+def test_the_exported_lines_give_its_predictions(price_file, command, target):
+    options = {"data.path": price_file, "data.target": target, "model.ensemble": 2, "model.network": "gru"}
     run = stocklstm.fit(None, SMALL | options)
     command("export", run.folder, "--output=plain.pt")
     code = command.output.out

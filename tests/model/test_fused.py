@@ -10,8 +10,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
 
-from stocklstm.model.networks.fused import threads
-from stocklstm.model.networks.fused.lstm import fused_lstm
+from stocklstm.model.kernel.lstm import fused_lstms
 
 
 @pytest.fixture(autouse=True)
@@ -20,9 +19,13 @@ def one_thread_afterwards():
     torch.set_num_threads(1)
 
 
+def fused_lstm(lstm, x, scored, bf16=False):
+    return fused_lstms([lstm], x, scored, bf16)[0]
+
+
 def results(run, lstm, x):
     """The output of `run(lstm, x)`, then the gradients of the input and of each weight."""
-    x = x.to(lstm.weight_hh_l0.dtype).clone().requires_grad_()
+    x = x.to(next(lstm.parameters()).dtype).clone().requires_grad_()
     out = run(lstm, x)
     weighting = torch.randn(out.shape, generator=torch.Generator().manual_seed(1))
     gradients = torch.autograd.grad((out * weighting).sum(), [x, *lstm.parameters()])
@@ -77,6 +80,37 @@ def test_outputs_and_gradients_match_float64(days, batch, features, spare, hidde
     assert_matches_float64(lstm, x, min(scored, days), bf16)
 
 
+@given(
+    columns=st.lists(st.lists(st.integers(0, 19), min_size=1, unique=True), min_size=1, max_size=5),
+    batch=st.integers(1, 110),
+    hidden=st.integers(1, 20),
+    layers=st.integers(1, 3),
+    width=st.integers(0, 20),
+    cores=st.integers(1, 4),
+    bf16=st.booleans(),
+)
+@example(columns=[[0, 1], [19, 3, 4]], batch=50, hidden=32, layers=2, width=1, cores=2, bf16=False)
+def test_members_in_one_call_match_each_on_its_own_in_float64(columns, batch, hidden, layers, width, cores, bf16):
+    torch.manual_seed(0)
+    torch.set_num_threads(cores)
+    lstms = nn.ModuleList(nn.LSTM(len(own), hidden, layers) for own in columns)
+    heads = nn.ModuleList(nn.Linear(hidden, width) if width else nn.Identity() for _ in columns)
+    members = nn.ModuleList([lstms, heads])
+    x = torch.randn(7, batch, 20)
+
+    def together(members, x):
+        return fused_lstms(members[0], x, 4, bf16, members[1] if width else (), columns)
+
+    def one_by_one(members, x):
+        return torch.stack([head(lstm(x[..., own])[0][-4:]) for lstm, head, own in zip(*members, columns, strict=True)])
+
+    found = results(together, members, x)
+    assert_close(found, results(one_by_one, copy.deepcopy(members).double(), x), 5e-2 if bf16 else 2e-5)
+    assert all(map(torch.equal, found, results(together, members, x)))
+    with torch.no_grad():
+        assert together(members, x).equal(found[0])
+
+
 @given(scale=st.sampled_from([5, 30, 1000]), hidden=st.integers(1, 20), seed=st.integers(0, 9))
 def test_saturated_gates_match_float64(scale, hidden, seed):
     torch.manual_seed(seed)
@@ -88,15 +122,16 @@ def test_saturated_gates_match_float64(scale, hidden, seed):
         torch.testing.assert_close(ours.double(), exact, rtol=1e-4, atol=2e-5)
 
 
-def test_an_unscaled_feature_gets_no_gradient_through_the_gates_that_it_saturates():
+@pytest.mark.parametrize("bf16", [False, True])
+def test_an_unscaled_feature_gets_no_gradient_through_the_gates_that_it_saturates(bf16):
     torch.manual_seed(0)
     lstm = nn.LSTM(3, 9)
     x = torch.randn(5, 12, 3).sign() * torch.tensor([1e9, 1, 1])
-    fused_lstm(lstm, x, 5).sum().backward()
+    fused_lstm(lstm, x, 5, bf16).sum().backward()
     assert not lstm.weight_ih_l0.grad.any()
 
 
-def test_bf16_rounds_only_the_products_operands():
+def test_bf16_rounds_the_products_operands_and_little_else():
     torch.manual_seed(0)
     lstm = nn.LSTM(7, 9)
     x = torch.randn(6, 20, 7)
@@ -112,7 +147,18 @@ def test_bf16_rounds_only_the_products_operands():
         h = o.sigmoid() * c.tanh()
     bf16_error = (fused_lstm(lstm, x, 1, bf16=True)[0] - h).abs().median()
     fp32_error = (fused_lstm(lstm, x, 1, bf16=False)[0] - h).abs().median()
-    assert bf16_error < 1e-6 < fp32_error
+    assert 3 * bf16_error < 1e-4 < fp32_error
+
+
+def test_in_bf16_a_gate_that_is_nearly_open_keeps_its_gradient():
+    torch.manual_seed(0)
+    lstm = nn.LSTM(3, 9)
+    forget_gates = slice(9, 18)
+    lstm.bias_ih_l0.data[forget_gates] = 6.5  # 0.9985, which bf16 would round to 1
+    x = torch.randn(12, 40, 3)
+    ours = fused_results(lstm, x, 12, bf16=True)[-1][forget_gates]
+    exact = float64_results(lstm, x, 12)[-1][forget_gates]
+    assert_close([ours], [exact], 0.1)
 
 
 def dropout_masks(days, batch, hidden, rate, seed):
@@ -195,7 +241,7 @@ def test_a_sequence_gives_the_same_bits_in_any_batch_and_on_any_threads(bf16):
 @pytest.mark.parametrize("openmp", [True, False])
 def test_gradients_on_several_threads_repeat_exactly(monkeypatch, openmp):
     if not openmp:
-        monkeypatch.setattr(threads, "_openmp", lambda: None)
+        monkeypatch.setattr("stocklstm.model.kernel.threads._openmp", lambda: None)
     torch.set_num_threads(3)
     lstm = nn.LSTM(5, 13, 2)
     x = torch.randn(9, 100, 5)

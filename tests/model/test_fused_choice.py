@@ -12,8 +12,8 @@ from torch import nn
 
 import stocklstm
 from stocklstm import StockLSTM
-from stocklstm.model.networks.fused import choice
-from stocklstm.model.networks.fused.lstm import fused_lstm
+from stocklstm.model.kernel import choice
+from stocklstm.model.kernel.lstm import fused_lstms
 from stocklstm.training import assembly
 
 WIDE = nn.LSTM(40, 512, device="meta")
@@ -35,6 +35,7 @@ def chosen(asked="auto", lstm=None, device="cpu", dtype=torch.float32, sequences
         ("avx2", {"asked": "fused", "lstm": WIDE}, "fused"),
         ("avx2", {"dtype": torch.float64}, "torch"),
         ("avx2", {"lstm": nn.LSTM(4, 4, bidirectional=True)}, "torch"),
+        ("avx2", {"lstm": nn.LSTM(4, 4).bfloat16(), "dtype": torch.bfloat16}, "torch"),
         ("avx2", {"lstm": nn.GRU(4, 4)}, "torch"),
         ("avx2", {"sequences": 2}, "torch"),
         ("avx2", {"sequences": 8}, "fused"),
@@ -88,7 +89,8 @@ def test_runs_on_both_kernels_agree_and_checkpoints_move_between_them(command, s
     assert "in place of model.kernel=fused" in command(*resume, "--trainer.max_epochs=5", "--trainer.precision=64")
 
 
-def test_a_run_on_torchs_kernel_imports_neither_numba_nor_the_reports_libraries(small_file):
+def test_a_run_on_torchs_kernel_imports_neither_numba_nor_the_reports_libraries(small_file, command):
+    command("prepare", *words(TINY), f"--data.path={small_file}")  # the formulas of a conversion need Numba
     args = ["fit", *words(TINY), f"--data.path={small_file}", "--model.kernel=torch", "--trainer.max_steps=1"]
     code = f"""
 import sys
@@ -106,14 +108,14 @@ def test_a_run_in_bf16_multiplies_in_bf16_and_learns_like_one_in_fp32(small_file
     exact = stocklstm.fit(None, options)
     asked_for_bf16 = []
 
-    def noting_fused_lstm(*args, bf16):
+    def noting_fused_lstms(lstms, x, scored, bf16, *more):
         asked_for_bf16.append(bf16)
-        return fused_lstm(*args, bf16)
+        return fused_lstms(lstms, x, scored, bf16, *more)
 
     machine = replace(assembly.this_machine(), native_bf16=True)
     monkeypatch.setattr(assembly, "this_machine", lambda: machine)
-    monkeypatch.setattr("stocklstm.model.networks.fused.lstm.HAS_FAST_BF16", True)
-    monkeypatch.setattr("stocklstm.model.networks.fused.lstm.fused_lstm", noting_fused_lstm)
+    monkeypatch.setattr("stocklstm.model.kernel.lstm.HAS_FAST_BF16", True)
+    monkeypatch.setattr("stocklstm.model.kernel.lstm.fused_lstms", noting_fused_lstms)
     run = stocklstm.fit(None, options | {"trainer.precision": None, "model.kernel": "fused"})
 
     assert run.summary["precision"] == "bf16-mixed"

@@ -14,13 +14,13 @@ import re
 from llvmlite import binding
 from numba import types
 
-from stocklstm.model.networks.fused import target
+from stocklstm.model.kernel import processor
 
-is_native = target.IS_ARM
-target.IS_ARM = True
-target.REGISTERS = 32
-from stocklstm.model.networks.fused import products
-from stocklstm.model.networks.fused.simd import integer, pointer
+is_native = processor.IS_ARM
+processor.IS_ARM = True
+processor.REGISTERS = 32
+from stocklstm.model.kernel import products
+from stocklstm.model.kernel.simd import integer, pointer
 
 arguments = {
     products.multiply: (pointer, pointer, integer, pointer, *[integer] * 4, types.boolean, pointer, integer),

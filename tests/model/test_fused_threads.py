@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stocklstm.model.networks.fused import target, threads
-from stocklstm.model.networks.fused.lstm import share_out
+from stocklstm.model.kernel import processor
+from stocklstm.model.kernel.threads import in_parallel, share_out
 
 
 @given(batch=st.integers(1, 3000), cores=st.integers(1, 70))
@@ -19,24 +19,24 @@ def test_tiles_cover_the_batch_once_and_evenly(batch, cores):
     tiles = np.concatenate(shares)
     covered = [lane for first, lanes in tiles for lane in range(first, first + lanes)]
     assert covered == list(range(len(covered)))
-    assert batch <= len(covered) < batch + target.WIDTH
-    assert tiles[:, 1].max() <= target.TILE
+    assert batch <= len(covered) < batch + processor.WIDTH
+    assert tiles[:, 1].max() <= processor.TILE
     assert len(shares) <= cores
     lanes_of_threads = [share[:, 1].sum() for share in shares]
-    assert np.ptp(lanes_of_threads) <= target.WIDTH
+    assert np.ptp(lanes_of_threads) <= processor.WIDTH
 
 
 @pytest.mark.parametrize("openmp", [True, False])
 def test_an_error_in_one_part_is_passed_on(monkeypatch, openmp):
     if not openmp:
-        monkeypatch.setattr(threads, "_openmp", lambda: None)
+        monkeypatch.setattr("stocklstm.model.kernel.threads._openmp", lambda: None)
 
-    def interrupted(part):
+    def interrupted(part, thread):
         if part == 1:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        threads.in_parallel(interrupted, 3)
+        in_parallel(interrupted, 3, 2)
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
@@ -49,7 +49,7 @@ def test_no_interrupt_is_lost():
             with pytest.raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, pause)
                 while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    threads.in_parallel(lambda part: None, 2)
+                    in_parallel(lambda part, thread: None, 2, 2)
                 time.sleep(1)
     finally:
         gc.enable()

@@ -13,8 +13,8 @@ from trainers import plain_trainer
 
 import stocklstm
 from stocklstm import StockDataModule, StockLSTM, UserError
-from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
+from stocklstm.data.synthetic.sample_files import write_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

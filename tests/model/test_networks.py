@@ -1,10 +1,12 @@
+"""The built-in networks, and those of a user's own."""
+
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, assert_same_weights, price_frame, saved, weights, words
+from helpers import TINY, assert_same_weights, weights, words
 
 import stocklstm
 from stocklstm import StockLSTM, UserError
@@ -96,7 +98,7 @@ def test_a_network_that_could_leak_or_cannot_run_is_refused(name, message):
 
 @pytest.mark.parametrize("network", ["mlp", "linear"])
 def test_a_feed_forward_network_reads_each_days_whole_window(network):
-    model = StockLSTM(4, 1, network=network, num_features=2, num_classes=3, look_back=3).eval()
+    model = StockLSTM(hidden_size=4, num_layers=1, network=network, num_features=2, num_classes=3, look_back=3).eval()
     layer = model.body[0]
     x = torch.randn(7, 5, 2)
     windows = torch.stack([x[day - 2 : day + 1] for day in range(2, 7)])
@@ -118,8 +120,21 @@ def test_packed_and_dense_agree_and_padding_adds_nothing():
     torch.testing.assert_close(dense(x[:23])[0], expected[2])  # later days never reach an earlier label
 
 
-def test_a_checkpoint_never_imports_its_class(command):
-    options = SMALL | {"data.path": saved(price_frame()), "model.network": "nets.Causal", "model.dropout": 0.1}
+def test_kept_predictions_are_made_anew_once_the_networks_file_is_edited(price_file, command):
+    run = stocklstm.fit(None, SMALL | {"data.path": price_file, "model.network": "nets.Causal"})
+    report = ["report", run.folder, "--model.network=nets.Causal"]
+    command(*report)
+    before = pd.read_parquet(run.folder / "test_predictions.parquet").score
+    assert "No model is run" in command(*report)
+
+    Path("nets.py").write_text(NETS.replace("self.layer(x)).cumsum(0)", "-2 * self.layer(x)).cumsum(0)"))
+    del sys.modules["nets"]
+    assert "No model is run" not in command(*report)
+    assert not before.equals(pd.read_parquet(run.folder / "test_predictions.parquet").score)
+
+
+def test_a_checkpoint_never_imports_its_class(price_file, command):
+    options = SMALL | {"data.path": price_file, "model.network": "nets.Causal", "model.dropout": 0.1}
     run = stocklstm.fit(None, options)
     del sys.modules["nets"]
     for args in (["report", run.folder], ["predict", "--ckpt_path", run.folder], ["fit", "--ckpt_path", run.folder]):
@@ -133,8 +148,8 @@ def test_a_checkpoint_never_imports_its_class(command):
 
 
 @pytest.mark.parametrize(("network", "target"), [("gru", "rank"), ("mlp", "return"), ("nets.Causal", "return")])
-def test_each_network_and_target_resumes_to_the_bit(command, network, target):
-    options = SMALL | {"data.path": saved(price_frame()), "model.network": network, "data.target": target}
+def test_each_network_and_target_resumes_to_the_bit(price_file, command, network, target):
+    options = SMALL | {"data.path": price_file, "model.network": network, "data.target": target}
     whole = stocklstm.fit(None, options | {"name": "whole"})
     command("fit", *words(options), "--name=parts", "--trainer.max_epochs=-1", "--trainer.max_steps=3")
     parts = stocklstm.fit(None, options | {"name": "parts", "ckpt_path": "last"})
@@ -145,9 +160,9 @@ def test_each_network_and_target_resumes_to_the_bit(command, network, target):
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 @pytest.mark.parametrize("name", ["WeightNormed", "Lazy", "Double"])
-def test_usual_layers_and_types_train_resume_and_predict(name):
+def test_usual_layers_and_types_train_resume_and_predict(price_file, name):
     network = {"model.network": f"nets.{name}"}
-    options = SMALL | network | {"data.path": saved(price_frame()), "model.ensemble": 2, "ckpt_path": "last"}
+    options = SMALL | network | {"data.path": price_file, "model.ensemble": 2, "ckpt_path": "last"}
     first = weights(stocklstm.fit(None, options | {"trainer.max_epochs": 1}).last_checkpoint)
     run = stocklstm.fit(None, options)
     assert not any(values.equal(first[name]) for name, values in weights(run.last_checkpoint).items())
@@ -162,8 +177,8 @@ def test_usual_layers_and_types_train_resume_and_predict(name):
         ("NormedEachDay", "in training it mixes a batch's sequences"),
     ],
 )
-def test_a_network_that_cannot_be_trained_is_told_why(name, message):
-    options = SMALL | {"data.path": saved(price_frame()), "model.network": f"nets.{name}"}
+def test_a_network_that_cannot_be_trained_is_told_why(price_file, name, message):
+    options = SMALL | {"data.path": price_file, "model.network": f"nets.{name}"}
     with pytest.raises(UserError, match=message):
         stocklstm.fit(None, options)
     if name == "OneWindow":

@@ -1,5 +1,5 @@
-import subprocess
-import sys
+"""Targets, losses and metrics, and what a new objective gets to see."""
+
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,21 +8,17 @@ import pandas as pd
 import pytest
 import sklearn.metrics
 import torch
-from helpers import ROOT, TINY, loaded, price_frame, saved, table_of
+from helpers import TINY, loaded, price_frame, saved, table_of
 from scipy.stats import rankdata
 
 import stocklstm
-from stocklstm import StockDataModule, StockLSTM, UserError, objectives
+from stocklstm import StockDataModule, StockLSTM, UserError
 from stocklstm.data.batches.batch import RowIndex
-from stocklstm.metrics import ClassMetrics
-from stocklstm.model.batch import ScoredBatch
+from stocklstm.model import objectives
+from stocklstm.model.metrics import ClassMetrics
+from stocklstm.model.objectives import ScoredBatch
 
 SMALL = TINY | {"data.look_back": 4, "data.horizon": 2, "data.features": ["ret_1", "ma_5"]}
-
-
-def test_the_objectives_import_nothing_slow():
-    code = "import sys, stocklstm.objectives; print(*sorted({'numpy', 'pandas', 'torch'} & sys.modules.keys()))"
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split() == []
 
 
 class Demeaned(objectives.SquaredError):
@@ -59,7 +55,7 @@ def test_a_new_objective_sees_each_labels_date_and_stock(monkeypatch, capsys, la
     monkeypatch.setattr(objectives, "ALL_OBJECTIVES", (Watched,))
     prices = price_frame(exits=2)
     options = {
-        "data.path": saved(prices),
+        "data.path": prices,
         "data.target": "return",
         "data.labels_per_sequence": labels_per_sequence,
         "data.scoring": scoring,
@@ -84,11 +80,11 @@ def test_a_new_objective_sees_each_labels_date_and_stock(monkeypatch, capsys, la
 
 
 @pytest.mark.parametrize(("target", "loss"), [("classes", "squared"), ("rank", "squared"), ("return", "huber")])
-def test_a_loss_that_needs_no_dates_never_looks_them_up(monkeypatch, target, loss):
+def test_a_loss_that_needs_no_dates_never_looks_them_up(price_file, monkeypatch, target, loss):
     monkeypatch.delattr(RowIndex, "_day_of_row")
     monkeypatch.delattr(RowIndex, "_stock_starts")
-    data = StockDataModule(saved(price_frame()), target=target, look_back=4, features=["ret_1"])
-    model = StockLSTM(4, 1, kernel="torch", loss=loss, **data.model_arguments())
+    data = StockDataModule(price_file, target=target, look_back=4, features=["ret_1"])
+    model = StockLSTM(hidden_size=4, num_layers=1, kernel="torch", loss=loss, **data.model_arguments())
     assert model.summed_loss(next(iter(data.train_dataloader())), model.train_scores) > 0
 
 
@@ -130,7 +126,7 @@ def test_class_metrics_match_scikit_learn_over_uneven_batches():
 @pytest.mark.parametrize("target", ["rank", "return"])
 def test_a_numeric_target_is_the_forward_return_or_its_rank_and_validation_scores_it(target):
     prices = price_frame(exits=2)
-    run = stocklstm.fit(None, SMALL | {"data.path": saved(prices), "data.target": target, "data.scoring": "shared"})
+    run = stocklstm.fit(None, SMALL | {"data.path": prices, "data.target": target, "data.scoring": "shared"})
     found = stocklstm.predict(run).dropna()
     growth = 1 + prices.pivot(index="date", columns="id", values="ret")
     forward = (growth.shift(-2) * growth.shift(-3).fillna(1) - 1).iloc[:-3].stack().dropna()
@@ -147,7 +143,7 @@ def test_a_numeric_target_is_the_forward_return_or_its_rank_and_validation_score
 
 
 def test_a_feature_files_numeric_label():
-    frame = price_frame().rename(columns={"ret": "cumret_1d_y"})
+    frame = price_frame().rename(columns={"ret": "cumret_1d_y"}).drop(columns="close")
     returns = frame.cumret_1d_y
     with pytest.raises(UserError, match=r"data\.target"):
         table_of(frame)

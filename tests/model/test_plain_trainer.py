@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from helpers import ROOT
 from trainers import plain_trainer
 
 import stocklstm
@@ -79,12 +80,23 @@ def test_a_new_option_reaches_the_network_and_the_checkpoint(small_file, monkeyp
     class MoreOptions(ModelOptions):
         heads: int = option(2, "An option that StockLSTM has never heard of.", policy, least=1)
 
-    monkeypatch.setattr("stocklstm.model.arguments.ModelOptions", MoreOptions)
+    monkeypatch.setattr("stocklstm.model.module.ModelOptions", MoreOptions)
     assert StockLSTM().hparams.heads == 2
     with pytest.raises(UserError, match=r"model\.heads is 0"):
         StockLSTM(heads=0)
-    fit_and_save(StockLSTM(4, 1, heads=np.int64(5)), StockDataModule(small_file), limit_val_batches=0)
+    fit_and_save(
+        StockLSTM(hidden_size=4, num_layers=1, heads=np.int64(5)), StockDataModule(small_file), limit_val_batches=0
+    )
     assert StockLSTM.load_from_checkpoint("plain.ckpt", weights_only=True).network.options.heads == 5
+
+
+def test_every_stored_runs_checkpoint_loads():
+    files = list(ROOT.glob("tests/stored/**/last.ckpt"))
+    assert files
+    for file in files:
+        stored = torch.load(file, weights_only=True)["hyper_parameters"]
+        model = StockLSTM.load_from_checkpoint(file, weights_only=True)
+        assert {name: model.hparams[name] for name in stored} == stored
 
 
 def test_an_unknown_option_is_refused_with_a_suggestion():

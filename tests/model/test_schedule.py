@@ -1,3 +1,5 @@
+"""The learning rate's schedule, and the clipping of gradients."""
+
 import copy
 
 import lightning

@@ -5,16 +5,17 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import TINY, feature_frame, loaded, saved, words
+from helpers import TINY, feature_frame, loaded, price_frame, saved, words
+from report_helpers import SMALL
 
 import stocklstm
 from stocklstm import Run, StockDataModule
-from stocklstm.compat.upgrade import upgrade_study
 from stocklstm.config.commands import WalkForwardOptions
-from stocklstm.studies.fold_dates import plan_folds
-from stocklstm.studies.search import OptunaSearch
-from stocklstm.studies.study import Study
+from stocklstm.config.migrations import upgrade_study
+from stocklstm.studies.search import ask_optuna
+from stocklstm.studies.study_folder import Study
 from stocklstm.studies.trials import Trial
+from stocklstm.studies.walk_forward import plan_folds
 from stocklstm.training.callbacks.record import RunRecord
 
 
@@ -57,7 +58,8 @@ def test_walk_forward_joins_its_folds_and_continues(command, small_file, interru
     assert not joined.duplicated(["id", "date"]).any() and joined.date.nunique() == 80 - 6
     fold = result["folds"][-1]
     seeds = [Run(f"runs/w/fold_1_seed_{seed}/version_0") for seed in (0, 1)]
-    expected = stocklstm.predict(seeds, start=fold["test_start"]).dropna(subset="label")
+    expected = stocklstm.predict(seeds, start=fold["test_start"])
+    expected = expected[expected.date <= joined.date.max()]
     assert joined[joined.date >= fold["test_start"]].score.tolist() == pytest.approx(expected.score.tolist(), abs=1e-6)
     assert "Walk-forward" in Path("runs/w/report.html").read_text()
     assert "begun with model.learning_rate" in command(*args, "--model.learning_rate=0.5", status=2)
@@ -88,7 +90,7 @@ def test_a_sweep_through_optuna_from_a_config(command, small_file):
 def test_optuna_learns_from_earlier_trials():
     space, trials = {"x": {"low": 0.0, "high": 1.0}}, []
     for number in range(25):
-        values = OptunaSearch(space, 25, seed=0).next_values(trials)
+        values = ask_optuna(space, 0, trials)
         trials.append(Trial(number, values, "finished", [abs(values["x"] - 0.8)]))
     assert pd.Series([trial.losses[0] for trial in trials[15:]]).median() < 0.15
 
@@ -121,6 +123,7 @@ def test_a_sweep_tells_when_trials_were_validated_on_other_samples(command):
     assert "not on the same samples" not in command(*args, "--search.data.look_back=[2,3]", "--name=b")
 
 
+@pytest.mark.usefixtures("figures_only")
 def test_a_walk_forward_on_the_best_config_tests_after_the_dates_that_chose_it(command, small_file):
     command("sweep", *words(TINY), f"--data.path={small_file}", "--search.model.dropout=[0]", "--name=s")
     command("walk-forward", "--config=runs/s/best.yaml", "--folds=1", "--name=w")
@@ -145,13 +148,12 @@ def test_no_searched_key_moves_the_split(command, small_file):
         assert "cannot be compared" in command(*args, f"--search.{key}=[1]", status=2)
 
 
+@pytest.mark.usefixtures("figures_only")
 @pytest.mark.parametrize("study", [["walk-forward", "--folds=2"], ["sweep", "--search.model.dropout=[0,0.1]"]])
 @pytest.mark.parametrize("fault", ["changed during the study", "no such file"])
-def test_a_study_stops_when_its_file_changes_or_goes_and_continues_where_it_is_back(
-    command, small_file, monkeypatch, study, fault
-):
-    frame = pd.read_csv(small_file)
-    path, args = saved(frame), [*study, *words(TINY), "--name=s"]
+def test_a_study_stops_when_its_file_changes_or_goes_and_continues_where_it_is_back(command, monkeypatch, study, fault):
+    frame = price_frame(stocks=6)
+    path, args = saved(frame), [*study, *words(SMALL), "--name=s"]
     spoil = path.unlink if fault == "no such file" else lambda: saved(frame[:-9])
     starts = []
     with monkeypatch.context() as patch:

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from stocklstm.timing import phase_timer, resources
-from stocklstm.timing.gpu_queue import GpuQueue
 from stocklstm.timing.phase_timer import PhaseTimer
 from stocklstm.timing.timeline import DeviceTimeline
 
@@ -109,7 +108,7 @@ def run_step(machine, timer, kernel_ms, waits_in=None):
 
 def test_device_events_charge_queued_work_to_its_phase_without_waiting(machine):
     charged = {}
-    timeline = DeviceTimeline(charged.__setitem__, GpuQueue(SECOND_GPU))
+    timeline = DeviceTimeline(charged.__setitem__, SECOND_GPU)
     for phase, on_host, on_gpu in [("forward", 0, 10), ("backward", 1, 20), ("input", 5, 0)]:
         machine.work(on_host, on_gpu)
         timeline.mark(phase)

@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from stocklstm.timing import timeline
-from stocklstm.timing.ledger import Ledger, StepOnGpu
+from stocklstm.timing.ledger import HeldLedger, Ledger
 from stocklstm.timing.phase_timer import PhaseTimer
-from stocklstm.timing.watching.inside.held_ledger import HeldLedger
 
 
 def test_the_core_times_a_plain_loop_by_the_clock(monkeypatch):
@@ -69,7 +68,7 @@ def test_held_time_goes_where_later_events_say():
         ledger.add("forward", seconds)
         ledger.release(purpose)
     ledger.add("backward", 4)
-    ledger.end_step(16, 0, StepOnGpu(kernel_seconds=6))
+    ledger.end_step(16, 0, kernel_seconds=6)
     ledger.add("other", 32)
 
     figures = ledger.figures()

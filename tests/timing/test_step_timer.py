@@ -1,10 +1,11 @@
-"""Planted faults are sleeps many times longer than a step, so a noisy machine cannot change a verdict."""
+"""`StepTimer` on Lightning modules. The clock is fake, and each planted fault is a sleep on it."""
 
 import enum
 import json
 import time
 from pathlib import Path
 
+import fake_clock
 import lightning
 import pytest
 import torch
@@ -20,6 +21,12 @@ from stocklstm import StepTimer
 pytestmark = pytest.mark.filterwarnings("ignore")
 PAUSE = 0.05
 STEPS = 12
+
+
+@pytest.fixture(autouse=True)
+def clock():
+    with fake_clock.installed():
+        yield
 
 
 class Foreign(lightning.LightningModule):
@@ -178,8 +185,9 @@ def test_an_enum_in_the_batch_and_an_optimizer_that_lightning_does_not_see():
     assert (summary["steps"], summary["samples"]) == (5, 40)
 
 
-def test_a_trace_names_the_phases(small_file):
+def test_a_trace_names_the_phases(small_file, capsys):
     run = stocklstm.fit(None, TINY | {"data.path": small_file, "trace_steps": 2})
+    assert capsys.readouterr().out.count("trace.json. Open it") == 1
     events = json.loads((run.folder / "trace.json").read_text())["traceEvents"]
     names = [event.get("name") for event in events]
     assert {"input", "transfer", "forward", "optimizer"} <= set(names)

@@ -23,10 +23,10 @@ def device(request):
 
 
 @pytest.fixture
-def options(device, small_file):
+def options(device, converted_file):
     """On a GPU, with the units and the precision that choose cuDNN's real kernels."""
     on_gpu = {"trainer.precision": None, "model.hidden_size": 72} if device == "cuda" else {}
-    return TINY | {"data.path": small_file, "trainer.accelerator": device, "data.batch_size": 128} | on_gpu
+    return TINY | {"data.path": converted_file, "trainer.accelerator": device, "data.batch_size": 128} | on_gpu
 
 
 def forbid_waits(device, is_forbidden):
@@ -78,9 +78,9 @@ def test_no_step_waits_for_the_device(device, options, monkeypatch, layout, resi
 
 
 @pytest.mark.parametrize("resident", [True, False])
-def test_batches_on_the_device_equal_those_on_the_host(device, small_file, monkeypatch, resident):
+def test_batches_on_the_device_equal_those_on_the_host(device, converted_file, monkeypatch, resident):
     monkeypatch.setattr(memory, "panel_fits", lambda *_: resident)
-    data = StockDataModule(small_file)
+    data = StockDataModule(converted_file)
     epoch = TrainingPlan(data.load().labels >= 0, 5, 100, 7).epoch(np.random.default_rng(0))
     on_device = data.windows(torch.device(device, 0))
     assert on_device.panel.is_cuda == (resident and device == "cuda")
@@ -139,3 +139,12 @@ def test_watching_makes_no_later_step_wait(device):
     if device == "cuda":
         assert 0 <= summary["gpu_waiting"] <= 1
         assert summary["step_share"]["transfer"] > 0
+
+
+@pytest.mark.parametrize("layout", ["dense", "packed"])
+def test_a_cuda_graph_trains_as_the_ordinary_step_does(device, options, capsys, layout):
+    options |= {"model.layout": layout, "model.schedule": "linear", "data.labels_per_sequence": 5}
+    ordinary = stocklstm.fit(None, options).metrics
+    replayed = stocklstm.fit(None, options | {"cuda_graph": True}).metrics
+    assert ("Training without cuda_graph" in capsys.readouterr().err) == (device == "cpu")
+    np.testing.assert_allclose(replayed[["train_loss", "val_loss"]], ordinary[["train_loss", "val_loss"]], rtol=5e-3)

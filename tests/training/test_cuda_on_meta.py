@@ -16,11 +16,10 @@ from torch.utils._pytree import tree_leaves
 import stocklstm
 from stocklstm import StockDataModule, StockLSTM
 from stocklstm.data.batches.batch import RowIndex
-from stocklstm.data.batches.gains import Gains
-from stocklstm.data.batches.gather import BatchSource
-from stocklstm.metrics import ClassMetrics
-from stocklstm.training import assembly
-from stocklstm.training.callbacks.loss_log import LossLog
+from stocklstm.data.batches.gather import BatchSource, Gains
+from stocklstm.model.metrics import ClassMetrics
+from stocklstm.training.assembly import make_trainer
+from stocklstm.training.callbacks.progress import LossLog
 
 aten = torch.ops.aten
 META = torch.device("meta")
@@ -100,11 +99,11 @@ class Stream:
 
 
 @pytest.fixture
-def steps_on_meta(small_file, monkeypatch):
-    def make_trainer(arguments, placement, **ours):
+def steps_on_meta(converted_file, monkeypatch):
+    def make_trainer_on_meta(arguments, placement, **ours):
         plugins = [*ours.pop("plugins"), MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("meta"))]
         ours |= {"strategy": SingleDeviceStrategy("cpu"), "plugins": plugins, "precision": None}
-        trainer = assembly.make_trainer(arguments, placement, **ours)
+        trainer = make_trainer(arguments, placement, **ours)
         trainer.strategy._root_device = META
         trainer.strategy.accelerator.setup_device = lambda device: None
         trainer.strategy.teardown = lambda: None
@@ -121,7 +120,13 @@ def steps_on_meta(small_file, monkeypatch):
 
         monkeypatch.setattr(StockDataModule, "windows", windows)
         watcher = WatchSteps()
-        small = {"data.path": small_file, "data.batch_size": 100, "data.labels_per_sequence": 5, "data.look_back": 3}
+        small = {
+            "data.path": converted_file,
+            "data.batch_size": 100,
+            "data.labels_per_sequence": 5,
+            "data.look_back": 3,
+        }
+        small["model.num_layers"] = 1  # on this device, each layer of each day runs in Python
         logged = {"trainer.log_every_n_steps": 0, "trainer.callbacks": [watcher], "model.kernel": "torch"}
         with pytest.raises(Watched):
             stocklstm.fit(None, TINY | small | logged | options)
@@ -130,8 +135,8 @@ def steps_on_meta(small_file, monkeypatch):
     empty = torch.empty
     for loop in ("fit_loop", "evaluation_loop"):
         monkeypatch.setattr(f"lightning.pytorch.loops.{loop}.has_len_all_ranks", lambda *_: True)
-    monkeypatch.setattr("stocklstm.training.trainer.make_trainer", make_trainer)
-    monkeypatch.setattr("stocklstm.training.callbacks.loss_log._is_on_gpu", lambda loss: loss.is_meta)
+    monkeypatch.setattr("stocklstm.training.assembly.make_trainer", make_trainer_on_meta)
+    monkeypatch.setattr("stocklstm.training.callbacks.progress._is_on_gpu", lambda loss: loss.is_meta)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
     monkeypatch.setattr(BatchSource, "streams_to_gpu", property(lambda windows: windows.panel.is_cpu))
     monkeypatch.setattr(MixedPrecision, "autocast_context_manager", lambda _: nullcontext())
@@ -154,7 +159,7 @@ PANELS = pytest.mark.parametrize("resident", [True, False], ids=["resident", "st
     "options",
     [
         {},
-        {"model.layout": "packed", "model.dropout": 0.1, "trainer.gradient_clip_val": 1},
+        {"model.layout": "packed", "model.num_layers": 2, "model.dropout": 0.1, "trainer.gradient_clip_val": 1},
         {"data.labels_per_sequence": 1, "data.micro_batch_size": 40},
         {"model.loss": "sharpe", "model.ensemble": 2, "data.labels_per_sequence": 12},
     ],
@@ -188,7 +193,7 @@ def masks_the_labels(monkeypatch):
 
 
 def copies_the_loss_back(monkeypatch):
-    monkeypatch.setattr("stocklstm.training.callbacks.loss_log._is_on_gpu", lambda loss: False)
+    monkeypatch.setattr("stocklstm.training.callbacks.progress._is_on_gpu", lambda loss: False)
 
 
 def leaves_the_labels_behind(monkeypatch):

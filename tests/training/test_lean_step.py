@@ -15,16 +15,17 @@ from lightning.pytorch.trainer.connectors.logger_connector import _LoggerConnect
 from torch.utils.data import DataLoader
 
 import stocklstm
-from stocklstm.lightning_internals import STEP_HOOKS, LeanStep, simple_profiler
+from stocklstm.common.lightning_internals import STEP_HOOKS, simple_profiler
 from stocklstm.model.optimizer import AdamW
-from stocklstm.training import assembly
+from stocklstm.training.assembly import make_trainer
+from stocklstm.training.step import LeanStep
 
 ACCUMULATED_AND_CLIPPED = {"data.micro_batch_size": 2, "trainer.gradient_clip_val": 0.01}
 
 
 @pytest.fixture
-def options(small_file):
-    return TINY | {"data.path": small_file, "model.dropout": 0.1, "trainer.log_every_n_steps": 2}
+def options(converted_file):
+    return TINY | {"data.path": converted_file, "model.dropout": 0.1, "trainer.log_every_n_steps": 2}
 
 
 def fit_both_ways(monkeypatch, lean_options, usual_options):
@@ -127,13 +128,13 @@ def test_a_loss_scaler_skips_an_overflow_as_in_lightnings_own_loop(options, monk
         """Gives a run on the CPU a GPU's loss scaler."""
         scalers.append(torch.amp.GradScaler("cpu", init_scale=2.0**24))
         plugins = [*plugins, MixedPrecision("16-mixed", "cpu", scalers[-1])]
-        return assembly.make_trainer(arguments, placement, plugins=plugins, precision=None, **ours)
+        return make_trainer(arguments, placement, plugins=plugins, precision=None, **ours)
 
     def step_that_overflows_once(model, batch, index):
         loss = training_step(model, batch, index)
         return 1e38 * loss if model.global_step == 3 else loss
 
-    monkeypatch.setattr("stocklstm.training.trainer.make_trainer", make_trainer_with_scaler)
+    monkeypatch.setattr("stocklstm.training.assembly.make_trainer", make_trainer_with_scaler)
     monkeypatch.setattr(MixedPrecision, "autocast_context_manager", lambda _: torch.autocast("cpu", enabled=False))
     monkeypatch.setattr(stocklstm.StockLSTM, "training_step", step_that_overflows_once)
 

@@ -5,7 +5,7 @@ import pytest
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from stocklstm.training.log_filters import quiet_libraries
+from stocklstm.training.failures import quiet_libraries
 
 
 def test_a_full_disk_gives_no_traceback_from_tensorboards_thread_but_does_from_any_other(monkeypatch):

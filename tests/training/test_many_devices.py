@@ -2,17 +2,18 @@
 
 import os
 import socket
-import subprocess
 import sys
 import textwrap
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_weights, finish, price_frame, saved, start, wait_for, words
+from forking import start_python
+from helpers import TINY, assert_same_weights, finish, price_frame, saved, words
 from planted import plant
 from processes import IS_WINDOWS, press_ctrl_c
-from resuming import PYTHON_PATH
+from resuming import PYTHON_PATH, pause, stop_at_pause
 
 import stocklstm
 from stocklstm import Run, StockDataModule
@@ -42,10 +43,8 @@ def fit_words(path, options):
     return ["fit", *words(OPTIONS | {"data.path": path, "name": "two"} | options)]
 
 
-def start_python(*args, env):
-    return subprocess.Popen(
-        [sys.executable, *args], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env
-    )
+def start_fit(args, env):
+    return start_python("-m", "stocklstm", *args, env=env)
 
 
 def start_node(rank, args, env):
@@ -92,57 +91,53 @@ def test_two_nodes_under_torchrun_score_each_label_once(small_file, loopback):
     assert_matches_one_process(small_file)
 
 
-def test_two_devices_stop_and_resume(small_file, loopback):
-    args = fit_words(small_file, {"trainer.devices": 2})
-    process = start(*args, f"--trainer.callbacks={plant('Dawdle', step=6)}", env=loopback)
-    wait_for(Path("dawdling").exists, process)
-    if IS_WINDOWS:
-        press_ctrl_c(process)
-    else:
-        process.terminate()
+def test_two_devices_stop_and_resume(converted_file, loopback):
+    args = fit_words(converted_file, {"trainer.devices": 2})
+    process = start_fit([*args, f"--trainer.callbacks={pause(6)}"], loopback)
+    stop_at_pause(process, 6, press_ctrl_c if IS_WINDOWS else methodcaller("terminate"))
     assert finish(process, 130 if IS_WINDOWS else 143).count("To resume") == 1
-    finish(start(*args, env=loopback))
-    assert_matches_one_process(small_file)
+
+    # With LOCAL_RANK set, Lightning leaves the start of the second rank to us, who can fork it.
+    ranks = [start_fit(args, loopback | {"LOCAL_RANK": str(rank)}) for rank in range(2)]
+    assert "".join(finish(rank) for rank in ranks).count("Resuming from") == 1
+    assert_matches_one_process(converted_file)
 
 
 @pytest.mark.parametrize(("rank", "stuck"), [(0, True), (1, False)])
-def test_an_error_on_one_rank_is_shown_and_ends_all(small_file, loopback, rank, stuck):
+def test_an_error_on_one_rank_is_shown_and_ends_all(converted_file, loopback, rank, stuck):
     failure = plant("FailOnRank", rank=rank, stuck=stuck)
-    process = start(*fit_words(small_file, {"trainer.devices": 2, "trainer.callbacks": failure}), env=loopback)
+    process = start_fit(fit_words(converted_file, {"trainer.devices": 2, "trainer.callbacks": failure}), loopback)
     output, _ = process.communicate(timeout=200)  # both ranks write to this pipe, so both have ended
     assert process.returncode != 0
     assert f"error: planted on rank {rank}" in output
     assert "Traceback" not in output
 
 
-def test_a_second_fit_in_one_script_is_refused(small_file, loopback):
-    options = OPTIONS | {"data.path": str(small_file), "trainer.devices": 2, "trainer.max_epochs": 1}
+def test_a_script_trains_an_ensemble_for_a_portfolio_on_two_devices_as_on_one_but_only_once(loopback):
+    options = OPTIONS | {
+        "data.path": str(saved(price_frame(stocks=15, exits=4))),
+        "data.look_back": 3,
+        "data.horizon": 2,
+        "data.labels_per_sequence": 12,
+        "data.micro_batch_size": None,
+        "model.loss": "sharpe",
+        "model.ensemble": 2,
+        "model.learning_rate": 0.001,
+    }
+    on_two = options | {"trainer.devices": 2, "name": "two"}
     script = f"""
         import stocklstm
 
-        stocklstm.fit(None, {options})
+        stocklstm.fit(None, {on_two})
         try:
-            stocklstm.fit(None, {options})
+            stocklstm.fit(None, {on_two})
         except stocklstm.UserError as error:
             print(error)
     """
     Path("twice.py").write_text(textwrap.dedent(script))
     assert "only once" in finish(start_python("twice.py", env=loopback))
 
-
-def test_two_processes_train_an_ensemble_for_a_portfolio_as_one_does(loopback):
-    path = saved(price_frame(stocks=15, exits=4))
-    options = {
-        "data.look_back": 3,
-        "data.horizon": 2,
-        "data.labels_per_sequence": 12,
-        "data.micro_batch_size": "null",
-        "model.loss": "sharpe",
-        "model.ensemble": 2,
-        "model.learning_rate": 0.001,
-    }
-    finish(start(*fit_words(path, options | {"trainer.devices": 2}), env=loopback))
     two = Run("runs/two").metrics
-    one = stocklstm.fit(None, OPTIONS | options | {"data.path": path, "data.micro_batch_size": None}).metrics
+    one = stocklstm.fit(None, options).metrics
     columns = ["step", "train_loss", "val_rank_ic", "val_sharpe"]
     np.testing.assert_allclose(two[columns], one[columns], atol=2e-3)

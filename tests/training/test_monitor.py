@@ -8,7 +8,7 @@ from helpers import TINY, curves, feature_frame, price_frame, saved, words
 
 import stocklstm
 from stocklstm import StockLSTM
-from stocklstm.training.callbacks.ranking import RankingScores
+from stocklstm.training.monitor import RankingScores
 
 SMALL = TINY | {"data.look_back": 3, "data.horizon": 2, "data.features": ["ret_1", "ma_5"], "data.scoring": "shared"}
 

@@ -1,10 +1,12 @@
 """`predict`: which rows the model has seen, the day's weights and trades, and data that ends badly."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import price_frame, saved
-from report_helpers import SMALL, evaluation_json
+from report_helpers import SMALL, evaluation_json, figures_only, shared_folder  # noqa: F401
 
 import stocklstm
 from stocklstm import UserError
@@ -63,17 +65,52 @@ def test_a_rival_with_other_periods_is_refused():
         stocklstm.report(monthly, against=fit())
 
 
+@pytest.fixture(scope="module")
+def without_lag(tmp_path_factory):
+    with shared_folder(tmp_path_factory):
+        return stocklstm.Run(Path.cwd() / fit(label_lag=0))
+
+
 @pytest.mark.parametrize(
     "rule", [{}, {"top": 2, "hold": 5, "buffer": 0.2}, {"weighting": "score"}, {"weighting": "value"}]
 )
-def test_the_days_weights_are_the_backtests_holdings_and_need_no_later_row(rule):
-    run = fit(label_lag=0)
-    holdings = pd.read_parquet(stocklstm.report(run, **rule).folder / "holdings.parquet")
+def test_the_days_weights_are_the_backtests_holdings_and_need_no_later_row(without_lag, rule):
+    run = without_lag
+    folder = stocklstm.report(run, output="out", **rule).folder
+    holdings = pd.read_parquet(folder / "holdings.parquet")
     held = holdings[holdings.date.astype(str) == "2001-07-02"].set_index("id").weight
     today = stocklstm.predict(run, PRICES[PRICES.date <= "2001-07-02"], start="last", positions=True, **rule)
     assert set(today.date) == {pd.Timestamp("2001-07-02")}
     np.testing.assert_allclose(today.weight, held.reindex(today.id, fill_value=0), atol=1e-5)
-    assert evaluation_json(run.folder)["holdings"] == "holdings.parquet"
+    assert evaluation_json(folder)["holdings"] == "holdings.parquet"
+
+
+@pytest.mark.usefixtures("figures_only")
+def test_the_days_weights_are_the_backtests_holdings_where_orders_fail(without_lag):
+    prices = PRICES[~(PRICES.id.isin([2, 3, 4]) & PRICES.date.between("2001-06-27", "2001-07-04"))]
+    is_locked = prices.id.isin([5, 6, 7, 8]) & (prices.date == "2001-07-02")
+    prices = prices.assign(ret=prices.ret.mask(is_locked, 0.2 * (-1) ** prices.id))
+    overrides = {"data.price_limits": [0.2]}
+    report = stocklstm.report(without_lag, prices, output="out", start="2001-06-01", overrides=overrides)
+    holdings = pd.read_parquet(report.folder / "holdings.parquet")
+    held = holdings[holdings.date.astype(str) == "2001-07-02"].set_index("id").weight
+    assert {2, 3, 4} <= set(held.index)
+
+    so_far = prices[prices.date <= "2001-07-02"]
+    today = stocklstm.predict(without_lag, so_far, start="last", positions=True, overrides=overrides).set_index("id")
+    np.testing.assert_allclose(*today.weight.align(held, fill_value=0), atol=1e-3)
+
+
+@pytest.mark.usefixtures("figures_only")
+def test_with_a_lag_the_days_weights_are_the_holdings_of_the_next_close():
+    prices = PRICES.assign(ret=PRICES.ret.mask(PRICES.date == "2001-07-03", 0))  # so that nothing drifts until then
+    prices["close"] = 20 * (1 + prices.ret).groupby(prices.id).cumprod()
+    run = fit(prices)
+    holdings = pd.read_parquet(stocklstm.report(run).folder / "holdings.parquet")
+    held = holdings[holdings.date.astype(str) == "2001-07-03"].set_index("id").weight
+    today = stocklstm.predict(run, prices[prices.date <= "2001-07-02"], start="last", positions=True).set_index("id")
+    assert len(held) > 6
+    np.testing.assert_allclose(*today.weight.align(held, fill_value=0), atol=1e-5)
 
 
 def test_trades_lead_from_the_current_holdings_to_the_weights(command):
@@ -92,6 +129,11 @@ def test_trades_lead_from_the_current_holdings_to_the_weights(command):
 
     saved("id,weight\n3,500\n", "now.csv")
     assert "share of all the money" in command(*words, "--start=last", status=2)
+    saved("id,weight\n3,1.5\n4,-0.5\n", "now.csv")
+    assert "3 has a weight of 1.5" in command(*words, "--start=last", status=2)
+    saved("id,weight\n3,150%\n4,-50%\n", "now.csv")
+    command(*words, "--start=last")
+    assert pd.read_csv("trades.csv").set_index("id").eval("weight - trade")[3] == pytest.approx(1.5)
     assert "Add --positions" in command("predict", "--ckpt_path", run.folder, "--top=2", status=2)
 
 
@@ -107,9 +149,17 @@ def test_a_stock_that_leaves_the_universe_is_held_until_its_portfolios_are_sold(
 def test_dates_whose_long_features_are_still_blank_are_told_of(command):
     run = fit(features=["ret_1", "ret_20"])
     later = saved(PRICES[PRICES.date >= "2001-05-21"], "later.csv")
-    for words in (["predict", "--ckpt_path", run.folder], ["report", run.folder]):
-        assert "add --start=2001-06-19" in command(*words, "--data.path", later)
-        assert "fed as blank" not in command(*words, "--data.path", later, "--start=2001-06-19")
+    predict = ["predict", "--ckpt_path", run.folder, "--data.path", later]
+    assert "all the same with --start=2001-05-21" in command(*predict)
+    assert str(pd.read_parquet("predictions.parquet").date.min())[:10] == "2001-06-19"
+    assert "fed as blank" in command(*predict, "--start=2001-05-21")
+    assert str(pd.read_parquet("predictions.parquet").date.min())[:10] == "2001-05-23"
+    trade = [*predict, "--positions", "--end=2001-06-15"]
+    assert "give --start=2001-06-15" in command(*trade, "--start=last", status=2)
+    command(*trade, "--start=2001-06-15")
+    assert "add --start=2001-06-19" in " ".join(stocklstm.report(run, later).method["doubts"])
+    for words in (predict, ["report", run.folder, "--data.path", later]):
+        assert "fed as blank" not in command(*words, "--start=2001-06-19")
 
 
 def test_a_universe_that_ends_and_a_half_loaded_day_are_told_of(command):
@@ -125,3 +175,9 @@ def test_a_universe_that_ends_and_a_half_loaded_day_are_told_of(command):
     assert "has 6 stocks where the dates before have 12" in command(*words)
     assert "--end=2001-07-27" in command(*words, "--positions", status=2)
     command(*words, "--positions", "--end=2001-07-27")
+
+
+def test_a_sort_says_that_costs_change_no_position(command):
+    words = ["predict", f"--ckpt_path={fit().folder}", "--start=last", "--positions", "--output=p.csv"]
+    assert "--costs will change no position" in command(*words, "--costs=5")
+    assert "will change no position" not in command(*words)

@@ -1,5 +1,6 @@
 """What `predict` gives, and what the commands that score a checkpoint say about their data."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,18 +8,20 @@ import pandas as pd
 import pytest
 import torch
 from helpers import TINY, feature_frame, saved
+from report_helpers import shared_folder
 
 import stocklstm
 from stocklstm import StockLSTM
-from stocklstm.data.synthetic.files import write_sample
 from stocklstm.data.synthetic.market import Market
+from stocklstm.data.synthetic.sample_files import write_sample
 
 FORECAST_COLUMNS = ["id", "date", "p_0", "p_1", "p_2", "score"]
 
 
-@pytest.fixture
-def run(small_file):
-    return stocklstm.fit(None, TINY | {"data.path": small_file})
+@pytest.fixture(scope="module")
+def run(small_file, tmp_path_factory):
+    with shared_folder(tmp_path_factory):
+        return stocklstm.fit(None, TINY | {"data.path": small_file, "trainer.default_root_dir": Path.cwd()})
 
 
 @pytest.fixture
@@ -103,10 +106,13 @@ def test_a_run_on_undated_rows_predicts(command):
     assert "test_loss" in command("test", "--ckpt_path", run.folder, "--data.path", saved(frame[:-1], "other.csv"))
 
 
-def test_validating_on_a_changed_file_warns_of_dates_that_were_seen(command, run, small_file):
+def test_validating_on_a_changed_file_refuses_dates_that_were_seen(command, run, small_file):
     assert "has seen dates" not in command("validate", "--ckpt_path", run.folder)
     changed = saved(pd.read_csv(small_file)[:-1])
-    assert "has seen dates" in command("validate", "--ckpt_path", run.folder, "--data.path", changed)
+    words = ["validate", "--ckpt_path", run.folder, "--data.path", changed]
+    unseen, seen = re.findall(r"--data.val_start=[\d-]+", command(*words, status=2))
+    assert "has seen dates" not in command(*words, unseen)
+    assert "not out of sample" in command(*words, seen)
 
 
 def test_a_prediction_has_its_own_days_market_cap_and_no_other_stocks_outcome():

@@ -31,8 +31,7 @@ class CountSteps(Callback):
 
 
 @pytest.mark.parametrize("stop", STOPS)
-def test_a_stopped_run_ends_as_if_it_had_not_stopped(fit, stop):
-    straight = fit(name="straight")
+def test_a_stopped_run_ends_as_if_it_had_not_stopped(fit, straight, stop):
     assert straight.summary["steps_per_epoch"] == STEPS
     assert 2 < straight.summary["epochs"] < 6
 
@@ -75,19 +74,18 @@ def test_many_stops_under_other_options(fit, options):
     assert_same_run(fit(options), fit(options, name="straight"))
 
 
-def test_a_run_moves_with_its_data_and_needs_no_other_option(fit, small_file):
+def test_a_run_moves_with_its_data_and_needs_no_other_option(fit, straight, small_file):
     with pytest.raises(KeyboardInterrupt):
         fit(interrupt=MID_SECOND_EPOCH)
     shutil.move("runs/run/version_0", "moved")
     remove_cache()
     shutil.copy(small_file, "copy.csv")
     options = {"ckpt_path": "moved/checkpoints/last.ckpt", "data.path": "copy.csv", "trainer.accelerator": "cpu"}
-    assert_same_run(stocklstm.fit(None, options), fit(name="straight"))
+    assert_same_run(stocklstm.fit(None, options), straight)
 
 
 @pytest.mark.parametrize(("limit", "interval"), [(4, 2), (0.8, 0.5)])
-@pytest.mark.parametrize(("first", "then"), [(21, 500), (500, 21)])
-def test_limits_count_steps_whatever_the_micro_batch(fit, limit, interval, first, then):
+def test_limits_count_steps_whatever_the_micro_batch(fit, limit, interval):
     options = {
         "trainer.limit_train_batches": limit,
         "trainer.val_check_interval": interval,
@@ -95,13 +93,15 @@ def test_limits_count_steps_whatever_the_micro_batch(fit, limit, interval, first
         "model.dropout": 0,
         "patience": None,
     }
-    with pytest.raises(KeyboardInterrupt):
-        fit(options | {"data.micro_batch_size": first}, interrupt={"at_pass": 4})
-    resumed = fit(options | {"data.micro_batch_size": then})
     straight = fit(options, name="straight")
-    assert resumed.metrics.step.tolist() == [4, 8, 12]
-    assert [step + 1 for step, _ in curves(resumed.folder)["val_loss"]] == [2, 4, 6, 8, 10, 12]
-    assert_same_weights(resumed.last_checkpoint, straight.last_checkpoint, tolerance=1e-4)
+    for first, then in ((21, 500), (500, 21)):
+        name = f"from_{first}"
+        with pytest.raises(KeyboardInterrupt):
+            fit(options | {"data.micro_batch_size": first}, name=name, interrupt={"at_pass": 4})
+        resumed = fit(options | {"data.micro_batch_size": then}, name=name)
+        assert resumed.metrics.step.tolist() == [4, 8, 12]
+        assert [step + 1 for step, _ in curves(resumed.folder)["val_loss"]] == [2, 4, 6, 8, 10, 12]
+        assert_same_weights(resumed.last_checkpoint, straight.last_checkpoint, tolerance=1e-4)
 
 
 def test_each_step_draws_its_own_dropout(fit):

@@ -11,7 +11,7 @@ from planted import plant
 from resuming import MID_SECOND_EPOCH, ONE_EPOCH, PASSES, assert_same_run, content_of
 
 from stocklstm import Run, UserError
-from stocklstm.run_store.run import write_lock
+from stocklstm.runs.run import write_lock
 
 
 def cut_short(checkpoint):
@@ -26,14 +26,14 @@ def flip_a_bit_of_the_weights(checkpoint):
 
 
 @pytest.mark.parametrize("damage", [cut_short, flip_a_bit_of_the_weights])
-def test_a_damaged_checkpoint_falls_back(fit, capsys, damage):
+def test_a_damaged_checkpoint_falls_back(fit, straight, capsys, damage):
     with pytest.raises(KeyboardInterrupt):
         fit(interrupt=MID_SECOND_EPOCH)
     last = Run("runs/run/version_0").last_checkpoint
     damage(last)
     resumed = fit()
     assert "last.ckpt is damaged. Using the one before" in capsys.readouterr().err
-    assert_same_run(resumed, fit(name="straight"))
+    assert_same_run(resumed, straight)
     assert sorted(file.name for file in last.parent.glob("*.ckpt")) == ["best.ckpt", "last.ckpt", "previous.ckpt"]
 
 
@@ -68,8 +68,8 @@ class Payload:
         return Path.touch, (Path("ran"),)
 
 
-def test_a_strangers_checkpoint_with_a_pickled_object_is_refused(fit, command):
-    content = content_of(fit(ONE_EPOCH).last_checkpoint)
+def test_a_strangers_checkpoint_with_a_pickled_object_is_refused(straight, command):
+    content = content_of(straight.last_checkpoint)
     torch.save(content | {"extra": Payload()}, "pickled.ckpt")
     for args in (["fit", "--ckpt_path"], ["fit", "--init_from"], ["predict", "--ckpt_path"], ["test", "--ckpt_path"]):
         assert "could run code" in command(*args, "pickled.ckpt", status=2)

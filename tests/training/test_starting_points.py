@@ -28,15 +28,15 @@ def test_last_means_the_newest_run_whose_options_match(fit, command):
 
 def test_an_earlier_checkpoint_continues_in_a_new_version(fit):
     run = fit({"keep_every_epoch": True})
-    for name in ("best.ckpt", "epoch_000.ckpt"):
+    for name in ("epoch_001.ckpt", "epoch_000.ckpt"):
         fork = fit({"ckpt_path": run.last_checkpoint.with_name(name)})
         assert fork.folder != run.folder
         assert_same_weights(fork.last_checkpoint, run.last_checkpoint)
         assert fork.best_checkpoint.exists()
 
 
-def test_an_earlier_checkpoint_alone_continues_under_its_own_name(command, small_file):
-    run = stocklstm.fit(None, TINY | {"data.path": small_file, "name": "mine"})
+def test_an_earlier_checkpoint_alone_continues_under_its_own_name(command, converted_file):
+    run = stocklstm.fit(None, TINY | {"data.path": converted_file, "name": "mine"})
     command("fit", "--ckpt_path", run.best_checkpoint, "--trainer.max_epochs=3")
     versions = sorted(path.as_posix() for path in Path("runs").glob("*/version_*"))
     assert versions == ["runs/mine/version_0", "runs/mine/version_1"]
@@ -47,8 +47,8 @@ def test_a_checkpoint_finds_its_own_cache_again(fit, command):
     assert "Converting" not in command("test", "--ckpt_path", run.folder)
 
 
-def test_fine_tuning_starts_from_the_weights_and_the_scaler(fit, small_file):
-    source = fit(name="source")
+def test_fine_tuning_starts_from_the_weights_and_the_scaler(fit, straight, small_file):
+    source = straight
     frame = pd.read_csv(small_file)
     other_data = frame.iloc[:, ::-1].assign(ret_1=frame.ret_1 * 5, new=1.5)
     tuning = {"init_from": source.best_checkpoint, "data.path": saved(other_data)}

@@ -1,12 +1,10 @@
 """Every key of a config, with its default, its meaning and its policy. --help and docs/options.md are built from it."""
 
-from stocklstm.config.declaration import Options
+from stocklstm.config.declaration import UNSAVED, Options, Policy, Rule
 from stocklstm.config.options.data import DATE_KEYS, DataOptions, default_val_stride, iso_date
 from stocklstm.config.options.model import NETWORKS, ModelOptions
 from stocklstm.config.options.reading import ReadingOptions
-from stocklstm.config.options.run import RunOptions
-from stocklstm.config.options.trainer import DEFAULT_EPOCHS, TrainerOptions
-from stocklstm.config.policies import UNSAVED, Policy, Rule
+from stocklstm.config.options.training import DEFAULT_EPOCHS, RunOptions, TrainerOptions
 
 __all__ = [
     "DATE_KEYS",
@@ -36,7 +34,7 @@ RUN_KEYS = [
 
 
 def policy_of(key: str) -> Policy:
-    """The policy of the option that `key` sets, also in part, as data.columns.close and data.exclude+ do."""
+    """Return the policy of the option that `key` sets, also in part, as data.columns.close and data.exclude+ do."""
     parts = key.removesuffix("+").split(".")
     whole_option = ".".join(parts[:2])
     return OPTIONS[whole_option].policy if whole_option in OPTIONS else UNSAVED

@@ -8,9 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
-from stocklstm.config.declaration import option
-from stocklstm.config.options.reading import MOST_PERIODS, ReadingOptions
-from stocklstm.config.policies import (
+from stocklstm.common.errors import UserError, require_one_of
+from stocklstm.config.declaration import (
     ARCHITECTURE,
     BATCHING,
     EVERY_COMMAND,
@@ -25,11 +24,28 @@ from stocklstm.config.policies import (
     TUNING,
     WINDOW,
     Rule,
+    option,
 )
+from stocklstm.config.options.reading import MOST_PERIODS, ReadingOptions
 from stocklstm.config.side_files import absolute, with_path_changed
-from stocklstm.errors import UserError
 
 DATE_KEYS = ("train_start", "val_start", "test_start", "test_end")
+# The doubts that refuse a file unless `data.accept` names them. docs/doubts.md has them all.
+DOUBTS = (
+    "splits",
+    "adjusted_twice",
+    "mixed_prices",
+    "future",
+    "blank_code",
+    "forward_return",
+    "join_survivors",
+    "timezone",
+    "date_order",
+    "sheets",
+    "restated",
+    "todays_codes",
+    "universe_column",
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +54,7 @@ class DataOptions(ReadingOptions):
 
     path: str | None = option(
         None,
-        "A file, folder or glob. Default: a built-in synthetic sample.",
+        "Your data: a file, a folder or a glob. Default: a built-in synthetic sample.",
         FILTER,
         fine_tuning=Rule.IGNORED,
         per_machine=True,
@@ -46,29 +62,67 @@ class DataOptions(ReadingOptions):
     )
     cache_dir: str | None = option(
         None,
-        "Where the Parquet table and the panel go. Default: $STOCKLSTM_CACHE, else ./stocklstm_cache.",
+        "The folder for converted data. Default: $STOCKLSTM_CACHE, else ./stocklstm_cache.",
         PER_MACHINE,
         searchable=True,
         commands=EVERY_COMMAND,
     )
     look_back: int = option(
-        21, "Periods (rows) in a window.", WINDOW, least=1, most=MOST_PERIODS, cause_of={"arithmetic": 8}
+        21,
+        "How many periods (rows) of a stock's past the model sees: the length of a window.",
+        WINDOW,
+        least=1,
+        most=MOST_PERIODS,
+        cause_of={"arithmetic": 8},
     )
     label_lag: int = option(
-        1, "Rows from a window's last day to its label's row.", WINDOW, searchable=False, least=0, most=MOST_PERIODS
+        1,
+        "How many rows after a window's last day its label is taken from.",
+        WINDOW,
+        searchable=False,
+        least=0,
+        most=MOST_PERIODS,
     )
     max_gap: int | None = option(
-        10, "Missing periods that a window may span; null for any.", PARSING, resume=Rule.FIXED, least=0
+        10, "How many missing periods a window may span. `null` allows any number.", PARSING, resume=Rule.FIXED, least=0
     )
-    split: Literal["date", "none"] = option(
-        "date", "Split by date into training, validation and test, or train on everything.", SPLIT_DATE
+    price_limits: Literal["auto", "none"] | list[float] = option(
+        "auto",
+        "The daily price limits at which nothing is bought or sold: `auto` finds them in the file, `none` allows every "
+        "close, or give shares such as [0.05,0.1].",
+        PARSING,
+        resume=Rule.FIXED,
+        searchable=False,
+    )
+    accept: list[str] | None = option(
+        None,
+        "The doubts about the data that you take on, by the names that their errors give. Each report repeats them.",
+        PARSING,
+        resume=Rule.INHERITED,
+        searchable=False,
+        per_machine=True,
+    )
+    split: Literal["date", "live", "none"] = option(
+        "date",
+        "Split by `date` into training, validation and test. `live` trains and validates up to the last date, with no "
+        "test, and `none` trains on everything.",
+        SPLIT_DATE,
     )
     train_start: str | None = option(
         None, "First day of training. Default: the file's first.", SPLIT_DATE, searchable=True
     )
-    val_start: str | None = option(None, "First day of validation. Default: 70% into the dates.", SPLIT_DATE)
+    val_start: str | None = option(
+        None, "First day of validation. Default: 70% into the dates, or 85% with `live`.", SPLIT_DATE
+    )
     test_start: str | None = option(None, "First day of the test. Default: 85% into the dates.", SPLIT_DATE)
     test_end: str | None = option(None, "Last day of the test. Default: the file's last.", SPLIT_DATE)
+    train_on: Literal["eligible", "all"] = option(
+        "eligible",
+        "Train on the `eligible` stocks, which pass the universe and the filters, or on `all` that trade. Only the "
+        "eligible are validated, tested and predicted.",
+        BATCHING,
+        commands=(*MEASURING, "prepare"),
+    )
     val_stride: int | None = option(
         None,
         "Validate on every n-th date. Default: the horizon, or 1 with shared scoring.",
@@ -86,10 +140,12 @@ class DataOptions(ReadingOptions):
         ARCHITECTURE,
         commands=(*MEASURING, "import"),
     )
-    shuffle: bool = option(True, "Draw a new order and new cut points each epoch.", BATCHING)
+    shuffle: bool = option(
+        True, "In each epoch, cut the stocks' histories into sequences anew, and shuffle those.", BATCHING
+    )
     batch_size: int = option(
         4096,
-        "Labels in an optimizer step, over all devices.",
+        "How many labels one optimizer step trains on, over all devices.",
         BATCHING,
         least=1,
         cause_of={"arithmetic": 10, "input": 4, "optimizer": 1, "other": 1, "logging": 2},
@@ -108,7 +164,7 @@ class DataOptions(ReadingOptions):
     )
     micro_batch_size: int | None = option(
         None,
-        "Sequences computed at once. It changes only speed and memory. Default: from the hardware.",
+        "How many sequences are computed at once. It changes only speed and memory. Default: from the hardware.",
         PER_MACHINE,
         resume=Rule.INHERITED,
         searchable=True,
@@ -118,7 +174,8 @@ class DataOptions(ReadingOptions):
     )
     labels_per_sequence: int = option(
         42,
-        "Neighbouring labels that share one sequence. 1 gives exact windows.",
+        "How many of a stock's consecutive labels are trained in one sequence, which saves computing their "
+        "overlapping windows again. 1 gives each label its exact window.",
         BATCHING,
         commands=RUNNING_A_MODEL,
         least=1,
@@ -137,9 +194,12 @@ class DataOptions(ReadingOptions):
         super().__post_init__()
         self._make_plain()
         self._check_split_dates()
+        self._check_price_limits()
+        for name in self.accept or ():
+            require_one_of("data.accept", name, DOUBTS)
 
     def _make_plain(self) -> None:
-        """Dates and paths become text, since a checkpoint that holds other objects cannot be loaded safely."""
+        """Turn dates and paths into text, since a checkpoint that holds other objects cannot be loaded safely."""
         texts = {name: iso_date(f"data.{name}", getattr(self, name)) for name in DATE_KEYS}
         paths = self._changed_paths(os.fspath)
         if self.cache_dir:
@@ -147,11 +207,20 @@ class DataOptions(ReadingOptions):
         for name, value in (texts | paths).items():
             object.__setattr__(self, name, value)
 
+    def _check_price_limits(self) -> None:
+        limits = self.price_limits
+        are_shares = not isinstance(limits, str) and len(limits) > 0 and all(0 < limit < 1 for limit in limits)
+        if not are_shares and limits not in ("auto", "none"):
+            raise UserError(f"--data.price_limits is {limits}. Give auto, none, or shares such as [0.05,0.1].")
+
     def _check_split_dates(self) -> None:
         given = [(name, getattr(self, name)) for name in DATE_KEYS if getattr(self, name)]
         if given and self.split == "none":
             first_name, _ = given[0]
             raise UserError(f"--data.{first_name} has no effect with --data.split=none. Add --data.split=date.")
+        if self.split == "live" and (self.test_start or self.test_end):
+            name = "test_start" if self.test_start else "test_end"
+            raise UserError(f"--data.split=live has no test. Add --data.{name}=null, or --data.split=date.")
         for (early_name, early), (late_name, late) in pairwise(given):
             # The test may be a single day. Every other period ends the day before the next one starts.
             is_in_order = early <= late if late_name == "test_end" else early < late
@@ -160,21 +229,22 @@ class DataOptions(ReadingOptions):
 
     @property
     def cache(self) -> Path:
+        """The folder for converted data."""
         folder = self.cache_dir or os.environ.get("STOCKLSTM_CACHE") or "stocklstm_cache"
         return Path(folder).expanduser().absolute()
 
     @property
     def file_names(self) -> str:
-        """For a message that one of them has changed."""
+        """The names of the main file and the side files, for a message that one of them has changed."""
         side_files = [path for _, path in self.side_files]
         return " or ".join([self.path or "the synthetic sample", *side_files])
 
     def with_absolute_paths(self) -> "DataOptions":
-        """So that a checkpoint finds its files from any folder."""
+        """Return these options with absolute paths, so that a checkpoint finds its files from any folder."""
         return replace(self, **self._changed_paths(absolute))
 
     def _changed_paths(self, change: Callable[[str], str]) -> dict[str, Any]:
-        """Each option that names files and is set, with `change` applied to its paths."""
+        """Return each option that names files and is set, with `change` applied to its paths."""
         changed: dict[str, Any] = {}
         for key, declared in self.declared().items():
             name = key.removeprefix(self.prefix)
@@ -189,11 +259,15 @@ class DataOptions(ReadingOptions):
 
 
 def default_val_stride(scoring: str, horizon: int) -> int:
-    """Labels less than a horizon apart overlap, so exact scoring skips them. Shared scoring gets them for free."""
+    """Return the default of data.val_stride.
+
+    Labels less than a horizon apart overlap, so exact scoring skips them. Shared scoring gets them for free.
+    """
     return 1 if scoring == "shared" else horizon
 
 
 def iso_date(key: str, value: object) -> str | None:
+    """Write a date as 2012-01-31, and refuse a value that is no date."""
     if value is None:
         return None
     try:

@@ -1,23 +1,29 @@
 """Serve batches: one gather from the panel for each, with no Python per sample and no worker processes."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
-from stocklstm.data.background import prefetch
-from stocklstm.data.batches.batch import Batch, RowIndex
-from stocklstm.data.batches.gains import Gains
+from stocklstm.common.threads import prefetch
+from stocklstm.data.batches.batch import Batch, Block, RowIndex
+from stocklstm.data.windows import splits
 from stocklstm.data.windows.panel import load_panel
-from stocklstm.data.windows.plan import BatchPlan, Blocks
+from stocklstm.data.windows.plan import BatchPlan, BlockLayout
 from stocklstm.data.windows.samples import Samples
 from stocklstm.hardware import memory
-from stocklstm.portfolio_loss import Block
+from stocklstm.ingest.table import FEATURE_FILE, Obstacle
+from stocklstm.trading.tradability import Tradability
 
 # A row's label and its entry in the epoch's order, which go to the GPU with the panel.
 _EXTRA_BYTES_PER_ROW = 12
+# A day's return is clipped to this, and a longer one to this times the root of its days, or one bad print would
+# decide a whole step.
+_DAILY_LIMIT = 0.3
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class BatchSource:
     labels: torch.Tensor  # [rows], the label of the window that ends on each row
     padding: float  # the label of a day that is not to be scored
     row_index: RowIndex
-    gains: Gains
+    gains: "Gains"
     look_back: int
     device: torch.device  # where batches are wanted
     served: list[int] = field(default_factory=list)  # only the latest batch's size, for an out-of-memory message
@@ -44,14 +50,15 @@ class BatchSource:
                 panel, labels = panel.to(device), labels.to(device)
         row_index = RowIndex(samples.table, panel.device)
         gains = Gains(samples, panel.device)
-        return cls(panel, labels, samples.target.padding, row_index, gains, samples.options.look_back, device)
+        return cls(panel, labels, samples.padding, row_index, gains, samples.options.look_back, device)
 
     @property
     def streams_to_gpu(self) -> bool:
+        """Whether the panel is on the host while batches are wanted on a GPU."""
         return self.device.type == "cuda" and not self.panel.is_cuda
 
     def batches(self, epoch: BatchPlan, start: int = 0) -> Iterator[Batch]:
-        """The epoch's micro-batches, from number `start` on."""
+        """Return the epoch's micro-batches, from number `start` on."""
         gathered = self._gather(epoch, start)
         if self.streams_to_gpu:
             return _copied_ahead(gathered, self.device)
@@ -59,10 +66,10 @@ class BatchSource:
 
     def _gather(self, epoch: BatchPlan, start: int) -> Iterator[Batch]:
         # The epoch's order goes to the panel's device once, so that no step copies or waits.
-        firsts = self._beside_panel(epoch.first)
-        counts = None if epoch.count is None else self._beside_panel(epoch.count)
-        masks = None if epoch.wanted is None else self._beside_panel(epoch.wanted)
-        columns = None if epoch.blocks is None else self._beside_panel(epoch.blocks.columns)
+        firsts = self._on_panels_device(epoch.first)
+        counts = None if epoch.count is None else self._on_panels_device(epoch.count)
+        masks = None if epoch.wanted is None else self._on_panels_device(epoch.wanted)
+        columns = None if epoch.blocks is None else self._on_panels_device(epoch.blocks.columns)
         # An offset counts rows from the end of a sequence's first window. The days before that are not scored.
         unscored_days = self.look_back - 1
         most_labels = max(epoch.longest, default=1)
@@ -108,16 +115,23 @@ class BatchSource:
             )
 
     def _block(
-        self, blocks: Blocks, step: int, end_rows: torch.Tensor, columns: torch.Tensor, is_padding: torch.Tensor
+        self, blocks: BlockLayout, step: int, end_rows: torch.Tensor, columns: torch.Tensor, is_padding: torch.Tensor
     ) -> Block:
         dates = self.row_index.dates(end_rows) - blocks.first_days[step]
         cells = (dates * blocks.stocks + columns).masked_fill_(is_padding, blocks.dates * blocks.stocks)
         gains = self.gains
         return Block(
-            cells, gains.of(end_rows), blocks.dates, blocks.stocks, gains.span, gains.holdings_per_year, blocks.ranks
+            cells,
+            gains.of(end_rows),
+            gains.fills[end_rows],
+            blocks.dates,
+            blocks.stocks,
+            gains.span,
+            gains.holdings_per_year,
+            blocks.ranks,
         )
 
-    def _beside_panel(self, values: np.ndarray) -> torch.Tensor:
+    def _on_panels_device(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values).to(self.panel.device)
 
     def _features(self, rows: torch.Tensor) -> torch.Tensor:
@@ -128,13 +142,86 @@ class BatchSource:
         return x.view(*rows.shape, -1)
 
     def _labels(self, end_rows: torch.Tensor) -> torch.Tensor:
-        """Whole numbers are kept in one byte each, but torch's losses want them in eight."""
+        """Gather the labels. Classes are kept in one byte each, but torch's losses want them in eight."""
         labels = self.labels[end_rows]
         return labels if labels.is_floating_point() else labels.long()
 
 
+class Gains:
+    """The gains of the position that follows each training window, for a loss on portfolios.
+
+    They are computed on first use.
+    """
+
+    def __init__(self, samples: Samples, device: torch.device) -> None:
+        self._samples = samples
+        self._device = device
+        table = samples.table
+        self.span = table.span
+        self.holdings_per_year = table.period.per_year / max(1.0, table.span)
+        # A feature file has only the return over the whole holding, on the row on which the stock is bought.
+        self._is_whole = table.kind == FEATURE_FILE
+        self._periods = 1 if self._is_whole else math.ceil(table.span)
+
+    def of(self, end_rows: torch.Tensor) -> torch.Tensor:
+        """Return what 1 gains in each period if it is bought `label_lag` later and left alone. Periods come last."""
+        age = torch.arange(self._periods, device=self._device)
+        first_row = end_rows + self._samples.options.label_lag + (0 if self._is_whole else 1)
+        rows = (first_row[..., None] + age).clamp(max=len(self._returns) - 1)
+        returns = self._returns[rows] * (age < self._rows_held[end_rows][..., None])
+        value_after = (1 + returns).cumprod(dim=-1)
+        late_value = self._late_values[end_rows]
+        value_after[..., -1] = torch.where(late_value.isnan(), value_after[..., -1], late_value)
+        return value_after.diff(dim=-1, prepend=torch.ones_like(value_after[..., :1]))
+
+    @cached_property
+    def fills(self) -> torch.Tensor:
+        """[rows, 2]: whether a purchase, and a sale, fills `label_lag` after the window that ends on each row."""
+        table = self._samples.table
+        lag = self._samples.options.label_lag
+        tradability = Tradability.of(table, self._samples.options.price_limits)
+        is_free = np.column_stack([tradability.to_buy == Obstacle.NONE, tradability.to_sell == Obstacle.NONE])
+        day = table.index["day"]
+        has_row = np.roll(day, -lag) == day + lag
+        return torch.from_numpy(np.roll(is_free, -lag, axis=0) & has_row[:, None]).to(self._device)
+
+    @cached_property
+    def _late_values(self) -> torch.Tensor:
+        """What 1 is worth when a halt lets a training window's position be sold only later. NaN for all others."""
+        table = self._samples.table
+        lag = self._samples.options.label_lag
+        is_late = (np.roll(table.index["overrun"], -lag) > 0) & (self._samples.status == splits.TRAIN)
+        limit = _DAILY_LIMIT * math.sqrt(table.period.market_days * table.span)
+        returns = np.roll(table.column("forward_return"), -lag).clip(-limit, limit)
+        return torch.from_numpy(np.where(is_late, 1 + returns, np.nan).astype(np.float32)).to(self._device)
+
+    @cached_property
+    def _returns(self) -> torch.Tensor:
+        """Each row's return, clipped, and 0 where it is not known."""
+        table = self._samples.table
+        market_days = table.period.market_days * (table.span if self._is_whole else 1)
+        limit = _DAILY_LIMIT * math.sqrt(market_days)
+        returns = table.column("forward_return" if self._is_whole else "ret").astype(np.float32)
+        return torch.from_numpy(np.nan_to_num(returns).clip(-limit, limit)).to(self._device)
+
+    @cached_property
+    def _rows_held(self) -> torch.Tensor:
+        """The number of rows whose returns each window earns. One that is purged or has no label earns none."""
+        samples = self._samples
+        table = samples.table
+        rows_held = (samples.status == splits.TRAIN).astype(np.int16)
+        if self._is_whole:
+            return torch.from_numpy(rows_held).to(self._device)
+        for first, stop in zip(table.stock_starts, table.stock_starts[1:], strict=False):
+            # Counted in the market's periods and not in rows, so that a stock with gaps is not held longer.
+            clock = table.clock[table.index["day"][first:stop]]
+            later_rows = np.searchsorted(clock, clock + self._periods, "right") - 1 - np.arange(len(clock))
+            rows_held[first:stop] *= np.roll(later_rows, -samples.options.label_lag).astype(np.int16)
+        return torch.from_numpy(rows_held).to(self._device)
+
+
 def _copied_ahead(pinned: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
-    """For a panel too large for the GPU: a thread copies batches on a side stream, so that the host never waits."""
+    """Copy batches to the GPU in a thread and on a side stream, so that the host never waits."""
     side_stream = torch.cuda.Stream(device)
 
     def copies() -> Iterator[tuple[Batch, torch.cuda.Event]]:
@@ -153,4 +240,5 @@ def _copied_ahead(pinned: Iterator[Batch], device: torch.device) -> Iterator[Bat
         if batch.block:
             batch.block.cells.record_stream(stream)
             batch.block.gains.record_stream(stream)
+            batch.block.fills.record_stream(stream)
         yield batch

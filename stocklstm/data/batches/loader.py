@@ -1,4 +1,7 @@
-"""What Lightning iterates over, in place of a DataLoader."""
+"""The loaders that Lightning iterates over in place of a DataLoader, and its gradient accumulation.
+
+What Lightning calls a batch is our micro-batch, whose size follows the hardware.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -6,17 +9,19 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from lightning.pytorch import Trainer
 
+from stocklstm.common.errors import UserError
+from stocklstm.common.lightning_internals import batches_begun
 from stocklstm.data.batches.batch import Batch
 from stocklstm.data.batches.gather import BatchSource
 from stocklstm.data.windows.plan import BatchPlan
 from stocklstm.data.windows.planner import EpochPlan
-from stocklstm.lightning_internals import batches_begun
 
 
 class Loader:
-    """`position` gives the epoch's plan and the micro-batch to start from.
+    """An iterable over an epoch's micro-batches.
 
-    It is not called until the first batch is wanted, since only then does a resumed trainer know where it is.
+    `position` gives the epoch's plan and the micro-batch to start from. It is not called until the first batch is
+    wanted, since only then does a resumed trainer know where it is.
     """
 
     def __init__(self, source: BatchSource, length: int, position: Callable[[], tuple[BatchPlan, int]]) -> None:
@@ -33,12 +38,12 @@ class Loader:
 
 
 def scoring_loader(source: BatchSource, plan: BatchPlan) -> Loader:
-    """It serves the same batches each time."""
+    """Return a loader that serves the same batches each time."""
     return Loader(source, len(plan.starts), lambda: (plan, 0))
 
 
 def training_loader(source: BatchSource, plan: EpochPlan, seed: int | None, trainer: Trainer | None) -> Loader:
-    """It draws each epoch from the seed and the epoch's number. Without a seed, it keeps the table's order."""
+    """Return a loader that draws each epoch from the seed and its number, or keeps the table's order without one."""
     own_epochs = itertools.count()
 
     def draw(epoch: int, rank: int) -> BatchPlan:
@@ -52,3 +57,40 @@ def training_loader(source: BatchSource, plan: EpochPlan, seed: int | None, trai
         return draw(trainer.current_epoch, trainer.global_rank), batches_begun(trainer)
 
     return Loader(source, plan.steps * plan.micro_batches, position)
+
+
+def set_accumulation(trainer: Trainer, micro_batches: int, steps: int) -> None:
+    """Make each of an epoch's `steps` take this many micro-batches.
+
+    Our users give `limit_train_batches` and `val_check_interval` in steps, so those are converted to micro-batches.
+    """
+    limit = trainer.limit_train_batches
+    if _is_set(limit):
+        steps = min(steps, _in_steps(trainer, limit, steps))
+        trainer.limit_train_batches = steps * micro_batches
+
+    interval = trainer.val_check_interval
+    if isinstance(interval, int | float) and _is_set(interval):
+        interval_steps = _in_steps(trainer, interval, steps)
+        counts_within_epoch = trainer.check_val_every_n_epoch is not None
+        if interval_steps > steps and counts_within_epoch and trainer.limit_val_batches:
+            cause = f"--trainer.val_check_interval is {interval_steps}, and an epoch has {steps} steps"
+            raise UserError(f"{cause}. Lower it, or set --trainer.check_val_every_n_epoch=null.")
+        trainer.val_check_interval = interval_steps * micro_batches
+
+    trainer.accumulate_grad_batches = micro_batches
+
+
+def _is_set(value: float) -> bool:
+    """Tell whether a limit is not the default. The float 1.0 is the whole epoch, and the integer 1 is one step."""
+    return isinstance(value, int) or value != 1
+
+
+def _in_steps(trainer: Trainer, value: float, epoch_steps: int) -> int:
+    """Convert a limit to steps.
+
+    A float is a share of the epoch. An integer is a count, which an earlier call may have made one of micro-batches.
+    """
+    if isinstance(value, int):
+        return value // trainer.accumulate_grad_batches
+    return max(1, int(value * epoch_steps))

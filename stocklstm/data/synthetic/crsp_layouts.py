@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stocklstm.data.convert.layouts.returns import compound
-from stocklstm.data.external_sort import group_starts
-from stocklstm.data.synthetic.market import Market, StockDays
-from stocklstm.data.synthetic.names import permnos, tickers
+from stocklstm.data.synthetic.market import Market, StockDays, permnos, tickers
+from stocklstm.ingest.external_sort import group_starts
+from stocklstm.ingest.layouts.returns import compound
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class _Quirks:
 
 
 def legacy_columns(market: Market, days: StockDays) -> dict[str, Any]:
-    """The daily file before CIZ, with its negative prices for quotes and its letters for missing values."""
+    """Return the daily file before CIZ, with its negative prices for quotes and its letters for missing values."""
     rows, quirks = _daily_rows(days)
     sign = np.where(quirks.only_quoted, -1, 1)
     has_no_price = quirks.is_delisted & ~quirks.traded_on_exit
@@ -68,7 +67,7 @@ def legacy_columns(market: Market, days: StockDays) -> dict[str, Any]:
 
 
 def ciz_columns(market: Market, days: StockDays) -> dict[str, Any]:
-    """The daily CIZ file, where a delisting is a flagged row whose return includes the delisting's."""
+    """Return the daily CIZ file, where a delisting is a flagged row whose return includes the delisting's."""
     rows, quirks = _daily_rows(days)
     is_delisted = quirks.is_delisted
     own_return = np.where(quirks.traded_on_exit, np.nan_to_num(rows.ret), 0)
@@ -108,7 +107,7 @@ def ciz_columns(market: Market, days: StockDays) -> dict[str, Any]:
 
 
 def monthly_columns(market: Market, days: StockDays) -> dict[str, Any]:
-    """The monthly CIZ file. A month's return includes any delisting's."""
+    """Return the monthly CIZ file. A month's return includes any delisting's."""
     month_of_day = market.calendar.astype("datetime64[M]")
     month_number = (month_of_day - month_of_day[0]).astype(int)
     stock_and_month = days.number * market.days + month_number[days.day]
@@ -131,7 +130,7 @@ def monthly_columns(market: Market, days: StockDays) -> dict[str, Any]:
 
 
 def _daily_rows(days: StockDays) -> tuple[StockDays, _Quirks]:
-    """What both daily layouts share: CRSP's rounding, and a second row for a day with two distributions."""
+    """Return the rows of both daily layouts: rounded as by CRSP, and two for a day with two distributions."""
     has_two_distributions = (days.quirk > 0.5) & (days.quirk < 0.501)  # one day in a thousand
     day_of_row = np.repeat(np.arange(len(days)), 1 + has_two_distributions)
     rows = days.take(day_of_row)

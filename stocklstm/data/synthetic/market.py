@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from stocklstm.errors import require_in_range
+from stocklstm.common.errors import require_in_range
 
+FIRST_PERMNO = 10_000
 REVERSAL_DAYS = 20
 VOLATILITY = 0.02  # the same for all stocks, or the middle class could be told without any signal
 _CHUNK_ROWS = 200_000
@@ -23,7 +26,7 @@ _PRICE_UNIT_OF_SPLITS = 60  # a stock splits in two when it first reaches twice 
 class StockDays:
     """Rows of whole stocks, sorted by stock and day."""
 
-    number: np.ndarray  # the stock's, from 0
+    number: np.ndarray  # numbers the stocks from 0
     day: np.ndarray  # a position in the market's calendar
     ret: np.ndarray  # NaN on a stock's first day
     open: np.ndarray
@@ -54,7 +57,7 @@ class StockDays:
 
 @dataclass(frozen=True)
 class Market:
-    """`signal` is about the best possible correlation between a forecast and a stock's own five-day return."""
+    """A seeded market. `signal` is about the best correlation of a forecast with a stock's own five-day return."""
 
     stocks: int = 200
     days: int = 1500
@@ -79,6 +82,7 @@ class Market:
         return np.random.default_rng([self.seed]).normal(0.0003, 0.008, self.days)
 
     def chunks(self) -> Iterator[StockDays]:
+        """Yield the market's rows, some whole stocks at a time."""
         index_returns = self.index_returns
         waiting: list[StockDays] = []
         waiting_rows = 0
@@ -146,7 +150,7 @@ class Market:
         return np.arange(first, last + 1)
 
     def _returns(self, index_returns: np.ndarray, shocks: np.ndarray) -> np.ndarray:
-        """The index's return and the day's shock, less a little of each shock of the last `REVERSAL_DAYS`."""
+        """Add the day's shock to the index's return, less a little of each shock of the last `REVERSAL_DAYS`."""
         weight_by_lag = np.append(0, np.ones(REVERSAL_DAYS))  # today's shock does not count
         recent_shocks = np.convolve(shocks, weight_by_lag)[: len(shocks)]
         reversal = self.signal / 9 * recent_shocks  # 9 makes the best five-day correlation about `signal`
@@ -156,7 +160,17 @@ class Market:
 
 
 def _shares_per_first_share(price_without_splits: np.ndarray) -> np.ndarray:
+    """Return the number of shares that splits have made of one, on each day."""
     doublings = np.floor(np.log2(price_without_splits / _PRICE_UNIT_OF_SPLITS)).clip(0)
     most_doublings_so_far = np.maximum.accumulate(doublings)
     splits_today = np.diff(most_doublings_so_far, prepend=0) > 0
     return 2.0 ** np.cumsum(splits_today)
+
+
+def permnos(number: np.ndarray) -> np.ndarray:
+    return FIRST_PERMNO + number
+
+
+def tickers(number: np.ndarray) -> pa.Array:
+    digits = pa.array(number).cast(pa.string())
+    return pc.binary_join_element_wise("SYNTH", digits, "")

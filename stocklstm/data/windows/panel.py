@@ -13,27 +13,38 @@ import numpy as np
 import psutil
 import torch
 
-from stocklstm import console
-from stocklstm.data.background import prefetch
-from stocklstm.data.external_sort import ExternalSort, groups
-from stocklstm.data.store.cache import build_lock
-from stocklstm.data.table import Table
+from stocklstm.common import console
+from stocklstm.common.storage import atomic_file, short_hash
+from stocklstm.common.threads import prefetch
+from stocklstm.data.cache import build_lock
 from stocklstm.data.windows.scaling import Scaler, ranks_within_date
-from stocklstm.storage import atomic_file, short_hash
+from stocklstm.ingest.external_sort import ExternalSort, groups
+from stocklstm.ingest.table import Table
 
 PANELS_KEPT = 3
 _FP16_MAX = torch.finfo(torch.float16).max
 
 
 def fits_fp16(table: Table, method: str, features: list[str]) -> bool:
-    """Every method of scaling clips its results, so only unscaled features can be too large."""
+    """Tell whether the scaled features fit in fp16. Every scaling clips, so only unscaled ones can be too large."""
     return method != "none" or max(table.largest[name] for name in features) <= _FP16_MAX
 
 
 def load_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> torch.Tensor:
-    """It is written on first use. Features that are too large for fp16 are kept in fp32."""
+    """Map the panel, writing it on first use. Features that are too large for fp16 are kept in fp32."""
     if dtype == torch.float16 and not fits_fp16(table, scaler.method, scaler.features):
         dtype = torch.float32
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given buffer is not writable")
+        return torch.frombuffer(_map_panel(table, scaler, dtype), dtype=dtype).view(table.rows, -1)
+
+
+def panel_array(table: Table, scaler: Scaler) -> np.ndarray:
+    """Map the panel in float32, as an array whose `base` is the mapping."""
+    return np.ndarray((table.rows, len(scaler.features)), np.float32, _map_panel(table, scaler, torch.float32))
+
+
+def _map_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> mmap.mmap:
     path = table.folder / f"panel-{short_hash([asdict(scaler), str(dtype)])}.bin"
     size = table.rows * len(scaler.features) * dtype.itemsize
     mapped = _mapped(path, size)
@@ -41,9 +52,7 @@ def load_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> torch.Tensor
         mapped = _written_and_mapped(table, scaler, dtype, path, size)
     if hasattr(mmap, "MADV_WILLNEED") and size < psutil.virtual_memory().available:
         mapped.madvise(mmap.MADV_WILLNEED)  # one sequential read beats a page fault for each window
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given buffer is not writable")
-        return torch.frombuffer(mapped, dtype=dtype).view(table.rows, -1)
+    return mapped
 
 
 def _written_and_mapped(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path, size: int) -> mmap.mmap:
@@ -58,7 +67,10 @@ def _written_and_mapped(table: Table, scaler: Scaler, dtype: torch.dtype, path: 
 
 
 def _mapped(path: Path, size: int) -> mmap.mmap | None:
-    """None if the file is missing or incomplete. Open it before checking, since another run may evict it any time."""
+    """Map the file, or return None if it is missing or incomplete.
+
+    It is opened before it is checked, since another run may evict it at any time.
+    """
     with suppress(FileNotFoundError), path.open("rb") as file:
         if os.fstat(file.fileno()).st_size == size:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -66,11 +78,9 @@ def _mapped(path: Path, size: int) -> mmap.mmap | None:
 
 
 def _evict_panels(folder: Path) -> None:
-    """Each split has its own scaler and so its own panel. Remove the oldest, to leave room for one more."""
+    """Remove the oldest panels, to leave room for one more. Each split has its own scaler and so its own panel."""
     newest_first = sorted(folder.glob("panel-*.bin"), key=lambda panel: -panel.stat().st_mtime)
-    oldest = newest_first[PANELS_KEPT - 1 :]
-    unfinished = folder.glob(".panel-*.partial")
-    for stale in [*oldest, *unfinished]:
+    for stale in newest_first[PANELS_KEPT - 1 :]:
         with suppress(OSError):  # Windows refuses while another run maps it
             stale.unlink()
 
@@ -84,19 +94,22 @@ def _write_panel(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path) -
 
 
 def _as_bytes(values: np.ndarray, dtype: torch.dtype) -> memoryview:
-    """Converted by torch, since NumPy has no bfloat16."""
+    """Convert the values to `dtype`. torch does it, since NumPy has no bfloat16."""
     converted = torch.from_numpy(values.ravel()).to(dtype)
     return converted.view(torch.uint8).numpy().data
 
 
 def _scaled(table: Table, scaler: Scaler) -> Iterator[np.ndarray]:
-    """The panel in chunks of [rows, features]."""
+    """Yield the scaled features in chunks of [rows, features]."""
     for _, values in table.matrices(scaler.features):
         yield scaler.apply(values).T.copy()
 
 
 def _ranked(table: Table, scaler: Scaler) -> Iterator[np.ndarray]:
-    """As `_scaled`, for ranks. The rows are regrouped by date, ranked, and regrouped by stock, all through the disk."""
+    """Yield the ranked features in chunks of [rows, features].
+
+    The rows are regrouped by date, ranked, and regrouped by stock, all through the disk.
+    """
     scratch = table.folder / "ranks.partial"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
@@ -117,7 +130,7 @@ def _ranked(table: Table, scaler: Scaler) -> Iterator[np.ndarray]:
 
 
 def _as_records(table: Table, rows: slice, values: np.ndarray) -> np.ndarray:
-    """A chunk of [features, rows], with the keys by which each row is sorted."""
+    """Turn a chunk of [features, rows] into records, with the keys by which each row is sorted."""
     features, length = values.shape
     records = np.empty(length, [("day", "i4"), ("stock", "i4"), ("row", "i8"), ("values", "f4", (features,))])
     records["row"] = np.arange(rows.start, rows.stop)
@@ -128,7 +141,7 @@ def _as_records(table: Table, rows: slice, values: np.ndarray) -> np.ndarray:
 
 
 def _rank_in_place(table: Table, scaler: Scaler, records: np.ndarray) -> None:
-    """`records` are whole dates, in order. A market-wide feature would rank as all ties, so it is scaled instead."""
+    """Rank the records of whole, sorted dates. A market-wide feature would be all ties, so it is scaled instead."""
     is_market_wide = np.isin(scaler.features, scaler.market_wide)
     for day in groups(records, "day"):
         ranks = ranks_within_date(day["values"], table.index["eligible"][day["row"]])

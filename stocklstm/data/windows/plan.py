@@ -13,8 +13,8 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """For steps that each hold one block of dates: where their sequences lie in a grid of dates and stocks."""
+class BlockLayout:
+    """The places of an epoch's sequences in a grid of dates and stocks, where each step holds a block of dates."""
 
     first_days: list[int]  # of each step's block
     columns: np.ndarray  # of each sequence's stock
@@ -36,11 +36,14 @@ class BatchPlan:
     longest: list[int]  # the largest count in each micro-batch
     weights: list[float]  # multiply each micro-batch's summed loss, so that together they give the step's mean loss
     wanted: np.ndarray | None = None  # [sequences, K], for shared scoring: the windows that are asked for
-    blocks: Blocks | None = None
+    blocks: BlockLayout | None = None
 
 
 class TrainingPlan:
-    """Every epoch scores each label once, in the same number of steps: Lightning reads a loader's length once."""
+    """A plan for epochs that score each label once.
+
+    All epochs have the same number of steps, since Lightning reads a loader's length once.
+    """
 
     def __init__(
         self,
@@ -51,15 +54,23 @@ class TrainingPlan:
         ranks: int = 1,
         sequence_multiple: int = 1,
         fewest_steps: int = 1,
+        is_blank: np.ndarray | None = None,
     ) -> None:
-        """`is_end_row` marks the rows on which a training window ends.
+        """Count an epoch's steps and micro-batches.
 
         Steps are cut to hold a multiple of `sequence_multiple` sequences, but so as to leave `fewest_steps`.
+        `is_blank` marks the rows with a window whose label is padding. A sequence runs on through a few of those,
+        since one that stopped would cost as much as a full one.
         """
         self._labels_per_sequence = labels_per_sequence
         self._batch_size = batch_size
         self._ranks = ranks
-        self._run_first, self._run_length = runs_of(is_end_row)
+        self._blanks = (
+            np.zeros(0, np.int32) if is_blank is None else _short_gaps(is_end_row, is_blank, labels_per_sequence // 2)
+        )
+        is_in_run = is_end_row.copy()
+        is_in_run[self._blanks] = True
+        self._run_first, self._run_length = runs_of(is_in_run)
         self.labels = int(np.count_nonzero(is_end_row))
         self.steps = self._count_steps(sequence_multiple, fewest_steps)
 
@@ -76,7 +87,7 @@ class TrainingPlan:
         return round(self.labels / self.steps)
 
     def epoch(self, random: np.random.Generator | None, rank: int = 0) -> BatchPlan:
-        """With `random`, sequences get new boundaries and are shuffled. Without, they keep the table's order."""
+        """Draw an epoch. With `random`, sequences are cut anew and shuffled. Without, they keep their order."""
         step_numbers = np.arange(self.steps + 1)
         if self._labels_per_sequence == 1:
             first = self._exact_windows(random)
@@ -86,7 +97,8 @@ class TrainingPlan:
         else:
             first, count = self._shared_windows(random)
             edges = self._split_steps(step_numbers * len(first) // self.steps)
-            labels = sums_between(count, edges)
+            blanks = np.searchsorted(self._blanks, first + count) - np.searchsorted(self._blanks, first)
+            labels = sums_between(count - blanks, edges)
 
         # Lightning divides each loss by the number of micro-batches, and DDP averages over the ranks. Undo both.
         labels_in_step = labels.reshape(self.steps, -1).sum(axis=1)
@@ -95,9 +107,9 @@ class TrainingPlan:
         return plan_for_rank(first, count, edges, labels, weights, rank, self._ranks)
 
     def _count_steps(self, multiple: int, fewest_steps: int) -> int:
-        """With shared windows, so many that a step's sequences just fit the nearest multiple.
+        """Count an epoch's steps. With shared windows, a step's sequences just fit the nearest multiple.
 
-        The machine has no say in this, so that a run has the same steps on any other.
+        The count does not depend on the hardware, so a run has the same steps on any machine.
         """
         by_labels = divide_up(self.labels, self._batch_size)
         if self._labels_per_sequence == 1 or multiple == 1:
@@ -112,12 +124,12 @@ class TrainingPlan:
         return steps
 
     def _most_sequences_in_epoch(self) -> int:
-        """At worst, a run's first cut falls after its first row, as if the run were K - 1 rows longer."""
+        """Count the sequences if each run's first cut falls after its first row, which is the worst case."""
         k = self._labels_per_sequence
         return int(divide_up(self._run_length + k - 1, k).sum())
 
     def _most_sequences_in_step(self) -> int:
-        """The most that any epoch can have, wherever its cuts fall."""
+        """Return the most sequences that a step of any epoch can have, wherever the cuts fall."""
         if self._labels_per_sequence == 1:
             return min(self._batch_size, self.labels)
         return divide_up(self._most_sequences_in_epoch(), self.steps)
@@ -131,7 +143,7 @@ class TrainingPlan:
         return np.append(starts, step_edges[-1])
 
     def _exact_windows(self, random: np.random.Generator | None) -> np.ndarray:
-        """Every end row. They are counted out from the runs in int32, at half the memory of np.flatnonzero."""
+        """Return every end row. They are counted out from the runs in int32, at half the memory of flatnonzero."""
         labels_before_run = np.cumsum(self._run_length, dtype=np.int32) - self._run_length
         first = np.arange(self.labels, dtype=np.int32)
         first += np.repeat(self._run_first - labels_before_run, self._run_length)
@@ -140,7 +152,7 @@ class TrainingPlan:
         return first
 
     def _shared_windows(self, random: np.random.Generator | None) -> tuple[np.ndarray, np.ndarray]:
-        """Each sequence's `first` and `count`. A run is cut every K rows, starting `shift` rows before its first."""
+        """Return each sequence's `first` and `count`. A run is cut every K rows, from `shift` before its first."""
         k = self._labels_per_sequence
         runs = len(self._run_first)
         shift = random.integers(k, size=runs) if random else np.zeros(runs, np.int64)
@@ -169,7 +181,7 @@ def plan_for_rank(
     rank: int,
     ranks: int,
     wanted: np.ndarray | None = None,
-    blocks: Blocks | None = None,
+    blocks: BlockLayout | None = None,
 ) -> BatchPlan:
     """Deal micro-batches to the ranks in turn.
 
@@ -197,19 +209,27 @@ def plan_for_rank(
 
 
 def runs_of(is_end_row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row and the length of each run, which is an unbroken stretch of neighbouring windows."""
+    """Return the first row and the length of each run, which is an unbroken stretch of neighbouring windows."""
     changes = np.flatnonzero(np.diff(is_end_row, prepend=False, append=False)).astype(np.int32)
     starts = changes[::2]
     stops = changes[1::2]
     return starts, stops - starts
 
 
+def _short_gaps(is_end_row: np.ndarray, is_blank: np.ndarray, longest: int) -> np.ndarray:
+    """Return the rows of each run of up to `longest` blanks that lies between two end rows."""
+    first, length = runs_of(is_blank)
+    padded = np.pad(is_end_row, 1)
+    is_gap = (length <= longest) & padded[first] & padded[first + length + 1]
+    return np.flatnonzero(is_blank)[np.repeat(is_gap, length)]
+
+
 def sums_between(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The sum of `values` from each edge to the next. Unlike np.add.reduceat, it gives 0 between equal edges."""
+    """Sum `values` from each edge to the next. Unlike np.add.reduceat, it gives 0 between equal edges."""
     sum_before = np.append(0, np.cumsum(values))
     return np.diff(sum_before[edges])
 
 
 def divide_up(numerator: Any, denominator: int) -> Any:
-    """Integer division that rounds up, of a number or an array."""
+    """Divide an integer or an array of them, and round up."""
     return -(-numerator // denominator)

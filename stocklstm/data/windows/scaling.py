@@ -3,15 +3,15 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from stocklstm.data.background import prefetch
-from stocklstm.data.store.cache import build_lock
-from stocklstm.data.table import Table
+from stocklstm.common.storage import short_hash, write_json
+from stocklstm.common.threads import prefetch
+from stocklstm.data.cache import build_lock
 from stocklstm.data.windows.plan import divide_up
-from stocklstm.storage import short_hash, write_json
+from stocklstm.ingest.features import ALL_BUILT_IN, Feature
+from stocklstm.ingest.table import Table
 
 CLIP = 3.0
 MAX_FIT_ROWS = 1_000_000
@@ -23,7 +23,7 @@ _FLOAT32_SCALES = (1e-30, 1e38)  # a scale outside these could become 0 or infin
 
 @dataclass(frozen=True)
 class Scaler:
-    """It holds plain lists, so that a checkpoint with one in it loads with `weights_only`."""
+    """Each feature's center and scale. They are plain lists, so that a checkpoint loads with `weights_only`."""
 
     method: str
     features: list[str]
@@ -47,15 +47,8 @@ class Scaler:
         return values
 
 
-class _Spread(NamedTuple):
-    """Of one feature. The defaults leave it as it is."""
-
-    center: float = 0.0
-    scale: float = 1.0
-
-
 def fit_scaler(table: Table, method: str, features: list[str], first_day: int, stop_day: int) -> Scaler:
-    """Fit on the rows of those days. The result is kept beside the table, so a later start reads no features."""
+    """Fit a scaler on the rows of those days. It is kept beside the table, so a later start reads no features."""
     if method == "none":
         return Scaler(method, features, center=[], scale=[], market_wide=[])
     path = table.folder / f"scaler-{short_hash([method, features, first_day, stop_day])}.json"
@@ -70,34 +63,35 @@ def fit_scaler(table: Table, method: str, features: list[str], first_day: int, s
 
 
 def ranks_within_date(values: np.ndarray, eligible: np.ndarray) -> np.ndarray:
-    """One date's [rows, features] as mid-ranks among its eligible rows, with mean 0 and variance about 1."""
+    """Turn one date's [rows, features] into mid-ranks among its eligible rows, with mean 0 and variance about 1."""
     ranks = np.zeros(values.shape, np.float32)
     for column, ordered in enumerate(np.sort(values[eligible].T)):
         known = _known(ordered)
         if len(known):
-            below = np.searchsorted(known, values[:, column])
-            below_or_equal = np.searchsorted(known, values[:, column], side="right")
+            order = np.argsort(values[:, column])  # sorted values are found several times sooner
+            below = np.searchsorted(known, values[order, column])
+            below_or_equal = np.searchsorted(known, values[order, column], side="right")
             # Uniform from -1 to 1, which has a variance of 1/3.
-            ranks[:, column] = ((below + below_or_equal) / len(known) - 1) * 3**0.5
+            ranks[order, column] = ((below + below_or_equal) / len(known) - 1) * 3**0.5
     ranks[np.isnan(values)] = 0
     return ranks
 
 
 def _fit(table: Table, method: str, features: list[str], is_training: np.ndarray) -> Scaler:
     market_wide = _market_wide(table, features, is_training) if method == "rank" else []
-    spreads: list[_Spread] = []
+    spreads = []
     if method == "standard":
         spreads = [_mean_and_deviation(values) for values in _training_values(table, features, is_training)]
     elif method == "robust" or market_wide:
         for name, values in zip(features, _training_values(table, features, is_training), strict=True):
-            spreads.append(_median_and_mad(values, is_built_in=name not in table.own_features))
-    center = [spread.center for spread in spreads]
-    scale = [spread.scale for spread in spreads]
+            spreads.append(_median_and_mad(values, None if name in table.own_features else ALL_BUILT_IN.get(name)))
+    center = [center for center, _ in spreads]
+    scale = [scale for _, scale in spreads]
     return Scaler(method, features, center, scale, market_wide)
 
 
 def _market_wide(table: Table, features: list[str], is_training: np.ndarray) -> list[str]:
-    """The features that never differ between two stocks on one training date."""
+    """Return the features that never differ between two stocks on one training date."""
     # For each feature that has not differed so far: a value that was seen on each day, or NaN.
     candidates = {name: np.full(len(table.calendar), np.nan, np.float32) for name in features}
     for rows, matrix in table.matrices(features):
@@ -120,7 +114,7 @@ def _agrees_by_day(seen: np.ndarray, days: np.ndarray, values: np.ndarray) -> bo
 
 
 def _training_values(table: Table, features: list[str], is_training: np.ndarray) -> np.ndarray:
-    """[features, rows]. Past MAX_FIT_ROWS, it takes every n-th training row, since a median needs no more."""
+    """Return the training rows as [features, rows]. Past MAX_FIT_ROWS it takes every n-th, which is enough."""
     stride = max(1, divide_up(int(is_training.sum()), MAX_FIT_ROWS))
     parts = []
     rows_before = 0
@@ -132,34 +126,38 @@ def _training_values(table: Table, features: list[str], is_training: np.ndarray)
     return np.concatenate(parts, axis=1)
 
 
-def _mean_and_deviation(values: np.ndarray) -> _Spread:
+def _mean_and_deviation(values: np.ndarray) -> tuple[float, float]:
+    """Return a feature's center and scale for `standard`. A blank feature is left as it is."""
     known = _known(values).astype(np.float64)
     if not len(known):
-        return _Spread()
-    return _Spread(float(known.mean()), float(known.std()) or 1.0)
+        return 0.0, 1.0
+    return float(known.mean()), float(known.std()) or 1.0
 
 
-def _median_and_mad(values: np.ndarray, is_built_in: bool) -> _Spread:
+def _median_and_mad(values: np.ndarray, built_in: Feature | None) -> tuple[float, float]:
+    """Return a feature's center and scale for `robust`. A blank feature is left as it is."""
     known = _known(values)
     if not len(known):
-        return _Spread()
+        return 0.0, 1.0
     center = _median(known)
     distance = np.abs(known.astype(np.float64) - center)
-    if is_built_in and _is_rounding_noise(distance):
-        return _Spread(center)
+    if built_in and built_in.has_heavy_tails:
+        return center, float(np.clip(np.quantile(distance, 0.99), _ROUNDING_NOISE, None))
+    if built_in and _is_rounding_noise(distance):
+        return center, 1.0
     # A dummy that is mostly 0 has no MAD, but still carries information. It gets its mean distance.
     scale = (_MAD_TO_SIGMA * _median(distance)) or distance.mean() or 1.0
-    return _Spread(center, float(np.clip(scale, *_FLOAT32_SCALES)))
+    return center, float(np.clip(scale, *_FLOAT32_SCALES))
 
 
 def _is_rounding_noise(distance: np.ndarray) -> bool:
-    """Scaling would blow such a feature up to the size of a signal. About a thousand values are enough to tell."""
+    """Tell from about a thousand values whether a feature is only noise, which scaling would blow up."""
     some = distance[:: len(distance) // 1000 + 1]
     return bool(np.quantile(some, 0.99) < _ROUNDING_NOISE)
 
 
 def _median(values: np.ndarray) -> float:
-    """Faster than np.median, which partitions at several places where one is enough."""
+    """Return the median, sooner than np.median, which partitions at several places where one is enough."""
     middle = len(values) // 2
     parted = np.partition(values, middle)
     upper = float(parted[middle])

@@ -1,13 +1,16 @@
-"""Which windows exist, and which period each belongs to. A window is identified by its end row."""
+"""Find the valid windows, and assign each to training, validation or the test.
+
+A window is identified by its end row.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+from stocklstm.common.errors import UserError
 from stocklstm.config.options import DATE_KEYS, DataOptions
-from stocklstm.data.table import NO_LABEL, Table
-from stocklstm.errors import UserError
+from stocklstm.ingest.table import NO_LABEL, Table
 
 # The status of the window that ends on a row. They rise, so that `status >= OUTSIDE` finds all that have a label.
 NO_WINDOW = 0
@@ -26,7 +29,7 @@ _CHUNK_ROWS = 1 << 20
 
 @dataclass(frozen=True)
 class Split:
-    """Days, as indices into the table's calendar. Each period ends where the next begins, less the purge."""
+    """The periods' bounds, as days of the table's calendar. Each ends where the next begins, less the purge."""
 
     train_start: int
     val_start: int
@@ -37,7 +40,7 @@ class Split:
 
 
 def split_dates(table: Table, options: DataOptions) -> dict[str, str | None]:
-    """The options' dates, with the defaults filled in."""
+    """Return the options' split dates, with the defaults filled in."""
     dates: dict[str, str | None] = {key: getattr(options, key) for key in DATE_KEYS}
     if options.split == "none":
         return dates
@@ -47,6 +50,8 @@ def split_dates(table: Table, options: DataOptions) -> dict[str, str | None]:
 
     first = table.day_from(options.train_start) if options.train_start else 0
     stop = table.day_after(options.test_end) if options.test_end else len(table.dates)
+    if options.split == "live":
+        return dates | {"val_start": options.val_start or _date_between(table, first, stop, _TEST_START_PERCENT / 100)}
     if not options.val_start and options.test_start:
         share = _VAL_START_PERCENT / _TEST_START_PERCENT
         dates["val_start"] = _date_between(table, first, table.day_from(options.test_start), share)
@@ -64,7 +69,7 @@ def _date_between(table: Table, start: int, stop: int, share: float) -> str:
 
 
 def locate_split(table: Table, dates: dict[str, str | None], label_lag: int) -> Split:
-    """A period that has no start date is empty, and nothing is purged before it."""
+    """Find the split's days in the calendar. A period without a start is empty, and nothing is purged before it."""
     days = len(table.calendar)
     purge = label_lag + table.horizon
     val_start = table.day_from(dates["val_start"]) if dates["val_start"] else days
@@ -80,30 +85,44 @@ def locate_split(table: Table, dates: dict[str, str | None], label_lag: int) -> 
 
 
 def assign_windows(table: Table, options: DataOptions, split: Split) -> np.ndarray:
-    """For each row, the status of the window that ends on it: one of the constants above, such as TRAIN."""
+    """Return the status of the window that ends on each row: one of the constants above, such as TRAIN."""
     status = np.empty(table.rows, np.uint8)
+    is_open_day = _days_open_to_all(table, options, split)
     stock_rows = np.diff(table.stock_starts)
     for stocks in stock_groups(table):
         rows = slice(table.stock_starts[stocks.start], table.stock_starts[stocks.stop])
-        status[rows] = _status_in_group(table, table.index[rows], stock_rows[stocks], options, split)
+        status[rows] = _status_in_group(table, table.index[rows], stock_rows[stocks], options, split, is_open_day)
     return status
 
 
+def _days_open_to_all(table: Table, options: DataOptions, split: Split) -> np.ndarray:
+    """Mark the days on which a stock that is not eligible has a window too."""
+    is_open = np.zeros(len(table.calendar), bool)
+    if options.train_on == "eligible":
+        return is_open
+    is_open[split.train_start : split.train_stop] = True
+    if "rank" in (options.target, options.scaling):  # its ranks are its places among the eligible, so it needs some
+        has_ranks = np.bincount(table.index["day"][table.index["eligible"]], minlength=len(is_open)) > 1
+        is_open &= has_ranks & _shifted(has_ranks, options.label_lag)
+    return is_open
+
+
 def stock_groups(table: Table) -> list[slice]:
-    """The stocks in groups of about a million rows, so that work on each row needs little memory."""
+    """Divide the stocks into groups of about a million rows, so that work on each row needs little memory."""
     group_of_stock = table.stock_starts[:-1] // _CHUNK_ROWS
     _, first_stocks = np.unique(group_of_stock, return_index=True)
     return [slice(start, stop) for start, stop in pairwise([*first_stocks, len(table.ids)])]
 
 
 def _status_in_group(
-    table: Table, index: np.ndarray, stock_rows: np.ndarray, options: DataOptions, split: Split
+    table: Table, index: np.ndarray, stock_rows: np.ndarray, options: DataOptions, split: Split, is_open_day: np.ndarray
 ) -> np.ndarray:
     lag = options.label_lag
     day = index["day"].copy()  # contiguous, since it is read many times
     stock_starts = np.cumsum(stock_rows) - stock_rows
     rows_before = np.arange(len(index)) - np.repeat(stock_starts, stock_rows)  # within the row's own stock
-    has_window = index["eligible"] & (rows_before >= options.look_back - 1)
+    may_end_window = index["eligible"] | (index["traded"] & is_open_day[day])
+    has_window = may_end_window & (rows_before >= options.look_back - 1)
     has_label_row = rows_before + lag < np.repeat(stock_rows, stock_rows)
     has_label = has_label_row & (_shifted(index["label"], lag) != NO_LABEL)
 
@@ -115,19 +134,22 @@ def _status_in_group(
         has_window &= missed - missed_before_window <= options.max_gap
         has_label &= _shifted(missed, lag) - missed_before_window <= options.max_gap
 
-    # After a trading halt, the label's row is more than `lag` days past the end row. The purge must allow for that.
-    day_for_purge = np.maximum(day, _shifted(day, lag) - lag)
+    # After a trading halt, a label begins or ends later than usual. The purge must allow for that.
+    day_for_purge = np.maximum(day, _shifted(day + index["overrun"], lag) - lag)
+    is_before_purge = (day < split.train_stop) | ((day >= split.val_start) & (day < split.val_stop))
     status = np.full(len(index), OUTSIDE, np.uint8)
     status[(day >= split.train_start) & (day_for_purge < split.train_stop)] = TRAIN
     status[(day >= split.val_start) & (day_for_purge < split.val_stop)] = VAL
     status[(day >= split.test_start) & (day < split.stop)] = TEST
+    # Such a label is purged, but its window stays: nobody knew of the halt on its day, so a strategy may hold it.
+    status[is_before_purge & (day >= split.train_start) & (status == OUTSIDE)] = UNLABELLED
     status[~has_label] = UNLABELLED
     status[~has_window] = NO_WINDOW
     return status
 
 
 def _shifted(values: np.ndarray, ahead: int) -> np.ndarray:
-    """The value `ahead` rows later. Past a stock's ends it is another stock's, but such rows have no sample anyway."""
+    """Return the value `ahead` rows later. Past a stock's ends it is another's, but such rows have no sample."""
     return np.roll(values, -ahead)
 
 
@@ -156,13 +178,15 @@ def require_windows(table: Table, options: DataOptions, status: np.ndarray, labe
 
 
 def empty_period(table: Table, options: DataOptions, dates: dict[str, str | None], period: str) -> UserError:
+    """Return the error for a period that holds no sample."""
     name = {"train": "training", "val": "validation", "test": "test"}[period]
-    if options.split == "none":
+    if options.split == "none" or (options.split, period) == ("live", "test"):
         fix = "Give --data.split=date and its dates."
-        return UserError(f"{table.source}: no {name} period, as data.split is none. {fix}")
+        return UserError(f"{table.source}: no {name} period, as data.split is {options.split}. {fix}")
+    test = f" and the test on {dates['test_start']}" if dates["test_start"] else ""
     return UserError(
         f"{table.source}: the {name} period holds no sample. The file runs from {table.calendar[0]} to "
-        f"{table.calendar[-1]}, validation starts on {dates['val_start']} and the test on {dates['test_start']}. "
+        f"{table.calendar[-1]}, validation starts on {dates['val_start']}{test}. "
         f"A window takes {table.period.count(options.look_back)}, and {options.label_lag + table.horizon} are purged "
         "before each start. Move --data.val_start or --data.test_start, or train on everything with --data.split=none."
     )

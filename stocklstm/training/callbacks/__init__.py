@@ -1,1 +1,1 @@
-"""What `fit` adds to Lightning's Trainer: the record, saving, exact resume, logging and progress."""
+"""The callbacks that `fit` adds to Lightning's Trainer: they record, resume, save and show a run."""

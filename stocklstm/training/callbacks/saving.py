@@ -12,15 +12,15 @@ from lightning.pytorch.callbacks import Checkpoint, Timer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from stocklstm.common.errors import Stopped
+from stocklstm.common.lightning_internals import batches_completed
+from stocklstm.common.storage import writing
 from stocklstm.config.options import RunOptions
-from stocklstm.errors import Stopped
 from stocklstm.hardware import slurm
-from stocklstm.lightning_internals import batches_completed
-from stocklstm.run_store.checkpoints import write_checkpoint
-from stocklstm.run_store.run import event_sizes
-from stocklstm.storage import writing
-from stocklstm.training.callbacks.loss_log import LossLog
-from stocklstm.training.callbacks.record import RunFiles, RunRecord
+from stocklstm.runs.checkpoints import write_checkpoint
+from stocklstm.runs.run import Run, event_sizes
+from stocklstm.training.callbacks.progress import LossLog
+from stocklstm.training.callbacks.record import RunRecord
 
 # What a rank asks for between two steps is one of these, or the number of a signal, which means "save and stop".
 # The ranks follow the highest request, and the numbers of the signals that we handle are higher than both.
@@ -28,33 +28,17 @@ _GO_ON = 0
 _SAVE_AND_GO_ON = 1
 
 
-def is_out_of_time(trainer: Trainer) -> bool:
-    """Whether trainer.max_time is used up."""
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    seconds_left = [callback.time_remaining() for callback in callbacks if isinstance(callback, Timer)]
-    return any(seconds is not None and seconds <= 0 for seconds in seconds_left)
-
-
-def final_status(trainer: Trainer, record: RunRecord) -> str:
-    if is_out_of_time(trainer) and not record.is_complete(trainer.global_step):
-        return "stopped"
-    return "finished"
-
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writer goes through $TMPDIR, which is not atomic, and it hides permission errors."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write_checkpoint(checkpoint, Path(path))
-
-
 class Saver(Checkpoint):
-    """last.ckpt is saved just before a step begins. By then Lightning has logged all that belongs to the one before."""
+    """Saves checkpoints, and turns a signal into a save and a stop.
+
+    last.ckpt is saved just before a step begins. By then Lightning has logged all that belongs to the one before.
+    """
 
     state_key = "Saver"  # checkpoints hold its state under this name
 
-    def __init__(self, files: RunFiles, losses: LossLog, options: RunOptions) -> None:
-        self._files = files
+    def __init__(self, run: Run, record: RunRecord, losses: LossLog, options: RunOptions) -> None:
+        self._run = run
+        self._record = record
         self._losses = losses
         self._options = options
         self._stop_signal: int | None = None
@@ -90,21 +74,21 @@ class Saver(Checkpoint):
             self._save_if_asked(trainer)
 
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        best = self._files.record.progress.best
+        best = self._record.progress.best
         is_new_best = best is not None and best["step"] == trainer.global_step
         if is_new_best and not trainer.sanity_checking:
-            _save(trainer, self._files.run.best_checkpoint)
+            _save(trainer, self._run.best_checkpoint)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._has_unsaved_epoch = True
-        best_checkpoint = self._files.run.best_checkpoint
-        if self._files.record.progress.best is None:  # with nothing validated, the latest epoch counts as the best
+        best_checkpoint = self._run.best_checkpoint
+        if self._record.progress.best is None:  # with nothing validated, the latest epoch counts as the best
             _save(trainer, best_checkpoint)
         if self._options.keep_every_epoch:
             _save(trainer, best_checkpoint.with_name(f"epoch_{trainer.current_epoch:03}.ckpt"))
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._save_last(trainer, final_status(trainer, self._files.record))
+        self._save_last(trainer, final_status(trainer, self._record))
         # A signal in the last step is too late to stop this run, but a sweep must not start another.
         if self._stop_signal and trainer.world_size == 1:
             raise Stopped(self._stop_signal)
@@ -127,7 +111,7 @@ class Saver(Checkpoint):
         raise Stopped(request)
 
     def _notice_slurm_time_limit(self, trainer: Trainer) -> None:
-        """A job trains at least one step before it obeys, or one that starts slowly could requeue for ever."""
+        """Stop for Slurm's time limit, but only after a step, or a job that starts slowly could requeue for ever."""
         if slurm.time_is_short.is_set() and trainer.global_step > self._first_step and not self._stop_signal:
             self._stop_signal = slurm.TIME_LIMIT
 
@@ -140,7 +124,10 @@ class Saver(Checkpoint):
         return _GO_ON
 
     def _highest_of_all_ranks(self, request: int) -> int:
-        """All ranks must save together, though a signal may reach only one of them and their clocks differ."""
+        """Return the highest of the ranks' requests.
+
+        All ranks must save together, though a signal may reach only one of them and their clocks differ.
+        """
         if self._host_group is None:
             return request
         highest = torch.tensor(request)
@@ -148,20 +135,20 @@ class Saver(Checkpoint):
         return int(highest)
 
     def _save_last(self, trainer: Trainer, status: str) -> None:
-        run = self._files.run
-        with self._files.timer.phase("checkpoint"):
+        with self._record.timer.phase("checkpoint"):
             self._losses.write(trainer, wait=True)
             if trainer.is_global_zero:
-                _flush_tensorboard(trainer, run.folder)
-                self._event_sizes = event_sizes(run.folder)
-                self._files.write(status)  # before the checkpoint, so that a finished one always has its summary
-            _save(trainer, run.last_checkpoint)
+                _flush_tensorboard(trainer, self._run.folder)
+                self._event_sizes = event_sizes(self._run.folder)
+                # Before the checkpoint, so that a finished one always has its summary.
+                self._record.write(self._run.folder, status)
+            _save(trainer, self._run.last_checkpoint)
         self._saved_at = time.monotonic()
         self._has_unsaved_epoch = False
 
 
 def _can_resume_from_validation(trainer: Trainer) -> bool:
-    """False in the sanity check, in the middle of a step, and in the validation that ends a run at max_steps."""
+    """Return whether a checkpoint saved during this validation could be resumed."""
     batches_done = batches_completed(trainer)
     ends_epoch = batches_done == trainer.num_training_batches
     is_between_steps = ends_epoch or batches_done % trainer.accumulate_grad_batches == 0
@@ -181,3 +168,27 @@ def _save(trainer: Trainer, path: Path) -> None:
     sum_of_weights = sum(weights.detach().sum() for weights in model.parameters())
     model.require_finite(float(sum_of_weights))
     trainer.save_checkpoint(path, weights_only=False)
+
+
+def final_status(trainer: Trainer, record: RunRecord) -> str:
+    """Return the summary's `status` for a run that the trainer has ended."""
+    if is_out_of_time(trainer) and not record.is_complete(trainer.global_step):
+        return "stopped"
+    return "finished"
+
+
+def is_out_of_time(trainer: Trainer) -> bool:
+    """Return whether trainer.max_time is used up."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    seconds_left = [callback.time_remaining() for callback in callbacks if isinstance(callback, Timer)]
+    return any(seconds is not None and seconds <= 0 for seconds in seconds_left)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Writes a checkpoint whole or not at all.
+
+    Lightning's own writer goes through $TMPDIR, which is not atomic, and it hides permission errors.
+    """
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(checkpoint, Path(path))

@@ -1,1 +1,0 @@
-"""Everything that exists only because an earlier release stored or read things differently."""

@@ -1,1 +1,0 @@
-"""The cache folder, which keeps each converted table."""

@@ -1,0 +1,1 @@
+from report_helpers import figures_only  # noqa: F401

@@ -1,0 +1,21 @@
+format_version: 1
+name: ensemble
+monitor: rank_ic
+data:
+  path: prices.csv
+  features:
+  - ret_1
+  - max_ret_20
+  look_back: 5
+  horizon: 2
+  batch_size: 64
+  target: rank
+model:
+  hidden_size: 4
+  num_layers: 1
+  ensemble: 3
+trainer:
+  max_epochs: 1
+  accelerator: cpu
+  precision: 32-true
+  logger: false

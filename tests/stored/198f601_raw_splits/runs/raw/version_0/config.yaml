@@ -1,0 +1,115 @@
+format_version: 1
+seed_everything: 0
+name: raw
+init_from: null
+monitor: loss
+patience: null
+checkpoint_minutes: 3.0
+keep_every_epoch: false
+trace_steps: 0
+threads: null
+data:
+  id_column: null
+  date_column: null
+  columns: null
+  label: null
+  target: classes
+  horizon: 2
+  classes: null
+  features:
+  - ret_1
+  - max_ret_20
+  extra_features: null
+  exclude: null
+  separator: null
+  decimal: null
+  encoding: null
+  date_format: null
+  timezone: null
+  wide: null
+  delistings: null
+  quantiles: 3
+  thresholds: null
+  common_stocks: false
+  min_price: null
+  min_market_cap: null
+  universe: null
+  join: null
+  reading_version: 3
+  path: prices.csv
+  cache_dir: null
+  look_back: 5
+  label_lag: 1
+  max_gap: 10
+  split: date
+  train_start: null
+  val_start: null
+  test_start: null
+  test_end: null
+  val_stride: null
+  scaling: robust
+  shuffle: true
+  batch_size: 64
+  min_steps_per_epoch: 1
+  sequence_multiple: 1
+  micro_batch_size: null
+  labels_per_sequence: 42
+  scoring: exact
+model:
+  network: lstm
+  loss: squared
+  cost_bps: 10.0
+  ensemble: 1
+  hidden_size: 4
+  num_layers: 1
+  dropout: 0.0
+  head_sizes: []
+  head_activation: relu
+  layout: dense
+  pad_features_to: 8
+  learning_rate: 0.003
+  weight_decay: 0.0
+  schedule: constant
+  kernel: auto
+trainer:
+  default_root_dir: runs
+  accelerator: cpu
+  devices: auto
+  num_nodes: 1
+  precision: 32-true
+  max_epochs: 1
+  max_steps: -1
+  max_time: null
+  min_epochs: null
+  min_steps: null
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  limit_train_batches: null
+  limit_val_batches: null
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: 20
+  strategy: auto
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: null
+  accumulate_grad_batches: 1
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  enable_autolog_hparams: true
+  model_registry: null

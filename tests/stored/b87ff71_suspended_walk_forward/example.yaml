@@ -1,0 +1,19 @@
+format_version: 1
+name: walk
+folds: 2
+data:
+  path: prices.csv
+  features:
+  - ret_1
+  - max_ret_20
+  look_back: 5
+  horizon: 2
+  batch_size: 64
+model:
+  hidden_size: 4
+  num_layers: 1
+trainer:
+  max_epochs: 1
+  accelerator: cpu
+  precision: 32-true
+  logger: false
