@@ -43,6 +43,17 @@ def test_a_blank_ciz_delisting_gets_the_legacy_convention(absent):
     assert [count for rule, count in table.counts.items() if "missing delisting" in rule][:2] == [1, 1]
 
 
+@pytest.mark.parametrize(
+    ("reason", "code"),
+    [("UNAV", 500), ("MVNM", 502), ("MVOT", 520), ("DEEX", 583), ("FING", 584), ("PUBI", 585), ("SERQ", 591)],
+)
+def test_a_ciz_reason_gives_the_loss_of_its_legacy_code(reason, code):
+    events = saved(pd.DataFrame({"permno": [1, 2], "dlstdt": DAYS[4], "dlstcd": code}), "events.csv")
+    by_code = last_returns(table_of(legacy(), delistings=events))[:2]
+    by_reason = last_returns(table_of(ciz().replace("BKPY", reason)))[:2]
+    assert by_reason == pytest.approx(by_code, nan_ok=True)
+
+
 def test_columns_that_are_needed_are_asked_for():
     assert "DelActionType" in str(table_of(ciz().drop(columns=TYPES)).doubts)
     assert "PrimaryExch" in str(table_of(ciz().drop(columns="PrimaryExch")).doubts)

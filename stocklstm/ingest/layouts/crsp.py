@@ -26,7 +26,7 @@ _COMMON_STOCK = {
     "TradingStatusFlg": ("A",),
 }
 # What each column holds for a delisting for poor performance: legacy codes 500 (reason unavailable) and 520 to 584.
-_POOR_REASONS = "UNAV BKPY CORQ DEEX DELQ DERE EQRQ FARG FING INSC INSF LP MTMK MVOT OFFRE PUBI SERQ SHLD"
+_POOR_REASONS = "UNAV BKPY CORQ DEEX DELQ DERE EQRQ FARG FING INSC INSF LP MTMK MVOT OFFRE SHLD"
 POOR_PERFORMANCE = {
     "delisting_action": ("GDR",),
     "delisting_reason": tuple(_POOR_REASONS.split()),
