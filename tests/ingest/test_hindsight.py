@@ -38,8 +38,10 @@ def following_the_advice(command, *words):
         SIDE[SIDE.id >= 28],
         SIDE[(SIDE.id >= 16) & (SIDE.date == DAYS[0])],
         SIDE[(SIDE.id >= 10) & (SIDE.date <= DAYS[68])],
+        SIDE.assign(x=SIDE.x.where(SIDE.id >= 16, 0)),
+        SIDE.assign(x=SIDE.x.where(SIDE.id >= 16, SIDE.x.mean())),
     ],
-    ids=["the file", "one column", "half of the survivors", "one date", "made before the data ends"],
+    ids=["the file", "one column", "half of the survivors", "one date", "made before the data ends", "0", "the mean"],
 )
 def test_a_join_of_survivors_is_doubted(side):
     assert doubts(join=[saved(side, "side.csv")]) == ["join_survivors"]
@@ -54,8 +56,10 @@ def test_a_join_of_survivors_is_doubted(side):
         SIDE[SIDE.date > DAYS[97]],
         SIDE[SIDE.date < DAYS[15]],
         SIDE[(SIDE.date > DAYS[97]) | (SIDE.id == 30)],
+        SIDE.assign(x=SIDE.x.where(SIDE.id % 3 == 0, 0)),
+        SIDE.assign(x=(SIDE.id >= 28).astype(int)),
     ],
-    ids=["all", "a third", "one stock", "the last dates", "the first dates", "growing"],
+    ids=["all", "a third", "one stock", "the last dates", "the first dates", "growing", "often 0", "a flag"],
 )
 def test_a_join_of_some_stocks_or_dates_is_not(side):
     assert doubts(join=[saved(side, "side.csv")]) == []

@@ -150,6 +150,25 @@ def test_a_slower_stretch_gets_its_own_lag_and_lasts_until_its_next_row(first, t
     assert least_age(rows_of(PRICES, **ONE, join=[{"path": path, "lag": 0}]).query("id == 1")) == 0
 
 
+@pytest.mark.parametrize(("unit", "lag"), [("W", 7), ("M", 77), ("Q", 137)])
+@pytest.mark.parametrize("by_stock", [False, True])
+def test_a_figure_that_is_copied_to_each_day_of_its_period_waits_until_that_is_over(unit, lag, by_stock):
+    side = series("B", start="1998-01-14").rename(columns={"x": "vix"})
+    side["x"] = side["RF"] = side.date.dt.to_period(unit).dt.start_time.to_numpy("datetime64[D]").astype(int)
+    path = saved(side.merge(pd.DataFrame({"id": range(3)}), how="cross") if by_stock else side, "side.csv")
+    table = table_of(PRICES, **ONE, join=[path])
+    rows = pd.read_parquet(table.parquet)
+    assert [least_age(rows.assign(x=rows[name])) for name in ("x", "vix", "RF")] == [lag, 1, 1]
+    assert "seems to be copied" in str(table.warnings)
+    assert least_age(rows_of(PRICES, **ONE, join=[{"path": path, "lag": 1}])) == 1
+
+
+def test_a_rate_that_is_set_now_and_then_is_known_the_next_day():
+    side = series("B")
+    side["x"] = side.x.where(side.index % 30 == 0).ffill()
+    assert least_age(rows_of(PRICES, **ONE, join=[saved(side, "side.csv")])) == 1
+
+
 def test_holidays_and_a_missing_row_are_no_slower_stretch():
     for name, side in {"a.csv": series("B").drop(range(900, 907)), "b.csv": series("ME").drop(45)}.items():
         assert "slower" not in str(table_of(PRICES, **ONE, join=[saved(side, name)]).counts)

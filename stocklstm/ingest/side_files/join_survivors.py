@@ -1,4 +1,5 @@
 """Find joined columns that cover only the stocks that survive. A blank in one says that its stock will leave.
+So does a number that fills the blanks, such as 0.
 
 On each day that a stock leaves, the share of the stocks of that day that have had a value is its chance of having had
 one too. So a file may cover any part of the stocks or of the years, as long as that part has its leavers.
@@ -19,6 +20,9 @@ from stocklstm.ingest.rows import Rows
 _LEAST_SHARE_OF_EXPECTED = 0.2  # large firms leave less often than others, so only a far lower rate counts
 _LEAST_CHANCE = 0.01  # of so few leavers with a value, over all of the file's columns
 _MOST_SHOWN = 3
+_SAMPLED_VALUES = 10_000
+_MOST_CATEGORIES = 20  # with so few different values, the commonest is a value like any other
+_LEAST_FILLED_SHARE = 0.01
 
 
 class Lifetimes:
@@ -49,7 +53,7 @@ class Lifetimes:
         findings = {}
         coverages = set()  # columns that cover the same stocks from the same days are one test
         for name, column in values.items():
-            known = np.flatnonzero(~np.isnan(column[releases.index]))
+            known = np.flatnonzero(_is_own_value(column[releases.index]))
             if len(known):
                 firsts = known[group_starts(stock[known])]
                 covered_from = np.full(len(self._ids), len(self._calendar))
@@ -62,7 +66,7 @@ class Lifetimes:
 
         finding = (
             f"{source} seems to cover only survivors in {', '.join(names)}: {findings[names[0]][1]}. "
-            "A blank then tells the model that its stock will leave."
+            "A blank, or a number that fills it, then tells the model that its stock will leave."
         )
         fix = "Export it for the stocks that have left too"
         if not is_trained:
@@ -103,3 +107,13 @@ class Lifetimes:
         exists = first <= self._last
         begun = np.searchsorted(np.sort(first[exists]), days, side="right")
         return begun - np.searchsorted(np.sort(self._last[exists]), days, side="left")
+
+
+def _is_own_value(column: np.ndarray) -> np.ndarray:
+    """Mark the values that are neither blank, nor the one number that a column of measurements repeats most."""
+    is_known = ~np.isnan(column)
+    known = column[is_known]
+    values, counts = np.unique(known[:: 1 + len(known) // _SAMPLED_VALUES], return_counts=True)
+    if len(values) <= _MOST_CATEGORIES or counts.max() < _LEAST_FILLED_SHARE * counts.sum():
+        return is_known
+    return is_known & (column != values[counts.argmax()])
