@@ -43,7 +43,8 @@ def compile_contents(findings: Findings) -> Contents:
         notes.extend(table.notes)
         method.update(table.method)
     other_notes = [note for note in _distinct(notes) if note not in doubts]
-    return Contents(findings, _with_doubts(_with_strategy(findings), findings), doubts, other_notes, method, tables)
+    answer = _with_doubts(_if_only_just_live(_with_strategy(findings), findings), findings)
+    return Contents(findings, answer, doubts, other_notes, method, tables)
 
 
 def _distinct(sentences: list[str]) -> list[str]:
@@ -113,6 +114,19 @@ def _with_strategy(findings: Findings) -> Answer:
     costs += ["borrowing fees"] if fund.borrow_bps else []
     sentence = f"As it could have been traded{delay}, after {' and '.join(costs)}, its {earns}."
     return replace(answer, detail=f"{answer.detail} {sentence}".strip())
+
+
+def _if_only_just_live(answer: Answer, findings: Findings) -> Answer:
+    """Withhold a "no" that rests on so few live dates that a model as good as before could well have earned it."""
+    live = findings.figures.get("live")
+    if live is None or answer.has_skill or answer.collapsed or (live["verdict"] == "below").any():
+        return answer
+    rank_ic = live.iloc[0]
+    is_all_live = rank_ic["since"] == findings.evaluation.sections.dates[0]
+    if not (is_all_live and rank_ic["lowest"] < 0 < rank_ic["expected"]):
+        return answer
+    dates = f"{rank_ic['dates']:,} dates since the model went live"
+    return replace(answer, headline=f"Cannot tell yet. The {dates} are too few to separate skill from noise.")
 
 
 def _with_doubts(answer: Answer, findings: Findings) -> Answer:
