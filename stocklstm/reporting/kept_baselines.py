@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from stocklstm.common import console
 from stocklstm.common.storage import atomic_file, short_hash
 from stocklstm.data.cache import build_lock
+from stocklstm.data.windows.panel import panel_array
 from stocklstm.data.windows.samples import Samples
 from stocklstm.data.windows.splits import TRAIN, VAL
 from stocklstm.evaluation.baseline_inputs import BaselineInputs, TrainingData
@@ -96,8 +97,6 @@ def baseline_inputs(test: Samples, end_rows: np.ndarray, training: Samples | Non
 
 def _panel(samples: Samples) -> np.ndarray:
     """Return a view of the model's mapped file of scaled features."""
-    from stocklstm.data.windows.panel import panel_array  # it loads torch
-
     return panel_array(samples.table, samples.fitted.scaler)
 
 

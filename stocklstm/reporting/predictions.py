@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import pandas as pd
 
 from stocklstm.common import console
 from stocklstm.common.errors import UserError
+from stocklstm.common.threads import in_background
 from stocklstm.config.options import NETWORKS
 from stocklstm.config.options.model import is_portfolio_loss, own_weighting, trained_for_cost_bps
 from stocklstm.config.settings import Settings
 from stocklstm.data.overview import data_facts, reading_note, short_history_warning, tell_of_scored_data
+from stocklstm.data.windows.panel import panel_array
 from stocklstm.data.windows.samples import Samples
 from stocklstm.evaluation.forecasters import Forecaster, Model
 from stocklstm.evaluation.tasks import task_of
@@ -198,9 +201,11 @@ def with_truth(frame: pd.DataFrame, samples: Samples, end_rows: np.ndarray) -> p
 
 def scored(settings: Settings, saved: StoredCheckpoint, samples: Samples, end_rows: np.ndarray) -> pd.DataFrame:
     """Return the model's predictions for these windows, as `evaluate` takes them."""
-    from stocklstm.training.trained import score_windows  # it loads torch
-
-    frame, scoring = score_windows(settings, saved.path, samples, end_rows)
+    # Loading torch takes seconds of one core. Meanwhile the other scales the features, as scoring needs them.
+    trained = in_background(lambda: import_module("stocklstm.training.trained"))
+    panel_array(samples.table, samples.fitted.scaler)
+    samples.labels  # noqa: B018, since it ranks them on first use
+    frame, scoring = trained.result().score_windows(settings, saved.path, samples, end_rows)
     frame = with_truth(frame, samples, end_rows)
     frame.attrs[_SCORING] = scoring
     frame.attrs[_HAS_EVERY_WINDOW] = True

@@ -98,9 +98,21 @@ class Ranked:
         if (other.counts == self.sections.stocks).all():
             return self
         is_lacking = np.isnan(other.values) & ~np.isnan(self.values)
-        if not other.counts[self.sections.day[is_lacking]].any():
+        lacking = np.flatnonzero(is_lacking)
+        day = self.sections.day
+        if not other.counts[day[lacking]].any():
             return self
-        return self.sections.rank(np.where(is_lacking, np.nan, self.values))
+
+        # The order stays, so it is enough to count those that leave each rank, and the ranks below it.
+        left_rank = np.zeros((len(self.counts), self.sections.stocks.max()), np.int32)
+        np.add.at(left_rank, (day[lacking], self.lower[lacking]), 1)
+        left_up_to = left_rank.cumsum(axis=1, dtype=np.int32)
+        cell = day * left_rank.shape[1] + self.lower
+        equal = left_rank.take(cell)
+        values = self.values.copy()
+        values[lacking] = np.nan
+        lower = self.lower - left_up_to.take(cell) + equal
+        return Ranked(self.sections, values, lower, self.tied - equal, self.counts - left_up_to[:, -1])
 
     @cached_property
     def squares(self) -> np.ndarray:

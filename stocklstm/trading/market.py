@@ -106,7 +106,7 @@ class Market:
     def cells(self, end_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the row and the column of each of these table rows."""
         day = self.table.index["day"][end_rows] - self.first_day
-        return day, np.searchsorted(self.stocks, self.table.stock_of(end_rows))
+        return day, np.searchsorted(self.table.stock_starts[self.stocks], end_rows, side="right") - 1
 
     def before(self, day: int) -> "Market":
         """Return the market up to this day of the calendar."""

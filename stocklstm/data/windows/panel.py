@@ -1,4 +1,9 @@
-"""The panel: each row's scaled features once, as [rows, features], mapped from a file beside the table."""
+"""The panel: each row's scaled features once, as [rows, features], mapped from a file beside the table.
+
+The panel in float32 needs no torch, so that a report can write it while torch loads.
+"""
+
+from __future__ import annotations
 
 import mmap
 import os
@@ -8,10 +13,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import psutil
-import torch
 
 from stocklstm.common import console
 from stocklstm.common.storage import atomic_file, short_hash
@@ -21,8 +26,12 @@ from stocklstm.data.windows.scaling import Scaler, ranks_within_date
 from stocklstm.ingest.external_sort import ExternalSort, groups
 from stocklstm.ingest.table import Table
 
+if TYPE_CHECKING:
+    import torch
+
 PANELS_KEPT = 3
-_FP16_MAX = torch.finfo(torch.float16).max
+_FP16_MAX = float(np.finfo(np.float16).max)
+_ITEM_BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
 
 
 def fits_fp16(table: Table, method: str, features: list[str]) -> bool:
@@ -32,21 +41,24 @@ def fits_fp16(table: Table, method: str, features: list[str]) -> bool:
 
 def load_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> torch.Tensor:
     """Map the panel, writing it on first use. Features that are too large for fp16 are kept in fp32."""
+    import torch
+
     if dtype == torch.float16 and not fits_fp16(table, scaler.method, scaler.features):
         dtype = torch.float32
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")
-        return torch.frombuffer(_map_panel(table, scaler, dtype), dtype=dtype).view(table.rows, -1)
+        mapped = _map_panel(table, scaler, str(dtype).removeprefix("torch."))
+        return torch.frombuffer(mapped, dtype=dtype).view(table.rows, -1)
 
 
 def panel_array(table: Table, scaler: Scaler) -> np.ndarray:
     """Map the panel in float32, as an array whose `base` is the mapping."""
-    return np.ndarray((table.rows, len(scaler.features)), np.float32, _map_panel(table, scaler, torch.float32))
+    return np.ndarray((table.rows, len(scaler.features)), np.float32, _map_panel(table, scaler, "float32"))
 
 
-def _map_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> mmap.mmap:
-    path = table.folder / f"panel-{short_hash([asdict(scaler), str(dtype)])}.bin"
-    size = table.rows * len(scaler.features) * dtype.itemsize
+def _map_panel(table: Table, scaler: Scaler, dtype: str) -> mmap.mmap:
+    path = table.folder / f"panel-{short_hash([asdict(scaler), dtype])}.bin"
+    size = table.rows * len(scaler.features) * _ITEM_BYTES[dtype]
     mapped = _mapped(path, size)
     if mapped is None:
         mapped = _written_and_mapped(table, scaler, dtype, path, size)
@@ -55,7 +67,7 @@ def _map_panel(table: Table, scaler: Scaler, dtype: torch.dtype) -> mmap.mmap:
     return mapped
 
 
-def _written_and_mapped(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path, size: int) -> mmap.mmap:
+def _written_and_mapped(table: Table, scaler: Scaler, dtype: str, path: Path, size: int) -> mmap.mmap:
     with build_lock(table.folder / "panel"):
         mapped = _mapped(path, size)  # the process that held the lock may have written it
         if mapped is None:
@@ -85,7 +97,7 @@ def _evict_panels(folder: Path) -> None:
             stale.unlink()
 
 
-def _write_panel(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path) -> None:
+def _write_panel(table: Table, scaler: Scaler, dtype: str, path: Path) -> None:
     chunks = _ranked(table, scaler) if scaler.method == "rank" else prefetch(_scaled(table, scaler))
     with atomic_file(path) as file, console.progress("Scaling", table.rows, " rows") as bar:
         for chunk in chunks:
@@ -93,9 +105,13 @@ def _write_panel(table: Table, scaler: Scaler, dtype: torch.dtype, path: Path) -
             bar.update(len(chunk))
 
 
-def _as_bytes(values: np.ndarray, dtype: torch.dtype) -> memoryview:
-    """Convert the values to `dtype`. torch does it, since NumPy has no bfloat16."""
-    converted = torch.from_numpy(values.ravel()).to(dtype)
+def _as_bytes(values: np.ndarray, dtype: str) -> memoryview:
+    """Convert float32 values to `dtype`. torch does it, since NumPy has no bfloat16."""
+    if dtype == "float32":
+        return values.ravel().data
+    import torch
+
+    converted = torch.from_numpy(values.ravel()).to(getattr(torch, dtype))
     return converted.view(torch.uint8).numpy().data
 
 

@@ -1,7 +1,7 @@
 """Grow boosted trees for the squared error, each by splitting its most gainful leaf, until validation stops gaining."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -23,7 +23,7 @@ _SEED = 2546248239  # scikit-learn's for a random_state of 0, so that a test can
 _COUNT_MASK = 2**COUNT_BITS - 1
 _FEWEST_ROWS_IN_SHARD = 100_000
 
-Map = Callable[..., Iterable[Any]]
+Map = Callable[..., list[Any]]
 
 
 class Tree(NamedTuple):
@@ -83,12 +83,17 @@ def boost(
         loops().add_tree(val_errors[rows], val_bins[rows], *forest.trees[-1])
 
     with ThreadPoolExecutor(threads) as pool:
-        on_all: Map = pool.map if threads > 1 else map
+
+        def on_all(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+            """This thread takes a part too. A split takes about a millisecond, so waking it again would show."""
+            others = [pool.submit(function, item) for item in items[1:]]
+            return [function(items[0]), *(other.result() for other in others)]
+
         root = reduce(np.add, on_all(_Shard.histogram, shards))
         while len(forest.trees) < MOST_TREES and not _has_stalled(losses, least_gain):
             nodes, steps, root = _grow(shards, root, partial(_leaf, leaf_samples, random), on_all)
             forest.trees.append(Tree(nodes, steps * unit))
-            list(on_all(validate_latest, val_slices))
+            on_all(validate_latest, val_slices)
             losses.append(np.square(val_errors).mean())
     return forest
 
@@ -166,7 +171,7 @@ def _grow(
     for node, leaf in leaves.items():
         steps[node] = round(LEARNING_RATE * leaf.mean)
         root = root - (steps[node] << COUNT_BITS) * (leaf.histogram & _COUNT_MASK)
-    list(on_all(methodcaller("take_steps", steps), shards))
+    on_all(methodcaller("take_steps", steps), shards)
     return np.array(nodes, np.uint32), steps, root
 
 
