@@ -65,7 +65,7 @@ def test_the_cache_is_reused_mended_and_kept_apart_for_each_processor(load_kerne
 
 def test_without_a_folder_to_write_to_it_compiles_and_says_so(load_kernel, capsys):
     Path("kernels").write_text("a file in the folder's place")
-    _, backward, _ = load_kernel()
+    _, backward, *_ = load_kernel()
     assert backward.signatures
     assert "Set NUMBA_CACHE_DIR" in capsys.readouterr().err
 

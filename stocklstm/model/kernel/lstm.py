@@ -1,7 +1,6 @@
 """The fused kernel as a torch function of the weights of some nn.LSTMs and their heads."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +15,14 @@ from stocklstm.model.kernel.forward import forward_scratch
 from stocklstm.model.kernel.layout import Problem, round_up, rows_below
 from stocklstm.model.kernel.packing import Member, places_for, problem_of
 from stocklstm.model.kernel.processor import HAS_FAST_BF16, TILE, WIDTH
-from stocklstm.model.kernel.threads import in_parallel, share_out
+from stocklstm.model.kernel.threads import in_parallel, share_out, tiles_widest_first
 
 __all__ = ["HAS_FAST_BF16", "fused_lstms"]
 _LINE_BYTES = 64
-_ZERO = np.zeros(1, np.float32)
+_ZERO = torch.zeros(1, dtype=torch.float32, device="cpu")
+# Each takes all weights in one call, where Python would make two for each.
+_flatten = torch.ops.aten.flatten_dense_tensors.default
+_unflatten = torch.ops.aten.unflatten_dense_tensors.default
 
 
 def fused_lstms(
@@ -70,17 +72,20 @@ class _FusedLSTMs(torch.autograd.Function):
     def forward(
         context: Any, problem: Problem, members: tuple[Member, ...], x: torch.Tensor, *weights: torch.Tensor
     ) -> torch.Tensor:
-        forward, _, _ = compiled()
+        forward, _, gather, _ = compiled()
         threads = torch.get_num_threads()
         problems = [
             problem_of(problem, each, int(torch.randint(2**32, ())) if problem.dropout else 0) for each in members
         ]
         places = places_for(problem, members)
-        flat = np.concatenate([_ZERO, *map(_flat, weights)])
+        all_weights = _flatten([_ZERO, *weights])
+        flat = all_weights.numpy()
         vectors = np.add(*flat.take(places.vectors))
         if problem.bf16:
-            flat = torch.from_numpy(flat).bfloat16().view(torch.int16).numpy()
-        matrices = _by_member(_gathered(flat, places.matrices), places.ends)
+            flat = all_weights.bfloat16().view(torch.int16).numpy()
+        packed, transposed = _empty(2, places.ends[-1] * flat.itemsize // 4).numpy().view(flat.dtype)
+        gather(flat, places.matrices, packed)
+        matrices = _by_member(packed, places.ends)
 
         floats_per_lane = [rows_below(each, each.layers) for each in problems]
         if problem.training:
@@ -93,29 +98,32 @@ class _FusedLSTMs(torch.autograd.Function):
         out_of = out.flatten(1).numpy()
         flat_x = _flat(x)
 
-        # No sum crosses a tile here, so any thread may take any tile. With the widest first, they finish together.
-        shares = share_out(problem.batch, threads, len(members))
-        tiles = np.concatenate(shares)
-        tiles = tiles[np.argsort(-tiles[:, 1])]
+        tiles = tiles_widest_first(problem.batch, threads, len(members))  # no sum crosses a tile here
         taken = np.zeros((len(members), 1), np.int64)
+        takers = min(threads, len(members) * len(tiles))
 
-        def work(_: int, thread: int) -> None:
+        def work(part: int, thread: int) -> None:
+            if part >= takers:  # threads that are done pack the weights for the backward pass
+                size = -(-len(transposed) // threads)
+                own_part = slice((part - takers) * size, (part - takers + 1) * size)
+                return gather(flat, places.transposed[own_part], transposed[own_part])
             for member, own in enumerate(problems):
                 buffers = (records_of[member if problem.training else thread], scratch[thread], out_of[member])
                 forward(own, tiles, taken[member], flat_x, matrices[member], vectors[member], *buffers)
 
-        in_parallel(work, min(threads, len(members) * len(tiles)), threads)
+        in_parallel(work, takers + threads * problem.training, threads)
         context.save_for_backward(*records)
-        context.plan = (problems, places, shares, flat, vectors, [weight.shape for weight in weights])
+        context.plan = (problems, places, transposed, vectors, weights, len(flat) - 1)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, d_out: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        _, backward, _ = compiled()
+        _, backward, _, sum_shares = compiled()
         threads = torch.get_num_threads()
-        problems, places, shares, flat, vectors, shapes = context.plan
-        transposed = _by_member(_gathered(flat, places.transposed), places.ends)
+        problems, places, transposed, vectors, weights, weight_count = context.plan
+        shares = share_out(problems[0].batch, threads, len(problems))
+        transposed = _by_member(transposed, places.ends)
         records_of = list(map(_flat, context.saved_tensors))
         d_out_of = d_out.contiguous().flatten(1).numpy()
         scratch = _empty(threads, max(map(backward_scratch, problems))).numpy()
@@ -124,12 +132,11 @@ class _FusedLSTMs(torch.autograd.Function):
         x_shape = (problems[0].days, problems[0].batch, problems[0].x_row) if wants_d_x else (0,)
         d_x = _empty(len(problems), *x_shape).zero_()
         d_x_of = d_x.flatten(1).numpy()
-        # The first share's row has room for all that `places.gradients` reads.
+        # A share's row has room for all that `places.gradients` reads.
         end = places.ends[-1]
         d_matrices = _empty(len(shares), round_up(end + vectors.size + 1, WIDTH)).numpy()
         d_matrices_of = [_by_member(each, places.ends) for each in d_matrices]
-        d_vectors = _empty(len(shares), *vectors.shape, WIDTH)
-        d_vectors_of = d_vectors.flatten(2).numpy()
+        d_vectors = _empty(len(shares), len(problems), vectors.shape[1] * WIDTH).numpy()
 
         # The last member's records are the likeliest to be in the cache still.
         parts = list(itertools.product(reversed(range(len(problems))), range(len(shares))))
@@ -137,25 +144,13 @@ class _FusedLSTMs(torch.autograd.Function):
         def work(part: int, thread: int) -> None:
             member, share = parts[part]
             inputs = (d_out_of[member], transposed[member], vectors[member], records_of[member])
-            sums = (d_matrices_of[share][member], d_vectors_of[share, member], d_x_of[member])
+            sums = (d_matrices_of[share][member], d_vectors[share, member], d_x_of[member])
             backward(problems[member], shares[share], *inputs, scratch[thread], *sums)
 
         in_parallel(work, len(parts), threads)
-        totals, *others = d_matrices
-        with np.errstate(all="ignore"):  # the padding columns may hold anything
-            for other in others:
-                totals[:end] += other[:end]
-        totals[end:] = 0
-        totals[end : end + vectors.size] = _flat(d_vectors.sum((0, 3)))
-        gradients = torch.from_numpy(_gathered(totals, places.gradients)).split_with_sizes(list(map(math.prod, shapes)))
-        return None, None, d_x.sum(0) if wants_d_x else None, *map(torch.Tensor.view, gradients, shapes)
-
-
-def _gathered(source: np.ndarray, places: np.ndarray) -> np.ndarray:
-    _, _, gather = compiled()
-    target = _empty(len(places) * source.itemsize // 4).numpy().view(source.dtype)
-    gather(source, places, target)
-    return target
+        totals = np.zeros(weight_count, np.float32)
+        sum_shares(d_matrices, end, d_vectors.reshape(len(shares), -1, WIDTH), places.gradients, totals)
+        return None, None, d_x.sum(0) if wants_d_x else None, *_unflatten(torch.from_numpy(totals), weights)
 
 
 def _by_member(matrices: np.ndarray, ends: list[int]) -> list[np.ndarray]:

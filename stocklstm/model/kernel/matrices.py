@@ -117,6 +117,27 @@ def gather(source: np.ndarray, places: np.ndarray, target: np.ndarray) -> None:
         target[number] = source[places[number]]
 
 
+def sum_shares(sums: np.ndarray, first_vector: int, by_lane: np.ndarray, runs: np.ndarray, target: np.ndarray) -> None:
+    """Add up the shares' gradients, in the order of the weights. `runs` has the start and length of each stretch.
+
+    A row of `sums` has a share's matrices, and from `first_vector` on room for the totals of its `by_lane` and a zero.
+    """
+    shares, vectors, lanes = by_lane.shape
+    for share in range(shares):
+        for vector in range(vectors):
+            total = np.float32(0)
+            for lane in range(lanes):
+                total += by_lane[share, vector, lane]
+            sums[share, first_vector + vector] = total
+        sums[share, first_vector + vectors] = 0
+        at = np.uint64(0)
+        for run in range(len(runs)):
+            start = runs[run, 0]
+            for place in range(runs[run, 1]):
+                target[at + place] += sums[share, start + place]
+            at += runs[run, 1]
+
+
 @routine
 def clear(target: Pointer, size: int) -> None:
     for at in range(0, size, WIDTH):

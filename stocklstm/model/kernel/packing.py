@@ -29,7 +29,7 @@ class Places(NamedTuple):
     matrices: np.ndarray  # each layer's matrices for h and x side by side, packed
     transposed: np.ndarray  # the same transposed, packed
     vectors: np.ndarray  # [2, members, vector_size]: two terms, since each gate has two biases
-    gradients: np.ndarray  # reads the gradients of all matrices, those of all vectors, and a zero
+    gradients: np.ndarray  # as runs, in the gradients of all matrices, those of all vectors, and a zero
     ends: list[int]  # where each member's matrices end, counted in weights
 
 
@@ -75,8 +75,8 @@ def _places(problem: Problem, members: tuple[Member, ...]) -> Places:
     return Places(
         matrices=_unsigned(torch.cat([_packed(each, problem) for each in joined])),
         transposed=_unsigned(torch.cat([_packed(each.transpose(1, 2), problem) for each in joined])),
-        vectors=_unsigned(in_vectors),
-        gradients=_unsigned(gradients[1:]),
+        vectors=in_vectors.long().numpy(),
+        gradients=_runs(gradients[1:].numpy()),
         ends=list(itertools.accumulate(each.numel() for each in joined)),
     )
 
@@ -84,6 +84,12 @@ def _places(problem: Problem, members: tuple[Member, ...]) -> Places:
 def _unsigned(places: torch.Tensor) -> np.ndarray:
     """Numba would check a signed index for counting from the end."""
     return places.numpy().view(np.uint32)
+
+
+def _runs(places: np.ndarray) -> np.ndarray:
+    """Return [runs, 2]: the first place and the length of each stretch of neighbouring places."""
+    starts = np.flatnonzero(np.append(True, np.diff(places) != 1))
+    return np.column_stack([places[starts], np.diff(starts, append=len(places))]).astype(np.uint64)
 
 
 def _counting(first: int, count: int) -> torch.Tensor:

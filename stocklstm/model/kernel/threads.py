@@ -37,6 +37,13 @@ def share_out(batch: int, threads: int, members: int = 1) -> list[np.ndarray]:
     return shares
 
 
+@lru_cache(maxsize=256)
+def tiles_widest_first(batch: int, threads: int, members: int) -> np.ndarray:
+    """Return all shares' tiles for threads that may take any. With the widest first, they finish together."""
+    tiles = np.concatenate(share_out(batch, threads, members))
+    return tiles[np.argsort(-tiles[:, 1])]
+
+
 def in_parallel(work: Callable[[int, int], None], parts: int, threads: int) -> None:
     """Call `work(part, thread)` for each part, on up to so many threads. Each takes the next part when it is free."""
     waiting = iter(range(parts))
