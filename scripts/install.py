@@ -57,11 +57,13 @@ def require_supported_python() -> None:
         sys.exit(f"error: the torch that this installs has no build for Python {found}. {fix}")
 
 
-def install_torch(build: str) -> None:
+def install_pip_and_torch(build: str) -> None:
+    """The pip that comes with an older Python takes twice as long over the libraries."""
     from stocklstm.hardware.gpus import UPGRADE_PIP, pip_arguments
 
     run(PYTHON, "-m", "pip", *UPGRADE_PIP)
-    run(PYTHON, "-m", "pip", *pip_arguments(build))
+    if build:
+        run(PYTHON, "-m", "pip", *pip_arguments(build))
 
 
 def escape_path_files(site_packages: Path, clone: Path) -> None:
@@ -87,13 +89,13 @@ def main() -> None:
     build = torch_build(args.torch)
     if not (PYTHON.exists() and PIP.exists()):
         run(sys.executable, "-m", "venv", VENV)
-    if build:
-        install_torch(build)
+    install_pip_and_torch(build)
     project = ".[dev]" if args.dev else "."
     run(PYTHON, "-m", "pip", "install", "--no-compile", "-c", "constraints.txt", "-e", project)
     if os.name == "nt":
         escape_path_files(VENV / "Lib/site-packages", ROOT)
-    compile_libraries()
+    if not args.dev:  # the tests compile what they import, which is a small part
+        compile_libraries()
 
 
 if __name__ == "__main__":

@@ -19,6 +19,16 @@ from processes import OWN_CONSOLE
 CAN_FORK = sys.platform == "linux"
 _PRELOADED = ["stocklstm.training.fit", "stocklstm.model.kernel.compiling", "torch.utils.tensorboard"]
 _USUAL_POPEN = subprocess.Popen
+_USUAL_CONTEXT = multiprocessing.get_context
+
+
+def forking_context(method="spawn"):
+    """Do what `multiprocessing.get_context` does, but fork from the server."""
+    if not CAN_FORK:
+        return _USUAL_CONTEXT(method)
+    context = _USUAL_CONTEXT("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    return context
 
 
 def start_python(*args, env=None):
@@ -56,10 +66,8 @@ class Forked:
 
         # A Connection can be sent to another process, and closes its descriptor when it is collected.
         sendable = {number: Connection(descriptor) for number, descriptor in streams.items()}
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(_PRELOADED)
         place = (Path(cwd or os.curdir).absolute(), dict(env or os.environ))
-        self._process = context.Process(target=_run, args=(args[1:], sendable, *place))
+        self._process = forking_context().Process(target=_run, args=(args[1:], sendable, *place))
         self._process.start()
         self.pid = self._process.pid
 

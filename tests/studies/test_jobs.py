@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import torch
-from forking import start_python
+from forking import forking_context, start_python
 from helpers import TINY, finish, saved, wait_for, words
 from processes import KILLED
 
@@ -83,6 +83,7 @@ def test_a_walk_forward_in_two_jobs_survives_a_kill_and_predicts_as_in_one(comma
 
     # One worker finishes the first fold. The other is still training the second at Ctrl-C.
     Path(f"{second}.waiting").replace(f"{second}.hold")
+    monkeypatch.setattr(multiprocessing, "get_context", forking_context)
     awaited = [Path(f"{second}.waiting"), Path("runs/two", first, "version_0/test_predictions.parquet")]
     with ctrl_c_when(lambda: all(path.exists() for path in awaited)):
         assert "To continue" in command(*args, "--jobs=2", status=130)
@@ -187,6 +188,7 @@ def test_a_pool_ends_with_its_last_task():
 
 def test_each_worker_gets_a_gpu_of_its_own_and_a_killed_one_is_told(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    monkeypatch.setattr(multiprocessing, "get_context", forking_context)
     meet = "import glob, os, time; open(os.environ['CUDA_VISIBLE_DEVICES'] + '.gpu', 'w').close()\n"
     meet += "end = time.time() + 600\nwhile len(glob.glob('*.gpu')) < 2 and time.time() < end: time.sleep(0.01)"
     tasks = iter([partial(exec, meet, {})] * 2 + [partial(os._exit, 1)])
