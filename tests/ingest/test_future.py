@@ -9,7 +9,7 @@ import stocklstm
 from stocklstm import StockDataModule, UserError
 from stocklstm.data.synthetic.market import Market
 from stocklstm.data.synthetic.sample_files import write_sample
-from stocklstm.ingest import external_sort, future
+from stocklstm.ingest import external_sort, leak_tests
 
 
 def returns(days=900, stocks=15, seed=0, frequency="B"):
@@ -178,7 +178,9 @@ def test_the_sample_does_not_depend_on_the_chunks(monkeypatch):
 def test_ranks_agree_with_pandas():
     values = np.random.default_rng(6).choice([np.nan, -1, 0, 0, 0.5, 7], 200)
     expected = pd.Series(values).rank()
-    np.testing.assert_allclose(future._ranks(values), (expected - expected.mean()) / expected.std(ddof=0), atol=1e-6)
+    np.testing.assert_allclose(
+        leak_tests._ranks(values), (expected - expected.mean()) / expected.std(ddof=0), atol=1e-6
+    )
 
 
 def test_a_later_volatility_is_the_future_and_an_earlier_one_is_not():
