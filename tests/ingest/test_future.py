@@ -9,7 +9,7 @@ import stocklstm
 from stocklstm import StockDataModule, UserError
 from stocklstm.data.synthetic.market import Market
 from stocklstm.data.synthetic.sample_files import write_sample
-from stocklstm.ingest import external_sort, leak_tests
+from stocklstm.ingest import external_sort, future, leak_tests
 
 
 def returns(days=900, stocks=15, seed=0, frequency="B"):
