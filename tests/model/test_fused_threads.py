@@ -6,10 +6,13 @@ import time
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stocklstm.hardware.machine import compute_settings
 from stocklstm.model.kernel import processor
+from stocklstm.model.kernel.lstm import fused_lstms
 from stocklstm.model.kernel.threads import in_parallel, share_out
 
 
@@ -54,3 +57,16 @@ def test_no_interrupt_is_lost():
     finally:
         gc.enable()
         signal.signal(signal.SIGALRM, usual_handler)
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 1), (1, 2), (3, 2)])
+def test_the_number_of_threads_may_change_between_the_passes(before, after):
+    torch.manual_seed(0)
+    lstm = torch.nn.LSTM(5, 8)
+    x = torch.randn(4, 65, 5)
+    expected = torch.autograd.grad(lstm(x)[0][-1].sum(), list(lstm.parameters()))
+    with compute_settings(before):
+        loss = fused_lstms([lstm], x, 1).sum()
+    with compute_settings(after):
+        found = torch.autograd.grad(loss, list(lstm.parameters()))
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)

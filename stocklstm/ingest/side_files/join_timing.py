@@ -19,9 +19,6 @@ from stocklstm.ingest.table import stock_day_keys
 
 _JUDGED_STOCKS = 100
 _JUDGED_ROWS = 4  # of each
-_STOCKS_JUDGED_FOR_COPIES = 10
-_JUDGED_CHANGES = 2  # of each
-_FIXED_IN_ADVANCE = "rf"  # French's daily files copy the rate of a bill that is bought as the month begins
 _LONGEST_HOLIDAY = 14
 _QUARTERLY_ACCOUNTS_LAG = 123  # four months, as in Gu, Kelly and Xiu (2020)
 _STATISTICS_LAG = 46  # from the end of the period that a figure is about
@@ -94,7 +91,6 @@ def settle_timings(joined: JoinedFile, names: list[str], job: Job, period: Perio
     spacing = _spacing(first) or _YEARLY
     by_month = period.name == "month" and spacing is _MONTHLY and not is_announced(joined)
     of_file, files_reason = _default_timing(joined, first, spacing, by_month)
-    of_first_stocks = rows[rows["number"].isin(first["number"].unique()[:_STOCKS_JUDGED_FOR_COPIES])]
 
     timings: dict[Timing, list[str]] = {}
     reasons = {}
@@ -106,9 +102,6 @@ def settle_timings(joined: JoinedFile, names: list[str], job: Job, period: Perio
         elif is_announced(joined):
             is_earnings = _EARNINGS.fullmatch(simple_name(joined.column_of[name]))
             default = replace(of_file, awaits_filing=simple_name(joined.date_column) == "rdq" and not is_earnings)
-        elif spacing is _DAILY and (copied := _spacing_of_copies(joined, name, of_first_stocks)):
-            default = Timing(copied.lag_from_start, copied.max_age)
-            reason = f"a {copied.name} figure seems to be copied to each of its period's days"
         elif has_value[name].any() and not has_value[name].all():
             own_first = _first_rows(rows, has_value[name])
             own = _slower_spacing(own_first, spacing, last_date=rows["date"].max())
@@ -265,26 +258,6 @@ def _spacing(first: pd.DataFrame) -> _Spacing | None:
     if usual <= _DAILY.longest and gaps.min() == 1 and very_first <= _LONGEST_HOLIDAY:
         return _DAILY
     return next(spacing for spacing in _SLOWER if max(usual, very_first) <= spacing.longest)
-
-
-def _spacing_of_copies(joined: JoinedFile, name: str, rows: pd.DataFrame) -> _Spacing | None:
-    """Return the spacing of a daily column whose first changes each come with a new month, or a new week.
-
-    Such a figure is about its whole period, and so is not known on that period's first day.
-    """
-    if simple_name(joined.column_of[name]) == _FIXED_IN_ADVANCE:
-        return None
-    rows = rows.assign(value=joined.values[name][rows.index]).dropna(subset="value")
-    before = rows.groupby("number")[["date", "value"]].shift()
-    changes = rows[before["value"].notna() & (before["value"] != rows["value"])].groupby("number").head(_JUDGED_CHANGES)
-    spacing = _spacing(changes)
-    if spacing is None or spacing is _DAILY:
-        return None
-    dates, days_before = changes["date"], before["date"][changes.index]
-    unit = "M" if spacing.days >= _MONTHLY.days else "W"
-    starts_period = dates.dt.to_period(unit) != days_before.dt.to_period(unit)
-    is_filled_daily = (dates - days_before).dt.days.min() < _SLOWER[0].days
-    return spacing if starts_period.all() and is_filled_daily else None
 
 
 def _slower_spacing(first: pd.DataFrame, of_file: _Spacing, last_date: pd.Timestamp) -> _Spacing | None:

@@ -98,6 +98,7 @@ class _FusedLSTMs(torch.autograd.Function):
         out_of = out.flatten(1).numpy()
         flat_x = _flat(x)
 
+        shares = share_out(problem.batch, threads, len(members))
         tiles = tiles_widest_first(problem.batch, threads, len(members))  # no sum crosses a tile here
         taken = np.zeros((len(members), 1), np.int64)
         takers = min(threads, len(members) * len(tiles))
@@ -113,7 +114,7 @@ class _FusedLSTMs(torch.autograd.Function):
 
         in_parallel(work, takers + threads * problem.training, threads)
         context.save_for_backward(*records)
-        context.plan = (problems, places, transposed, vectors, weights, len(flat) - 1)
+        context.plan = (problems, places, shares, transposed, vectors, weights, len(flat) - 1)
         return out
 
     @staticmethod
@@ -121,8 +122,7 @@ class _FusedLSTMs(torch.autograd.Function):
     def backward(context: Any, d_out: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         _, backward, _, sum_shares = compiled()
         threads = torch.get_num_threads()
-        problems, places, transposed, vectors, weights, weight_count = context.plan
-        shares = share_out(problems[0].batch, threads, len(problems))
+        problems, places, shares, transposed, vectors, weights, weight_count = context.plan
         transposed = _by_member(transposed, places.ends)
         records_of = list(map(_flat, context.saved_tensors))
         d_out_of = d_out.contiguous().flatten(1).numpy()
