@@ -40,8 +40,18 @@ def following_the_advice(command, *words):
         SIDE[(SIDE.id >= 10) & (SIDE.date <= DAYS[68])],
         SIDE.assign(x=SIDE.x.where(SIDE.id >= 16, 0)),
         SIDE.assign(x=SIDE.x.where(SIDE.id >= 16, SIDE.x.mean())),
+        SIDE.assign(x=SIDE.x.where(SIDE.id >= 36, 0).where(SIDE.id >= 16)),
     ],
-    ids=["the file", "one column", "half of the survivors", "one date", "made before the data ends", "0", "the mean"],
+    ids=[
+        "the file",
+        "one column",
+        "half of the survivors",
+        "one date",
+        "made before the data ends",
+        "0",
+        "the mean",
+        "true zeros",
+    ],
 )
 def test_a_join_of_survivors_is_doubted(side):
     assert doubts(join=[saved(side, "side.csv")]) == ["join_survivors"]

@@ -150,7 +150,7 @@ def test_a_slower_stretch_gets_its_own_lag_and_lasts_until_its_next_row(first, t
     assert least_age(rows_of(PRICES, **ONE, join=[{"path": path, "lag": 0}]).query("id == 1")) == 0
 
 
-@pytest.mark.parametrize(("unit", "lag"), [("W", 7), ("M", 77), ("Q", 137)])
+@pytest.mark.parametrize(("unit", "lag"), [("W", 7), ("W-WED", 7), ("M", 77), ("Q", 137)])
 @pytest.mark.parametrize("by_stock", [False, True])
 def test_a_figure_that_is_copied_to_each_day_of_its_period_waits_until_that_is_over(unit, lag, by_stock):
     side = series("B", start="1998-01-14").rename(columns={"x": "vix"})
@@ -159,8 +159,18 @@ def test_a_figure_that_is_copied_to_each_day_of_its_period_waits_until_that_is_o
     table = table_of(PRICES, **ONE, join=[path])
     rows = pd.read_parquet(table.parquet)
     assert [least_age(rows.assign(x=rows[name])) for name in ("x", "vix", "RF")] == [lag, 1, 1]
+    assert rows.x.notna().all()
     assert "seems to be copied" in str(table.warnings)
     assert least_age(rows_of(PRICES, **ONE, join=[{"path": path, "lag": 1}])) == 1
+
+
+@pytest.mark.parametrize("unit", ["W", "M", "Y"])
+def test_a_copied_figure_waits_whatever_later_rows_hold(unit):
+    side = series("B")
+    side["x"] = side.date.dt.to_period(unit).dt.start_time.to_numpy("datetime64[D]").astype(int)
+    whole = joined_until_today(side)
+    assert whole.equals(joined_until_today(side[side.date <= TODAY]))
+    assert whole.equals(joined_until_today(side.assign(x=side.x.mask(side.date > TODAY, side.index.to_series()))))
 
 
 def test_a_rate_that_is_set_now_and_then_is_known_the_next_day():

@@ -17,7 +17,14 @@ from stocklstm.ingest.periods import period_ends
 from stocklstm.ingest.read.vocabulary import ABSENT, matching_key
 from stocklstm.ingest.rows import Rows
 from stocklstm.ingest.side_files.join_survivors import Lifetimes
-from stocklstm.ingest.side_files.join_timing import Timing, is_announced, known_from, settle_timings, slower_stretches
+from stocklstm.ingest.side_files.join_timing import (
+    Timing,
+    copied_stretches,
+    is_announced,
+    known_from,
+    settle_timings,
+    slower_stretches,
+)
 from stocklstm.ingest.side_files.joins import JoinedFile
 from stocklstm.ingest.staging.sorted_rows import SortedRows
 from stocklstm.ingest.table import stock_day_keys
@@ -25,6 +32,7 @@ from stocklstm.ingest.table import stock_day_keys
 IN_SLOWER_STRETCH = "joined values that wait longer, being slower than their column"
 JOINED_CHUNK_BYTES = 48 << 20
 _LEAST_MATCHED_SHARE = 0.5
+_NOTABLY_COPIED_SHARE = 0.1  # fewer values that wait are only counted
 _ALL_STOCKS = 0  # stands for the stock in a file that is joined by date alone
 
 
@@ -43,6 +51,7 @@ class AsOfJoin:
         self._calendar = rows.calendar
         self._lifetimes = Lifetimes(rows.ids, rows.calendar, rows.period)
         self._names = [name for name in joined.values if name in (*job.joined_features, *job.formulas.joined_columns)]
+        self._copied: set[str] = set()
         self._names_by_timing = settle_timings(joined, self._names, job, rows.period)
 
         with joined.reader.advising_own_keys():
@@ -99,7 +108,8 @@ class AsOfJoin:
         return replace(rows, features=rows.features | added)
 
     def doubts(self, with_survivors: bool) -> list[Doubt]:
-        """Return the doubts about the file, once every chunk has its features."""
+        """Return the doubts about the file, and tell of copied figures, once every chunk has its features."""
+        self._tell_of_copies()
         if not self._joined.id_columns or not with_survivors:
             return self._joined.doubts
         values = {name: self._joined.values[name] for name in self._names}
@@ -131,7 +141,10 @@ class AsOfJoin:
         if not len(releases):
             return np.full(len(wanted), np.nan, np.float32)
         keys, rows, usual_lags = self._keys[releases], self._rows[releases], self._lags[timing][releases]
-        lags, max_ages = slower_stretches(self._joined, timing, keys, rows)
+        of_copies = copied_stretches(self._joined, name, timing, keys, rows)
+        if (of_copies[0] > usual_lags).mean() > _NOTABLY_COPIED_SHARE:
+            self._copied.add(name)
+        lags, max_ages = np.maximum(slower_stretches(self._joined, timing, keys, rows), of_copies)
         self._job.counts[IN_SLOWER_STRETCH] += int((lags > usual_lags).sum())
         starts = keys + np.maximum(lags, usual_lags)
         stops = starts + np.maximum(max_ages, timing.max_age)
@@ -153,6 +166,15 @@ class AsOfJoin:
                 counts[f"joined rows that wait for the next {'month' if timing.next_month else 'day'}"] += len(lags)
             elif timing.lag > shortest_lag:
                 counts["joined columns that wait longer than their file"] += len(self._names_by_timing[timing])
+
+    def _tell_of_copies(self) -> None:
+        if not self._copied:
+            return
+        self._job.warnings.append(
+            f"{self._joined.source}: in {', '.join(sorted(self._copied))}, a figure seems to be copied to each day of "
+            "its week, month or longer, so it waits until that is over and the figure published. If each value was "
+            f"known on its first day, say so, as in {self._joined.reader.written_with('lag', 1)}"
+        )
 
     def _tell_if_it_runs_out(self) -> None:
         dates = self._joined.dates[self._rows]

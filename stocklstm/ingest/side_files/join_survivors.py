@@ -50,16 +50,16 @@ class Lifetimes:
         """
         stock = releases["stock"].to_numpy()
         day = np.searchsorted(self._calendar, releases["date"].to_numpy("datetime64[D]"))
-        findings = {}
+        findings: dict[str, tuple[float, str]] = {}
         coverages = set()  # columns that cover the same stocks from the same days are one test
         for name, column in values.items():
-            known = np.flatnonzero(_is_own_value(column[releases.index]))
-            if len(known):
+            for known in filter(len, _readings(column[releases.index])):
                 firsts = known[group_starts(stock[known])]
                 covered_from = np.full(len(self._ids), len(self._calendar))
                 covered_from[stock[firsts]] = day[firsts]
                 coverages.add(hash(covered_from.tobytes()))
-                findings[name] = self._judge(covered_from, int(day[known].max()))
+                judged = self._judge(covered_from, int(day[known].max()))
+                findings[name] = min(judged, findings.get(name, judged))
         names = [name for name, (chance, _) in findings.items() if chance * len(coverages) < _LEAST_CHANCE]
         if not names:
             return []
@@ -109,11 +109,11 @@ class Lifetimes:
         return begun - np.searchsorted(np.sort(self._last[exists]), days, side="left")
 
 
-def _is_own_value(column: np.ndarray) -> np.ndarray:
-    """Mark the values that are neither blank, nor the one number that a column of measurements repeats most."""
+def _readings(column: np.ndarray) -> list[np.ndarray]:
+    """Return the places that have a value. If a measurement often repeats one number, also those without that."""
     is_known = ~np.isnan(column)
     known = column[is_known]
     values, counts = np.unique(known[:: 1 + len(known) // _SAMPLED_VALUES], return_counts=True)
     if len(values) <= _MOST_CATEGORIES or counts.max() < _LEAST_FILLED_SHARE * counts.sum():
-        return is_known
-    return is_known & (column != values[counts.argmax()])
+        return [np.flatnonzero(is_known)]
+    return [np.flatnonzero(is_known), np.flatnonzero(is_known & (column != values[counts.argmax()]))]

@@ -20,6 +20,10 @@ from stocklstm.ingest.table import stock_day_keys
 _JUDGED_STOCKS = 100
 _JUDGED_ROWS = 4  # of each
 _LONGEST_HOLIDAY = 14
+_FEWEST_COPIES = 3
+_DAYS_OF_A_WEEKS_COPIES = (6, 7, 8, 14)  # a holiday moves a change by a day, and two weeks may have one value
+_VALUES_WITHOUT_A_PAST = 3  # a stock's first ones, before its copies can show
+_FIXED_IN_ADVANCE = "rf"  # French's daily files copy the rate of a bill that is bought as the month begins
 _QUARTERLY_ACCOUNTS_LAG = 123  # four months, as in Gu, Kelly and Xiu (2020)
 _STATISTICS_LAG = 46  # from the end of the period that a figure is about
 _LAST_STARTING_DAY = 4  # the first market day of a month is no later
@@ -177,6 +181,49 @@ def _telling_gaps(keys: np.ndarray, usual: _Spacing) -> np.ndarray:
     if usual.days < _QUARTERLY.days:
         telling = np.where(gaps > max(_LONGEST_HOLIDAY, 2.5 * usual.days), gaps, telling)
     return np.where(is_first, np.append(telling[1:], 0), telling)  # a first value has no gap, and takes the second's
+
+
+def copied_stretches(
+    joined: JoinedFile, name: str, timing: Timing, keys: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `slower_stretches` does, for a figure that is copied to each day of its week, month or longer.
+
+    Such a figure may be about its whole period, so it waits as one row at that period's start would.
+    """
+    nothing = np.zeros(len(keys), np.int64)
+    if timing.is_given or is_announced(joined) or simple_name(joined.column_of[name]) == _FIXED_IN_ADVANCE:
+        return nothing, nothing
+    values = joined.values[name][rows]
+    is_stocks_first = np.append(True, np.diff(keys) > np.iinfo(np.int32).max)
+    starts = np.flatnonzero(is_stocks_first | np.append(True, values[1:] != values[:-1]))
+    copies = np.diff(starts, append=len(keys))
+    if copies.max() < _FEWEST_COPIES:
+        return nothing, nothing
+
+    month, month_before = (joined.dates[rows[each]].astype("datetime64[M]") for each in (starts, starts - 1))
+    days = np.diff(keys[starts], append=np.iinfo(np.int64).max // 2)  # a stock's last value lasts for ever
+    periods = _periods_of_copies(days, copies, is_stocks_first[starts], opens_month=month != month_before)
+    places = np.searchsorted([each.longest for each in _SPACINGS], periods)
+    lag, max_age = np.array([(0, 0), *((each.lag_from_start, each.max_age) for each in _SLOWER)])[places].T
+    if joined.reader.options.max_age is not None:
+        max_age = nothing[: len(starts)]
+    return (np.repeat(keys[starts] + lag, copies) - keys).clip(min=0), np.repeat(max_age, copies)
+
+
+def _periods_of_copies(
+    days: np.ndarray, copies: np.ndarray, is_first: np.ndarray, opens_month: np.ndarray
+) -> np.ndarray:
+    """Return the days that each stretch of one value seems to be about, or 0. It goes by the stretches before it."""
+    is_whole = ~is_first & (copies >= _FEWEST_COPIES) & (2 * copies >= days)
+    is_months = is_whole & opens_month & np.roll(opens_month, -1) & (days >= _FIRST_ENDING_DAY)
+    is_week = is_whole & np.isin(days, _DAYS_OF_A_WEEKS_COPIES)
+    periods = np.roll(np.select([is_months, is_week & np.roll(is_week, 1)], [days, 7]), 1)
+
+    place = np.arange(len(days)) - first_rows(is_first.cumsum())
+    for early in reversed(range(_VALUES_WITHOUT_A_PAST)):  # each takes the next one's, which only makes it later
+        later = np.flatnonzero(place == early + 1)
+        periods[later - 1] = np.maximum(periods[later - 1], periods[later])
+    return periods
 
 
 def _filing_deadlines(joined: JoinedFile) -> np.ndarray:
