@@ -29,6 +29,7 @@ def live_against_expected(live: Evaluation, since: str, earlier: Evaluation, per
             "figure": figure,
             "live": ours.mean(),
             "expected": expected.mean,
+            "expected_t": expected.t,
             "lowest": expected.mean - margin,
             "highest": expected.mean + margin,
             "verdict": "within" if abs(gap) <= margin else "above" if gap > 0 else "below",

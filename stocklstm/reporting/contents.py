@@ -123,10 +123,9 @@ def _if_only_just_live(answer: Answer, findings: Findings) -> Answer:
         return answer
     rank_ic = live.iloc[0]
     is_all_live = rank_ic["since"] == findings.evaluation.sections.dates[0]
-    if not (is_all_live and rank_ic["lowest"] < 0 < rank_ic["expected"]):
+    if not (is_all_live and rank_ic["lowest"] < 0 and rank_ic["expected_t"] > _NOTABLE_T):
         return answer
-    dates = f"{rank_ic['dates']:,} dates since the model went live"
-    return replace(answer, headline=f"Cannot tell yet. The {dates} are too few to separate skill from noise.")
+    return replace(answer, headline="Cannot tell yet. The model has been live too briefly to tell skill from noise.")
 
 
 def _with_doubts(answer: Answer, findings: Findings) -> Answer:

@@ -199,7 +199,7 @@ def test_a_report_on_the_days_since_a_model_went_live_compares_them_with_those_b
     assert f"is {verdict} what its" in " ".join(found.notes)
     assert "boosted trees" in set(found.tables["overview"].forecaster)  # the file has only grown
     if split == "live":
-        early = stocklstm.report(run, end=DATES[281]).answer
-        assert early["headline"].startswith("Cannot tell yet. The 2 dates") and not early["has_skill"]
+        early = stocklstm.report(run, end=DATES[285]).answer
+        assert early["headline"].startswith("Cannot tell yet") and not early["has_skill"]
     else:
         assert not found.answer["headline"].startswith("Cannot tell")
