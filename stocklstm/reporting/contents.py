@@ -117,13 +117,14 @@ def _with_strategy(findings: Findings) -> Answer:
 
 
 def _if_only_just_live(answer: Answer, findings: Findings) -> Answer:
-    """Withhold a "no" that rests on so few live dates that a model as good as before could well have earned it."""
+    """Withhold a "no" that rests on under a year of live dates, which are as good as the model's skill promised."""
     live = findings.figures.get("live")
     if live is None or answer.has_skill or answer.collapsed or (live["verdict"] == "below").any():
         return answer
     rank_ic = live.iloc[0]
     is_all_live = rank_ic["since"] == findings.evaluation.sections.dates[0]
-    if not (is_all_live and rank_ic["lowest"] < 0 and rank_ic["expected_t"] > _NOTABLE_T):
+    is_brief = rank_ic["dates"] < findings.evaluation.period.per_year
+    if not (is_all_live and is_brief and rank_ic["expected_t"] > _NOTABLE_T):
         return answer
     return replace(answer, headline="Cannot tell yet. The model has been live too briefly to tell skill from noise.")
 

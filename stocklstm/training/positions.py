@@ -238,7 +238,7 @@ def _orders(
     lost = np.abs(weights[(held + orders == 0) & (np.abs(wanted) < options.lot)]).sum()
     if lost > _NOTABLE_SHARE * np.abs(weights).sum():
         share = f"{lost / np.abs(weights).sum():.0%} of the positions, by value, are under half a lot, and are not held"
-        console.warn(f"{share}. Give more --capital, or hold fewer stocks with --top.")
+        console.warn(f"{share}. That money stays in cash, unless you give more --capital or a smaller --lot.")
     return orders
 
 

@@ -41,6 +41,7 @@ def following_the_advice(command, *words):
         SIDE.assign(x=SIDE.x.where(SIDE.id >= 16, 0)),
         SIDE.assign(x=SIDE.x.where(SIDE.id >= 16, SIDE.x.mean())),
         SIDE.assign(x=SIDE.x.where(SIDE.id >= 36, 0).where(SIDE.id >= 16)),
+        SIDE.assign(x=(1 + SIDE.id % 5).where(SIDE.id >= 16, 0)),
     ],
     ids=[
         "the file",
@@ -51,6 +52,7 @@ def following_the_advice(command, *words):
         "0",
         "the mean",
         "true zeros",
+        "counts",
     ],
 )
 def test_a_join_of_survivors_is_doubted(side):
@@ -67,9 +69,20 @@ def test_a_join_of_survivors_is_doubted(side):
         SIDE[SIDE.date < DAYS[15]],
         SIDE[(SIDE.date > DAYS[97]) | (SIDE.id == 30)],
         SIDE.assign(x=SIDE.x.where(SIDE.id % 3 == 0, 0)),
-        SIDE.assign(x=(SIDE.id >= 28).astype(int)),
+        SIDE.assign(x=(SIDE.id >= 36).astype(int)),
+        SIDE.assign(x=SIDE.x.where((SIDE.id >= 16) | (SIDE.id == 3), 0)),
     ],
-    ids=["all", "a third", "one stock", "the last dates", "the first dates", "growing", "often 0", "a flag"],
+    ids=[
+        "all",
+        "a third",
+        "one stock",
+        "the last dates",
+        "the first dates",
+        "growing",
+        "often 0",
+        "a rare flag",
+        "yields",
+    ],
 )
 def test_a_join_of_some_stocks_or_dates_is_not(side):
     assert doubts(join=[saved(side, "side.csv")]) == []

@@ -160,7 +160,7 @@ def test_a_figure_that_is_copied_to_each_day_of_its_period_waits_until_that_is_o
     rows = pd.read_parquet(table.parquet)
     assert [least_age(rows.assign(x=rows[name])) for name in ("x", "vix", "RF")] == [lag, 1, 1]
     assert rows.x.notna().all()
-    assert "seems to be copied" in str(table.warnings)
+    assert '"columns": ["x"], "lag": 1' in str(table.warnings)
     assert least_age(rows_of(PRICES, **ONE, join=[{"path": path, "lag": 1}])) == 1
 
 

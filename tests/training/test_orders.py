@@ -189,6 +189,9 @@ def test_a_report_on_the_days_since_a_model_went_live_compares_them_with_those_b
         assert set(stocklstm.predict(run).period) == {"train", "validation"}
         with pytest.raises(UserError, match="Add later dates"):
             stocklstm.report(run)
+        saved(PRICES[PRICES.date < DATES[281]])
+        with pytest.raises(UserError, match="has its outcome yet"):
+            stocklstm.report(run)
     saved(PRICES.assign(x=PRICES.x.mask(PRICES.date >= DATES[280], sign * PRICES.x)))
     found = stocklstm.report(run, start=None if split == "live" else DATES[270])
     live = found.tables["live"].set_index("figure")

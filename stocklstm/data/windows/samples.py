@@ -210,11 +210,14 @@ class Samples:
         splits.require_windows(table, self.options, self.scored_status, labelled)
         if (start or end) and not table.dates:
             raise UserError(f"{table.source}: no date column, so no date range. Remove --start and --end.")
-        wanted = self.scored_status >= splits.lowest_usable_status(labelled)
-        if start:
-            wanted &= table.index["day"] >= table.day_from(start)
+        is_in_range = table.index["day"] >= (table.day_from(start) if start else 0)
         if end:
-            wanted &= table.index["day"] < table.day_after(end)
+            is_in_range &= table.index["day"] < table.day_after(end)
+        wanted = is_in_range & (self.scored_status >= splits.lowest_usable_status(labelled))
+        if not wanted.any() and not end and (is_in_range & (self.scored_status == splits.UNLABELLED)).any():
+            wait = table.period.count(self.options.label_lag + table.horizon)
+            cause = f"no date from {start} on has its outcome yet, which takes {wait}"
+            raise UserError(f"{table.source}: {cause}. The file ends on {table.calendar[-1]}; add later dates.")
         if not wanted.any():
             span = f"The file runs from {table.calendar[0]} to {table.calendar[-1]}"
             raise UserError(f"{table.source}: no window ends in that date range. {span}; widen --start or --end.")

@@ -24,6 +24,7 @@ from stocklstm.ingest.side_files.join_timing import (
     known_from,
     settle_timings,
     slower_stretches,
+    with_lag,
 )
 from stocklstm.ingest.side_files.joins import JoinedFile
 from stocklstm.ingest.staging.sorted_rows import SortedRows
@@ -170,10 +171,11 @@ class AsOfJoin:
     def _tell_of_copies(self) -> None:
         if not self._copied:
             return
+        names = sorted(self._copied)
         self._job.warnings.append(
-            f"{self._joined.source}: in {', '.join(sorted(self._copied))}, a figure seems to be copied to each day of "
+            f"{self._joined.source}: in {', '.join(names)}, a figure seems to be copied to each day of "
             "its week, month or longer, so it waits until that is over and the figure published. If each value was "
-            f"known on its first day, say so, as in {self._joined.reader.written_with('lag', 1)}"
+            f"known on its first day, say so{with_lag(self._joined, 1, names if len(self._names) > len(names) else [])}"
         )
 
     def _tell_if_it_runs_out(self) -> None:

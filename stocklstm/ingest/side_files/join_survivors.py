@@ -5,6 +5,7 @@ On each day that a stock leaves, the share of the stocks of that day that have h
 one too. So a file may cover any part of the stocks or of the years, as long as that part has its leavers.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,12 @@ _LEAST_SHARE_OF_EXPECTED = 0.2  # large firms leave less often than others, so o
 _LEAST_CHANCE = 0.01  # of so few leavers with a value, over all of the file's columns
 _MOST_SHOWN = 3
 _SAMPLED_VALUES = 10_000
-_MOST_CATEGORIES = 20  # with so few different values, the commonest is a value like any other
+_MOST_CATEGORIES = 20  # with so few different values, only 0 is taken to fill blanks
 _LEAST_FILLED_SHARE = 0.01
+# A filler may be a true value, as a failing firm's dividend of 0 is. So it takes next to no leaver with another value,
+# in a column that many stocks have one in.
+_LEAST_SHARE_BESIDE_FILLER = 0.05
+_LEAST_COVERAGE_BESIDE_FILLER = 0.25
 
 
 class Lifetimes:
@@ -53,12 +58,12 @@ class Lifetimes:
         findings: dict[str, tuple[float, str]] = {}
         coverages = set()  # columns that cover the same stocks from the same days are one test
         for name, column in values.items():
-            for known in filter(len, _readings(column[releases.index])):
+            for known, filler in _readings(column[releases.index]):
                 firsts = known[group_starts(stock[known])]
                 covered_from = np.full(len(self._ids), len(self._calendar))
                 covered_from[stock[firsts]] = day[firsts]
                 coverages.add(hash(covered_from.tobytes()))
-                judged = self._judge(covered_from, int(day[known].max()))
+                judged = self._judge(covered_from, int(day[known].max()), filler)
                 findings[name] = min(judged, findings.get(name, judged))
         names = [name for name, (chance, _) in findings.items() if chance * len(coverages) < _LEAST_CHANCE]
         if not names:
@@ -74,7 +79,7 @@ class Lifetimes:
             fix += f", or leave it out with {option}"
         return [Doubt("join_survivors", finding, f"{fix}.")]
 
-    def _judge(self, covered_from: np.ndarray, last_covered_day: int) -> tuple[float, str]:
+    def _judge(self, covered_from: np.ndarray, last_covered_day: int, filler: float | None) -> tuple[float, str]:
         """Return the chance that so few leavers have had a value, or 1 if they are not few, and the facts in words."""
         is_judged = self._first <= self._last
         leavers = np.flatnonzero(is_judged & (self._last <= self._last_leaving_day))
@@ -83,13 +88,16 @@ class Lifetimes:
         present = self._count_present(self._first, days)
         shares = self._count_present(np.maximum(self._first, covered_from), days) / present
         is_covered = covered_from[leavers] <= days
+        least_share = _LEAST_SHARE_OF_EXPECTED if filler is None else _LEAST_SHARE_BESIDE_FILLER
+        least_coverage = 0 if filler is None else _LEAST_COVERAGE_BESIDE_FILLER
+        values = "values" if filler is None else f"values other than {filler:g}"
 
         # A file that was made before the data ends covers the stocks that left afterwards.
         for is_counted in (shares > 0) & (days <= last_covered_day), shares > 0:
             count = int(is_counted.sum())
             found = int(is_covered[is_counted].sum())
             expected = float(shares[is_counted].sum())
-            if found >= _LEAST_SHARE_OF_EXPECTED * expected:
+            if found >= least_share * expected or expected < least_coverage * count:
                 continue
             from scipy.special import bdtr  # slow to import, and seldom needed
 
@@ -97,7 +105,7 @@ class Lifetimes:
             if chance < _LEAST_CHANCE:
                 lacking = ", ".join(str(self._ids[each]) for each in leavers[is_counted & ~is_covered][:_MOST_SHOWN])
                 return chance, (
-                    f"it has values for {found:,} of {count:,} stocks that leave, against {expected / count:.0%} of "
+                    f"it has {values} for {found:,} of {count:,} stocks that leave, against {expected / count:.0%} of "
                     f"the stocks of their days, and none for {lacking}"
                 )
         return 1, ""
@@ -109,11 +117,13 @@ class Lifetimes:
         return begun - np.searchsorted(np.sort(self._last[exists]), days, side="left")
 
 
-def _readings(column: np.ndarray) -> list[np.ndarray]:
-    """Return the places that have a value. If a measurement often repeats one number, also those without that."""
-    is_known = ~np.isnan(column)
-    known = column[is_known]
-    values, counts = np.unique(known[:: 1 + len(known) // _SAMPLED_VALUES], return_counts=True)
-    if len(values) <= _MOST_CATEGORIES or counts.max() < _LEAST_FILLED_SHARE * counts.sum():
-        return [np.flatnonzero(is_known)]
-    return [np.flatnonzero(is_known), np.flatnonzero(is_known & (column != values[counts.argmax()]))]
+def _readings(column: np.ndarray) -> Iterator[tuple[np.ndarray, float | None]]:
+    """Yield the places that have a value, and then those without a number that may fill blanks, with that number."""
+    known = np.flatnonzero(~np.isnan(column))
+    if not len(known):
+        return
+    yield known, None
+    values, counts = np.unique(column[known[:: 1 + len(known) // _SAMPLED_VALUES]], return_counts=True)
+    filler = values[counts.argmax()] if len(values) > _MOST_CATEGORIES else 0
+    if len(values) > 1 and counts[values == filler].sum() >= _LEAST_FILLED_SHARE * counts.sum():
+        yield known[column[known] != filler], float(filler)

@@ -124,12 +124,21 @@ def settle_timings(joined: JoinedFile, names: list[str], job: Job, period: Perio
         timings.setdefault(timing, []).append(name)
 
     for timing, reason in reasons.items():
-        subject = f"for {', '.join(timings[timing])}, " if len(timings) > 1 else ""
+        is_apart = len(timings) > 1
+        subject = f"for {', '.join(timings[timing])}, " if is_apart else ""
         job.warnings.append(
             f"{joined.source}: {subject}the lag of {timing.lag} days is a guess, since {reason}. Say after how many "
-            f"days a row was known, as in {joined.reader.written_with('lag', timing.lag)}"
+            f"days a row was known{with_lag(joined, timing.lag, timings[timing] if is_apart else [])}"
         )
     return timings
+
+
+def with_lag(joined: JoinedFile, lag: int, names: list[str]) -> str:
+    """End a sentence with the option that gives these features, or else all, a lag. It must not reach the others."""
+    if not names:
+        return f", as in {joined.reader.written_with('lag', lag)}"
+    option = joined.reader.written_with_all({"columns": [joined.column_of[name] for name in names], "lag": lag})
+    return f". Give the file's other columns another entry of the list, and these their own, as in {option}"
 
 
 def known_from(joined: JoinedFile, timing: Timing) -> np.ndarray:
