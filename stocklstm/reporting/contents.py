@@ -117,7 +117,7 @@ def _with_strategy(findings: Findings) -> Answer:
 
 
 def _if_only_just_live(answer: Answer, findings: Findings) -> Answer:
-    """Withhold a "no" that rests on under a year of live dates, which are as good as the model's skill promised."""
+    """Replace a "no" in a model's first live year, if it had shown skill and has not fallen short of that."""
     live = findings.figures.get("live")
     if live is None or answer.has_skill or answer.collapsed or (live["verdict"] == "below").any():
         return answer
