@@ -104,7 +104,7 @@ class Market:
         return pd.DataFrame(np.where(has_price, self.level, np.nan)).bfill().to_numpy()
 
     def cells(self, end_rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the row and the column of each of these table rows."""
+        """Return the row and the column of each of these table rows, which must be of the market's stocks."""
         day = self.table.index["day"][end_rows] - self.first_day
         return day, np.searchsorted(self.table.stock_starts[self.stocks], end_rows, side="right") - 1
 

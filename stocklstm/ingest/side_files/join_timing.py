@@ -177,6 +177,11 @@ def slower_stretches(
     return lags, max_ages
 
 
+def _starts_stock(keys: np.ndarray) -> np.ndarray:
+    """Mark each stock's first among sorted keys. Two stocks' keys lie further apart than any two dates."""
+    return np.append(True, np.diff(keys) > np.iinfo(np.int32).max)
+
+
 def _telling_gaps(keys: np.ndarray, usual: _Spacing) -> np.ndarray:
     """Return, for each of these distinct keys, the days between its stock's values that show its period.
 
@@ -184,7 +189,7 @@ def _telling_gaps(keys: np.ndarray, usual: _Spacing) -> np.ndarray:
     covers a year's accounts too, so there it always takes two.
     """
     gaps = np.diff(keys, prepend=keys[0])
-    is_first = np.append(True, gaps[1:] > np.iinfo(np.int32).max)  # two stocks' keys lie further apart
+    is_first = _starts_stock(keys)
     gaps[is_first] = 0
     telling = np.minimum(gaps, np.append(0, gaps[:-1]))
     if usual.days < _QUARTERLY.days:
@@ -203,7 +208,7 @@ def copied_stretches(
     if timing.is_given or is_announced(joined) or simple_name(joined.column_of[name]) == _FIXED_IN_ADVANCE:
         return nothing, nothing
     values = joined.values[name][rows]
-    is_stocks_first = np.append(True, np.diff(keys) > np.iinfo(np.int32).max)
+    is_stocks_first = _starts_stock(keys)
     starts = np.flatnonzero(is_stocks_first | np.append(True, values[1:] != values[:-1]))
     copies = np.diff(starts, append=len(keys))
     if copies.max() < _FEWEST_COPIES:
